@@ -1,0 +1,78 @@
+"""Repairs to how the commands find plugins, read Hydra configs and report errors."""
+
+import functools
+import sys
+from argparse import Namespace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from fairseq_ext_repairs.hooks import Run
+
+
+def user_dir_by_import(run: Run) -> None:
+    """Find ``--user-dir NAME`` where Python would import it, and under any spelling of its path.
+
+    fairseq looks only in the working folder and beside itself, and compares paths as strings.
+    """
+    utils = run()
+    import_user_module = utils.import_user_module
+
+    @functools.wraps(import_user_module)
+    def import_from_anywhere(args: Any) -> None:
+        user_dir = getattr(args, "user_dir", None)
+        import_user_module(Namespace(user_dir=user_dir and _locate(user_dir)))
+
+    vars(utils)["import_user_module"] = import_from_anywhere
+
+
+def _locate(user_dir: str) -> str:
+    given = Path(user_dir)
+    spec = find_spec(given.name) if given.name.isidentifier() else None
+    if spec is None or spec.origin is None or not spec.submodule_search_locations:
+        return user_dir
+    importable = spec.submodule_search_locations[0]
+    if not (given / "__init__.py").exists():
+        return importable if len(given.parts) == 1 else user_dir
+    # A second copy, such as a checkout beside its installed wheel, cannot replace a loaded one.
+    loaded_here = given.name in sys.modules and len(given.parts) == 1
+    return importable if loaded_here or given.samefile(importable) else user_dir
+
+
+def hydra_errors(run: Run) -> None:
+    """hydra 1.0 reports errors with a ``print_exception(etype=...)`` that Python 3.10 removed."""
+    utils = run()
+    if not sys.modules["hydra"].__version__.startswith("1.0."):
+        return
+
+    def report(value: BaseException, **_: Any) -> None:
+        sys.excepthook(type(value), value, value.__traceback__)
+
+    vars(utils)["print_exception"] = report
+
+
+def hydra_flag_models(run: Run) -> None:
+    """Under Hydra, give models that are configured by flags the Namespace that they expect.
+
+    They ask ``getattr(args, name, default)``, and omegaconf 2.0 answers None for a missing key.
+    """
+    initialize = run()
+    add_defaults = initialize.add_defaults
+
+    @functools.wraps(add_defaults)
+    def add_defaults_and_flags(cfg: Any) -> None:
+        from fairseq import models
+        from fairseq.dataclass.utils import omegaconf_no_object_check
+        from omegaconf import DictConfig, OmegaConf
+
+        add_defaults(cfg)
+        if not isinstance(cfg.model, DictConfig):
+            return
+        arch = cfg.model.get("_name")
+        model_name = models.ARCH_MODEL_NAME_REGISTRY.get(arch)
+        if model_name is not None and model_name not in models.MODEL_DATACLASS_REGISTRY:
+            settings: Any = OmegaConf.to_container(cfg.model, resolve=True)
+            with omegaconf_no_object_check():
+                cfg.model = Namespace(**{**settings, "arch": arch})
+
+    vars(initialize)["add_defaults"] = add_defaults_and_flags

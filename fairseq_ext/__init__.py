@@ -1,0 +1,42 @@
+"""A fairseq plugin for deep multilingual Transformers: pass ``--user-dir fairseq_ext``."""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from os import PathLike
+from typing import TYPE_CHECKING
+
+from fairseq_ext.errors import UserError
+from fairseq_ext.version import __version__
+from fairseq_ext_repairs import install
+from fairseq_ext_repairs.hooks import Run, watch
+
+if TYPE_CHECKING:
+    from fairseq_ext.serving.translator import Translator
+
+__all__ = ["UserError", "__version__", "load"]
+
+
+def load(model: str | PathLike[str], device: str | None = None) -> Translator:
+    """Open a checkpoint, a run folder or an exported folder for translation.
+
+    `device` is ``cpu`` or ``cuda``; the default is a GPU where there is one.
+    """
+    from fairseq_ext.serving.loading import load_translator
+
+    return load_translator(model, device)
+
+
+def _register_after(import_fairseq: Run) -> None:
+    import_fairseq()
+    import_module("fairseq_ext.plugin")
+
+
+# Register as soon as both packages are loaded, in either order, so that the
+# methods and the command line's help never pay for importing fairseq.
+install()
+if "fairseq" in sys.modules:
+    import_module("fairseq_ext.plugin")
+else:
+    watch("fairseq", _register_after)

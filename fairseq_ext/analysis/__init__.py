@@ -1,0 +1,1 @@
+"""Scores, and views of what a model learned."""

@@ -1,0 +1,1 @@
+"""The ``fairseq-ext`` command. Each file parses and prints, and imports its work lazily."""

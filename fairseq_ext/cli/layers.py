@@ -1,0 +1,48 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+from fairseq_ext.cli.shared import AsJson, new_table, print_json, print_table
+
+_STATES = {
+    "committed": "committed",
+    "learning": "not committed yet, so this is what a commit would keep",
+    "soft": "soft, so every layer runs; this is what a commit would keep",
+}
+
+
+def layers(
+    checkpoint: Annotated[Path, Argument(help="A checkpoint, or a folder that holds one.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show which pair uses which layer."""
+    from fairseq_ext.analysis.layers import describe_layers
+    from fairseq_ext.serving.models import TrainedModel
+
+    stacks = describe_layers(TrainedModel.open(checkpoint).model)
+    if as_json:
+        print_json(stacks)
+    elif not stacks:
+        print("This model has no gates: every pair uses every layer.")
+    else:
+        for name, stack in stacks.items():
+            _print_stack(name, stack)
+
+
+def _print_stack(name: str, stack: dict[str, Any]) -> None:
+    rows = stack["rows"]
+    print(f"{name}: {_STATES[stack['state']]}; entropy {stack['entropy']:.3f} of its maximum\n")
+    width = len(str(stack["layers"] - 1))
+    grid = new_table("layer", " ".join(f"{i:>{width}}" for i in range(stack["layers"])), "depth")
+    for row_name, row in rows.items():
+        marks = " ".join(("■" if kept else "·").rjust(width) for kept in row["mask"])
+        grid.add_row(row_name, marks, str(row["depth"]))
+    print_table(grid)
+    if len(rows) > 1:
+        distances = new_table("Hamming", *rows)
+        for row_name, row in rows.items():
+            distances.add_row(row_name, *map(str, row["hamming"].values()))
+        print()
+        print_table(distances)
+    print()

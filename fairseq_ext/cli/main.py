@@ -1,0 +1,61 @@
+"""The entry point of ``fairseq-ext``."""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from fairseq_ext.cli import demo, download, evaluate, layers, prepare, translate
+from fairseq_ext.errors import UserError
+from fairseq_ext.version import __version__
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (
+    demo.demo,
+    download.download,
+    prepare.prepare,
+    layers.layers,
+    evaluate.evaluate,
+    translate.translate,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Prepare data for, inspect and use models trained with fairseq-train --user-dir fairseq_ext."""
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        return prefix + record.getMessage()
+
+
+def main(arguments: list[str] | None = None) -> None:
+    # Before fairseq is imported, as it would otherwise set up logging its own way.
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Formatter())
+    handler.addFilter(lambda r: r.levelno >= logging.WARNING or r.name.startswith("fairseq_ext"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        app(arguments, prog_name="fairseq-ext")
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        where = f": {os.fsdecode(error.filename)}" if error.filename else ""
+        sys.exit(f"error: {error.strerror or error}{where}")

@@ -1,0 +1,70 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fairseq_ext.cli.shared import new_table, print_table
+from fairseq_ext.corpus.options import PrepareOptions as Defaults
+from fairseq_ext.formats.languages import parse_pairs
+
+
+def prepare(
+    raw: Annotated[Path, Argument(help="A folder or an archive of parallel text.")],
+    lang_pairs: Annotated[str, Option(help="As in en-es,en-fr.")],
+    out: Annotated[Path, Option(help="The data-bin to write.")],
+    vocab_size: Annotated[int, Option(help="At most so many subwords.")] = Defaults.vocab_size,
+    subword_type: Annotated[str, Option(help="bpe or unigram.")] = Defaults.subword_type,
+    subword_temperature: Annotated[
+        float, Option(help="Languages shape the subwords in proportion to size^(1/T).")
+    ] = Defaults.subword_temperature,
+    character_coverage: Annotated[
+        float, Option(help="Share of the text whose characters get a subword.")
+    ] = Defaults.character_coverage,
+    subword_model: Annotated[
+        Path | None, Option(help="Reuse this SentencePiece model, or this data-bin's.")
+    ] = None,
+    max_length: Annotated[
+        int, Option(help="Drop training pairs with more subwords on a side.")
+    ] = Defaults.max_length,
+    max_ratio: Annotated[
+        float, Option(help="Drop training pairs where (longer + 5) / (shorter + 5) is above this.")
+    ] = Defaults.max_ratio,
+    held_out: Annotated[
+        int, Option(help="Pairs to carve for a missing valid or test set; at most 5% each.")
+    ] = Defaults.held_out,
+    encoding: Annotated[str | None, Option(help="Of the files that are not UTF-8.")] = None,
+    seed: Annotated[int, Option(help="Chooses the carved sentences.")] = Defaults.seed,
+) -> None:
+    """Turn raw parallel text into a data-bin."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from fairseq_ext.corpus.prepare import prepare
+    from fairseq_ext.formats.databin import SPLITS
+
+    options = Defaults(
+        vocab_size=vocab_size,
+        subword_type=subword_type,
+        subword_temperature=subword_temperature,
+        character_coverage=character_coverage,
+        subword_model=subword_model,
+        max_length=max_length,
+        max_ratio=max_ratio,
+        held_out=held_out,
+        encoding=encoding,
+        seed=seed,
+    )
+    with Progress(console=Console(stderr=True)) as progress:
+        summary = prepare(raw, parse_pairs(lang_pairs), out, options, progress)
+
+    table = new_table("pair", *SPLITS, "dropped")
+    notes = []
+    for pair, each in summary.pairs.items():
+        table.add_row(pair, *(f"{n:,}" for n in (*each.kept.values(), sum(each.dropped.values()))))
+        notes += [f"{pair}: dropped {n:,}: {reason}" for reason, n in each.dropped.items()]
+        if each.carved:
+            notes.append(f"{pair}: carved {' and '.join(each.carved)} out of train")
+    if summary.unknown_tokens:
+        notes.append(f"{summary.unknown_tokens:,} training tokens are outside the vocabulary")
+    print_table(table)
+    print(*notes, f"Wrote {out}, with a vocabulary of {summary.vocabulary:,}.", sep="\n")

@@ -1,0 +1,36 @@
+"""Arguments and output that several commands have in common."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+Model = Annotated[Path, typer.Argument(help="A checkpoint, a run folder or an exported folder.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Beam = Annotated[int, typer.Option(help="Width of the beam.")]
+LengthPenalty = Annotated[
+    float, typer.Option("--lenpen", "--length-penalty", help="Above 1 favours longer output.")
+]
+BatchSize = Annotated[int, typer.Option(help="Sentences decoded at once.")]
+Device = Annotated[str | None, typer.Option(help="cpu or cuda (default: a GPU if there is one).")]
+
+
+def new_table(first: str, *numbers: str) -> Table:
+    table = Table(first, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in numbers:
+        table.add_column(heading, justify="right")
+    return table
+
+
+def print_table(table: Table) -> None:
+    """At its full width, so that no figure is cut short; users' text is not read as markup."""
+    Console(file=sys.stdout, width=10_000, markup=False, emoji=False, highlight=False).print(table)
+
+
+def print_json(content: Any) -> None:
+    print(json.dumps(content, indent=2, ensure_ascii=False))

@@ -1,0 +1,39 @@
+"""The cleaned text of one pair, parked on disk so that memory does not grow with the corpus."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from fairseq_ext.formats.languages import Pair
+
+Sentences = tuple[str, ...]
+"""A source sentence and its translation."""
+
+
+class Spool:
+    def __init__(self, pair: Pair, folder: Path) -> None:
+        self.pair = pair
+        self.folder = folder
+        self.sizes: dict[str, int] = {}
+        """Sentence pairs in each split that is written."""
+        self.carved: list[str] = []
+        self.dropped: Counter[str] = Counter()
+        """By reason."""
+
+    def write(self, split: str, rows: Iterable[Sentences]) -> None:
+        """`rows` may come from reading the same split."""
+        partial, size = self.folder / "partial", 0
+        with partial.open("w", encoding="utf-8", newline="\n") as file:
+            for row in rows:
+                file.write("\t".join(row) + "\n")
+                size += 1
+        partial.replace(self._path(split))
+        self.sizes[split] = size
+
+    def read(self, split: str) -> Iterator[Sentences]:
+        with self._path(split).open(encoding="utf-8", newline="\n") as file:
+            for line in file:
+                yield tuple(line[:-1].split("\t"))
+
+    def _path(self, split: str) -> Path:
+        return self.folder / f"{split}.{self.pair}"

@@ -1,0 +1,3 @@
+"""Dictionaries and datasets as fairseq takes them."""
+
+import fairseq  # noqa: F401  (first, as it triggers the registration that imports this package)

@@ -1,0 +1,70 @@
+"""Reading checkpoints, with a plain message for each way in which a file can be wrong."""
+
+import pickle
+import re
+import zipfile
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fairseq_ext.data.vocabulary import describe
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.databin import DataBin
+from fairseq_ext.formats.description import Description
+from fairseq_ext.formats.languages import Pair
+
+
+class Checkpoint:
+    """A fairseq checkpoint, mapped from disk: what is never used is never read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.state = _read(path)
+        self.weights: dict[str, torch.Tensor] = self.state["model"]
+
+    def settings(self, section: str) -> Namespace:
+        """A copy of the training flags of ``model`` or ``task``."""
+        stored = (self.state.get("cfg") or {}).get(section) or self.state.get("args") or {}
+        return Namespace(**(vars(stored) if isinstance(stored, Namespace) else stored))
+
+    @property
+    def updates(self) -> int:
+        return (self.state.get("optimizer_history") or [{}])[-1].get("num_updates", 0)
+
+    def description(self, *data_bins: Path) -> Description | None:
+        """Its own; for one of stock ``translation``, that of the first data-bin to be found."""
+        own = Description.from_state(self.state.get("task_state"))
+        task = vars(self.settings("task"))
+        if own is not None or task.get("_name", task.get("task")) != "translation":
+            return own
+        trained_on = Path(str(task.get("data")).split(":")[0])
+        for folder in (self.path.parent, trained_on, *data_bins):
+            if any(folder.glob("dict.*.txt")):
+                data = DataBin(folder)
+                languages = task.get("source_lang"), task.get("target_lang")
+                pairs = [Pair(*map(str, languages))] if all(languages) else data.pairs[:1]
+                if pairs and set(pairs[0]) <= set(data.languages):
+                    return describe(data, pairs)
+        return None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise UserError(f"there is no checkpoint at {path}")
+    try:
+        mapped = zipfile.is_zipfile(path)
+        state = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
+    except PermissionError:
+        raise
+    except Exception as error:  # a damaged pickle can raise anything
+        named = re.search(r"GLOBAL ([\w.]+)", str(error))
+        if isinstance(error, pickle.UnpicklingError) and named:
+            raise UserError(
+                f"{path} asks for {named[1]}, which could run code, so it was not loaded"
+            ) from None
+        raise UserError(f"{path} is cut off, or is not a checkpoint") from None
+    if not isinstance(state, dict) or not isinstance(state.get("model"), dict):
+        raise UserError(f"{path} is a torch file, but not a fairseq checkpoint")
+    return state

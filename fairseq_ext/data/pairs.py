@@ -1,0 +1,164 @@
+"""The sentences of many language pairs as one dataset, whose batches mix them."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from fairseq.data import BaseWrapperDataset, ConcatDataset, Dictionary, LanguagePairDataset
+from fairseq.tasks.translation import load_langpair_dataset
+from torch import Tensor
+
+from fairseq_ext.data.sampling import epoch_sample, quotas
+from fairseq_ext.data.vocabulary import id_mapping
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.databin import DataBin, dictionary_path
+from fairseq_ext.formats.description import Description
+from fairseq_ext.formats.languages import Pair, list_pairs
+
+
+class Bitext(NamedTuple):
+    """One pair's sentences, in the model's ids. A split for decoding may have no target."""
+
+    pair: Pair
+    source: Any
+    target: Any | None
+
+
+class _Renumbered(BaseWrapperDataset):
+    def __init__(self, dataset: Any, mapping: Tensor) -> None:
+        super().__init__(dataset)
+        self.mapping = mapping
+
+    def __getitem__(self, index: int) -> Tensor:
+        return self.mapping[self.dataset[index]]
+
+
+def load_bitext(
+    folder: Path,
+    split: str,
+    pair: Pair,
+    dictionaries: tuple[Dictionary, Dictionary],
+    *,
+    combine: bool = False,
+    dataset_impl: str | None = None,
+    upsample_primary: int = 1,
+    truncate_source_to: int | None = None,
+) -> Bitext:
+    try:
+        stock = load_langpair_dataset(
+            str(folder),
+            split,
+            pair.source,
+            dictionaries[0],
+            pair.target,
+            dictionaries[1],
+            combine=combine,
+            dataset_impl=dataset_impl,
+            upsample_primary=max(upsample_primary, 1),
+            left_pad_source=True,
+            left_pad_target=False,
+            max_source_positions=truncate_source_to,
+            max_target_positions=None,
+            truncate_source=truncate_source_to is not None,
+        )
+    except FileNotFoundError:
+        raise UserError(
+            f"{folder} has no split '{split}' for {pair}; "
+            f"its pairs are {list_pairs(DataBin(folder).pairs)}"
+        ) from None
+    sides = []
+    for language, side, dictionary in zip(pair, (stock.src, stock.tgt), dictionaries, strict=True):
+        # Raw text is numbered as it is read, and so by the model's dictionary already.
+        is_numbered = side is not None and dataset_impl != "raw"
+        mapping = id_mapping(dictionary_path(folder, language), dictionary) if is_numbered else None
+        sides.append(side if mapping is None else _Renumbered(side, mapping))
+    return Bitext(pair, *sides)
+
+
+class PairsDataset(LanguagePairDataset):
+    """Batches carry language tokens, each sentence's pair and line, and their folder and split.
+
+    With a `temperature` it is a training set: each epoch is sampled and batched afresh.
+    """
+
+    def __init__(
+        self,
+        bitexts: list[Bitext],
+        description: Description,
+        dictionaries: tuple[Dictionary, Dictionary],
+        *,
+        origin: tuple[Path, str],
+        temperature: float | None,
+        tell_model: bool,
+        **padding: Any,
+    ) -> None:
+        source = ConcatDataset([bitext.source for bitext in bitexts])
+        has_target = all(bitext.target is not None for bitext in bitexts)
+        target: Any = ConcatDataset([bitext.target for bitext in bitexts]) if has_target else None
+        super().__init__(
+            source,
+            source.sizes,
+            dictionaries[0],
+            target,
+            target.sizes if has_target else None,
+            dictionaries[1],
+            **padding,
+        )
+        self.pairs = [bitext.pair for bitext in bitexts]
+        self.starts = np.array([0, *source.cumulative_sizes])
+        self.source_ends = [self.src_dict.index(description.source_end(p)) for p in self.pairs]
+        self.first_tokens = [self.tgt_dict.index(description.decoder_start(p)) for p in self.pairs]
+        self.origin = (str(origin[0]), origin[1])
+        self.temperature = temperature
+        self.tell_model = tell_model
+        self.epoch = 1
+
+    def locate(self, ids: Any) -> tuple[np.ndarray, np.ndarray]:
+        """For each sentence, the position of its pair in `pairs`, and its line in that pair."""
+        owners = np.searchsorted(self.starts, np.asarray(ids), side="right") - 1
+        return owners, np.asarray(ids) - self.starts[owners]
+
+    @property
+    def can_reuse_epoch_itr_across_epochs(self) -> bool:
+        return self.temperature is None
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def ordered_indices(self) -> np.ndarray:
+        if self.temperature is None:
+            everything = np.arange(len(self))
+            return np.lexsort((self.src_sizes, self.locate(everything)[0]))
+        seed = np.random.randint(2**31)  # fairseq has seeded numpy, alike in every epoch
+        sizes = np.diff(self.starts).tolist()
+        shares = quotas(sizes, self.temperature, len(self))
+        chosen = np.concatenate(
+            [
+                self.starts[i] + epoch_sample(sizes[i], shares[i], self.epoch, (seed, 0, i))
+                for i in range(len(sizes))
+            ]
+        )
+        np.random.default_rng((seed, self.epoch)).shuffle(chosen)
+        # The decoder is the deep stack, so its padding costs most. Walking the source lengths
+        # up and down in turn spares a batch that spans two target lengths the widest of both.
+        targets, sources = self.tgt_sizes[chosen], self.src_sizes[chosen].astype(np.int64)
+        return chosen[np.lexsort((np.where(targets % 2, sources, -sources), targets))]
+
+    def collater(self, samples: list[dict[str, Any]], pad_to_length: Any = None) -> dict[str, Any]:
+        batch = super().collater(samples, pad_to_length)
+        if not batch:
+            return batch
+        owners, lines = (each.tolist() for each in self.locate(batch["id"]))
+        inputs = batch["net_input"]
+        for key, tokens in (
+            ("src_tokens", self.source_ends),
+            ("prev_output_tokens", self.first_tokens),
+        ):
+            if key in inputs:
+                replacements = inputs[key].new_tensor([[tokens[owner]] for owner in owners])
+                inputs[key] = inputs[key].where(inputs[key] != self.eos, replacements)
+        batch["pairs"] = [str(self.pairs[owner]) for owner in owners]
+        batch["lines"], batch["origin"] = lines, self.origin
+        if self.tell_model:
+            inputs["pairs"] = batch["pairs"]
+        return batch

@@ -1,0 +1,79 @@
+"""The model's two dictionaries, and how a data-bin's dictionaries map onto them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from fairseq.data import Dictionary
+from torch import Tensor
+
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.databin import DataBin, dictionary_path
+from fairseq_ext.formats.description import Description, language_token
+from fairseq_ext.formats.languages import Pair
+
+
+def read_dictionary(path: Path) -> Dictionary:
+    try:
+        return Dictionary.load(str(path))
+    except Exception as error:  # fairseq raises a bare Exception for a wrong encoding
+        raise UserError(f"cannot read the dictionary {path}: {error}") from None
+
+
+def make_dictionary(symbols: Iterable[str]) -> Dictionary:
+    dictionary = Dictionary()
+    refill(dictionary, symbols)
+    return dictionary
+
+
+def refill(dictionary: Dictionary, symbols: Iterable[str]) -> None:
+    """In place, because fairseq-generate takes the dictionaries before it reads the checkpoint."""
+    dictionary.symbols, dictionary.count, dictionary.indices = [], [], {}
+    for symbol in symbols:
+        dictionary.add_symbol(symbol)
+
+
+def describe(
+    data: DataBin,
+    pairs: list[Pair],
+    decoder_langtok: bool = False,
+    encoder_langtok: str | None = None,
+) -> Description:
+    """A new model of `pairs`. Where languages have their own dictionaries, a side gets the union."""
+    for pair in pairs:
+        data.require(pair)
+    sources = sorted({pair.source for pair in pairs})
+    targets = sorted({pair.target for pair in pairs})
+    decoder_langtok = decoder_langtok or len(targets) > 1
+    marked = set(targets if decoder_langtok or encoder_langtok == "tgt" else ())
+    marked.update(sources if encoder_langtok == "src" else ())
+    return Description(
+        pairs,
+        _union_of_words(data, sources),
+        _union_of_words(data, targets),
+        data.subword_model(),
+        [language_token(language) for language in sorted(marked)],
+        decoder_langtok,
+        encoder_langtok,
+    )
+
+
+def _union_of_words(data: DataBin, languages: list[str]) -> list[str]:
+    dictionaries = (read_dictionary(dictionary_path(data.folder, name)) for name in languages)
+    return list(dict.fromkeys(word for each in dictionaries for word in each.symbols))
+
+
+def id_mapping(path: Path, model_dictionary: Dictionary) -> Tensor | None:
+    """The model's id for each id of the dictionary at `path`; None where they are the same."""
+    words = read_dictionary(path).symbols
+    if words == model_dictionary.symbols[: len(words)]:
+        return None
+    # fairseq-preprocess pads a dictionary with words that no sentence holds.
+    unknown = [w for w in words if w not in model_dictionary and not w.startswith("madeupword")]
+    if unknown:
+        raise UserError(
+            f"{path} is not the dictionary that this model was trained with: the model lacks "
+            f"{len(unknown)} of its {len(words)} symbols, such as '{unknown[0]}'. Use the training "
+            "data-bin, or prepare this one with --subword-model"
+        )
+    return torch.tensor([model_dictionary.index(word) for word in words])

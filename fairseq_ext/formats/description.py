@@ -1,0 +1,97 @@
+"""What a checkpoint knows about its languages, so that using it needs no training flag."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.languages import Pair, list_pairs, spell_like
+from fairseq_ext.formats.versions import check_version
+
+logger = logging.getLogger(__name__)
+
+VERSION = 1
+STATE_KEY = "fairseq_ext"
+EOS = "</s>"
+
+
+def language_token(language: str) -> str:
+    return f"__{language}__"
+
+
+@dataclass
+class Description:
+    """The model's vocabulary on each side is that side's words, then the language tokens."""
+
+    pairs: list[Pair]
+    source_words: list[str]
+    """Including fairseq's four special symbols."""
+    target_words: list[str]
+    subword_model: bytes | None = None
+    language_tokens: list[str] = field(default_factory=list)
+    decoder_langtok: bool = False
+    """The decoder starts from the target language's token, and not from EOS."""
+    encoder_langtok: str | None = None
+    """``src`` or ``tgt``: the source ends in that language's token, and not in EOS."""
+
+    @property
+    def languages(self) -> list[str]:
+        return sorted({language for pair in self.pairs for language in pair})
+
+    def symbols(self, side: str) -> list[str]:
+        """The vocabulary of the ``encoder`` or the ``decoder``, in the order of its rows."""
+        words = self.source_words if side == "encoder" else self.target_words
+        return list(dict.fromkeys([*words, *self.language_tokens]))
+
+    def source_end(self, pair: Pair) -> str:
+        if self.encoder_langtok is None:
+            return EOS
+        return language_token(pair.source if self.encoder_langtok == "src" else pair.target)
+
+    def decoder_start(self, pair: Pair) -> str:
+        return language_token(pair.target) if self.decoder_langtok else EOS
+
+    def find_pairs(
+        self, source: str | None, target: str | None, gates_by: str | None
+    ) -> list[Pair]:
+        """The trained pairs with these languages, or the untrained one that both name."""
+        source = source and spell_like(source, self.languages)
+        target = target and spell_like(target, self.languages)
+        found = [p for p in self.pairs if source in (None, p.source) and target in (None, p.target)]
+        if found:
+            return found
+        if source and target and self._can_decode_untrained(Pair(source, target), gates_by):
+            logger.warning("%s-%s was never trained, so this is zero-shot", source, target)
+            return [Pair(source, target)]
+        raise UserError(
+            f"this model does not know {source or '*'}-{target or '*'}; "
+            f"its pairs are {list_pairs(self.pairs)}"
+        )
+
+    def _can_decode_untrained(self, pair: Pair, gates_by: str | None) -> bool:
+        sources = self.languages if gates_by == "target" else [p.source for p in self.pairs]
+        targets = [p.target for p in self.pairs]
+        return gates_by != "pair" and pair.source in sources and pair.target in targets
+
+    def to_state(self) -> dict[str, Any]:
+        """As fairseq's task state, in plain types, which load with ``weights_only`` on."""
+        pairs = [str(pair) for pair in self.pairs]
+        return {STATE_KEY: {"format_version": VERSION, **vars(self), "pairs": pairs}}
+
+    @classmethod
+    def from_state(cls, task_state: Mapping[str, Any] | None) -> "Description | None":
+        if not task_state or STATE_KEY not in task_state:
+            return None
+        stored = dict(task_state[STATE_KEY])
+        check_version(stored, VERSION, "this checkpoint")
+        del stored["format_version"]
+        return cls(**{**stored, "pairs": [Pair.parse(name) for name in stored["pairs"]]})
+
+
+def the_only_pair(pairs: list[Pair]) -> Pair:
+    if len(pairs) > 1:
+        raise UserError(
+            f"name the source and target languages (-s and -t) of one of {list_pairs(pairs)}"
+        )
+    return pairs[0]

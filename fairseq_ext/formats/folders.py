@@ -1,0 +1,72 @@
+"""Output folders that describe themselves, and appear whole or not at all."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.versions import check_version
+
+
+def read_manifest(path: Path, newest: int) -> dict[str, Any]:
+    try:
+        manifest = dict(json.loads(path.read_text(encoding="utf-8-sig")))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({error}); make the folder again") from None
+    check_version(manifest, newest, str(path))
+    return manifest
+
+
+def write_manifest(path: Path, version: int, content: dict[str, Any]) -> None:
+    """Write this last: it lists what is in the folder, which tells our files from the user's."""
+    files = sorted(entry.name for entry in path.parent.iterdir())
+    manifest = {"format_version": version, **content, "files": files}
+    path.write_text(json.dumps(manifest, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def replacing(folder: Path, manifest: str, newest: int) -> Iterator[Path]:
+    """Yield an empty folder, which takes the place of `folder` if the block succeeds.
+
+    Only a folder that holds `manifest` is replaced, and what the user added to it stays.
+    """
+    folder = folder.resolve()
+    ours: list[str] = []
+    if (folder / manifest).is_file():
+        ours = [manifest, *read_manifest(folder / manifest, newest)["files"]]
+    elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(
+            f"{folder} exists and was not made by this command (it has no {manifest}); "
+            "choose another --out"
+        )
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    staging = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.new")
+    staging.mkdir()
+    try:
+        yield staging
+        _swap_in(staging, folder, ours)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _swap_in(staging: Path, folder: Path, ours: list[str]) -> None:
+    if not folder.exists():
+        staging.rename(folder)
+        return
+    theirs = [entry.name for entry in folder.iterdir() if entry.name not in ours]
+    if clashes := [name for name in theirs if (staging / name).exists()]:
+        raise UserError(f"{folder / clashes[0]} is in the way; move it, or choose another --out")
+    old = staging.with_suffix(".old")
+    try:
+        folder.rename(old)
+        staging.rename(folder)
+    finally:
+        if not folder.exists():
+            old.rename(folder)
+    for name in theirs:
+        (old / name).rename(folder / name)
+    shutil.rmtree(old)

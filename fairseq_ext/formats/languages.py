@@ -1,0 +1,68 @@
+"""Language codes and pairs."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fairseq_ext.errors import UserError
+
+
+class Pair(NamedTuple):
+    source: str
+    target: str
+
+    def __str__(self) -> str:
+        return f"{self.source}-{self.target}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Pair":
+        """Read ``en-es``. A regional code loses its hyphen: ``en-pt-br`` gives ``en-pt_br``."""
+        parts = text.strip().split("-")
+        if len(parts) < 2 or not all(re.fullmatch(r"\w+", part) for part in parts):
+            raise UserError(f"'{text}' is not a language pair; write pairs as in en-es,en-fr")
+        cuts = [cls("_".join(parts[:i]), "_".join(parts[i:])) for i in range(1, len(parts))]
+        if len(cuts) > 1:
+            cuts = [pair for pair in cuts if all(map(_is_plausible, pair))]
+        if len(cuts) != 1:
+            raise UserError(
+                f"cannot tell the two languages of '{text}' apart; "
+                "join a code's own parts with an underscore, as in en-pt_br"
+            )
+        return cuts[0]
+
+    def reversed(self) -> "Pair":
+        return Pair(self.target, self.source)
+
+
+def parse_pairs(text: str) -> list[Pair]:
+    """Read ``en-es,en-fr``, in order and without repeats."""
+    listed = [item for item in text.split(",") if item.strip()] or [text]
+    return list(dict.fromkeys(map(Pair.parse, listed)))
+
+
+def list_pairs(pairs: Iterable[Pair]) -> str:
+    return ", ".join(map(str, pairs))
+
+
+def fold(code: str) -> str:
+    """The form in which ``pt-BR`` and ``pt_br`` are equal."""
+    return code.lower().replace("-", "_")
+
+
+def spell_like(code: str, known: Iterable[str]) -> str:
+    """`code` as it is spelt among the `known` codes, if it is there."""
+    return next((name for name in known if fold(name) == fold(code)), code.replace("-", "_"))
+
+
+def _is_plausible(code: str) -> bool:
+    """Is it a language, then perhaps a script, or a region that speaks it?"""
+    from babel.languages import get_official_languages
+
+    language, *subtags = code.lower().split("_")
+
+    def fits(subtag: str) -> bool:
+        spoken = get_official_languages(subtag, regional=True, de_facto=True)
+        is_script_or_area = len(subtag) == 4 or subtag.isdigit()
+        return is_script_or_area or language in {name.split("_")[0] for name in spoken}
+
+    return len(language) <= 3 and all(map(fits, subtags))

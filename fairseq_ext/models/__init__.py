@@ -1,0 +1,3 @@
+"""The one Transformer, and its presets."""
+
+import fairseq  # noqa: F401  (first, as it triggers the registration that imports this package)

@@ -1,0 +1,54 @@
+"""Multi-head attention, batch first, on fairseq's parameters."""
+
+import torch
+from fairseq.modules import MultiheadAttention
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from fairseq_ext.models.dropout import Dropout
+
+
+def attention_bias(blocked: Tensor, dtype: torch.dtype) -> Tensor:
+    """0 where attention is allowed and hugely negative where not; finite, so no row gives NaN."""
+    return torch.zeros_like(blocked, dtype=dtype).masked_fill_(blocked, torch.finfo(dtype).min / 2)
+
+
+class Attention(MultiheadAttention):
+    """Has the stock names and initial values, so checkpoints pass both ways.
+
+    The projections and the attention proper are apart, so that decoding can cache between them.
+    B sentences, T queries, S keys, H heads of width D, C = H * D.
+    """
+
+    def __init__(self, width: int, heads: int, dropout: float, memory_width: int) -> None:
+        super().__init__(width, heads, kdim=memory_width, vdim=memory_width)
+        self.dropout_module = Dropout(dropout, module_name="MultiheadAttention")
+
+    def queries(self, x: Tensor) -> Tensor:
+        """[B, T, C] -> [B, H, T, D]"""
+        return self._project(x, self.q_proj)[0]
+
+    def keys_and_values(self, memory: Tensor) -> tuple[Tensor, ...]:
+        """[B, S, C] -> 2 x [B, H, S, D]"""
+        return self._project(memory, self.k_proj, self.v_proj)
+
+    def queries_keys_and_values(self, x: Tensor) -> tuple[Tensor, ...]:
+        """[B, T, C] -> 3 x [B, H, T, D]"""
+        return self._project(x, self.q_proj, self.k_proj, self.v_proj)
+
+    def _project(self, x: Tensor, *projections: nn.Linear) -> tuple[Tensor, ...]:
+        return tuple(
+            linear(x, each.weight, each.bias).unflatten(-1, (self.num_heads, -1)).transpose(1, 2)
+            for each in projections
+        )
+
+    def forward(
+        self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """softmax(Q K^T / sqrt(D) + bias) V, projected [B, T, C]; and the weights [B, H, T, S]."""
+        scores = (queries * self.scaling) @ keys.transpose(-1, -2)
+        if bias is not None:
+            scores = scores + bias
+        weights = scores.softmax(-1, dtype=torch.float32).to(values.dtype)
+        mixed = self.dropout_module(weights) @ values
+        return self.out_proj(mixed.transpose(1, 2).flatten(2)), weights

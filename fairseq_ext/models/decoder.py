@@ -1,0 +1,103 @@
+"""The decoder."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from fairseq.models.transformer import TransformerDecoderBase
+from torch import Tensor, nn
+
+from fairseq_ext.models.attention import attention_bias
+from fairseq_ext.models.cache import DecodingCache
+from fairseq_ext.models.layer import Context, Layer
+from fairseq_ext.models.stack import Stack
+
+
+class Decoder(TransformerDecoderBase, Stack):
+    def __init__(self, cfg: Any, dictionary: Any, embed_tokens: nn.Module) -> None:
+        super().__init__(cfg, dictionary, embed_tokens, no_encoder_attn=cfg.no_cross_attention)
+        self.finish_stack(cfg.decoder.layerdrop)
+        self.need_attn = False
+
+    def build_decoder_layer(self, cfg: Any, no_encoder_attn: bool = False) -> Layer:
+        return Layer(cfg, "decoder", cross_attention=not no_encoder_attn)
+
+    def make_generation_fast_(self, need_attn: Any = False, **kwargs: Any) -> None:
+        self.need_attn = bool(need_attn)
+
+    def extract_features(
+        self,
+        prev_output_tokens: Tensor,
+        encoder_out: dict[str, Any] | None = None,
+        incremental_state: dict[str, Any] | None = None,
+        full_context_alignment: bool = False,
+        alignment_layer: int | None = None,
+        alignment_heads: int | None = None,
+    ) -> tuple[Tensor, dict[str, Any]]:
+        """prev_output_tokens [B, T] -> features [B, T, C]; with a state, the last position's only.
+
+        Where alignments are asked for, ``attn`` [B, T, S] comes from the last layer that ran, or
+        from the `alignment_layer`-th of those.
+        """
+        x = self._embed(prev_output_tokens, incremental_state)
+        context = Context(alignments=[] if self.need_attn or alignment_layer is not None else None)
+        blocked = (prev_output_tokens == self.padding_idx)[:, None, None]
+        if incremental_state is not None:
+            context.cache = self._cache(incremental_state)
+        elif not full_context_alignment:
+            blocked = blocked | blocked.new_ones(x.size(1), x.size(1)).triu(1)
+        if blocked.any():
+            context.self_bias = attention_bias(blocked, x.dtype)
+        pairs = None if encoder_out is None else self._add_source(context, encoder_out)
+
+        states = [x, *self.run_layers(x, context, self.gating(pairs, len(x)))]
+        x = states[-1] if self.layer_norm is None else self.layer_norm(states[-1])
+        if self.project_out_dim is not None:
+            x = self.project_out_dim(x)
+        alignment = None
+        if context.alignments:
+            chosen = context.alignments[-1 if alignment_layer is None else alignment_layer]
+            alignment = chosen[:, :, :alignment_heads].mean(2)
+        return x, {"attn": [alignment], "inner_states": [s.transpose(0, 1) for s in states]}
+
+    def _embed(self, tokens: Tensor, incremental_state: dict[str, Any] | None) -> Tensor:
+        x = self.embed_tokens(tokens if incremental_state is None else tokens[:, -1:])
+        x = x * self.embed_scale
+        if self.project_in_dim is not None:
+            x = self.project_in_dim(x)
+        if self.embed_positions is not None:
+            x = x + self.embed_positions(tokens, incremental_state=incremental_state)
+        if self.layernorm_embedding is not None:
+            x = self.layernorm_embedding(x)
+        return self.dropout_module(x)
+
+    def _add_source(self, context: Context, encoder_out: dict[str, Any]) -> Sequence[str] | None:
+        """Put the encoder's output in `context`; return the pair of each hypothesis."""
+        memory = encoder_out["encoder_out"][0].transpose(0, 1)
+        padding = encoder_out["encoder_padding_mask"][0]
+        sentences, pairs = encoder_out.get("sentences"), encoder_out.get("pairs")
+        if context.cache is not None:
+            everyone = torch.arange(len(memory), device=memory.device)
+            context.cache.follow(everyone if sentences is None else sentences)
+            padding = padding[context.cache.groups]
+        elif sentences is not None:
+            memory, padding = memory[sentences], padding[sentences]
+        context.memory = memory
+        if padding.any():
+            context.memory_bias = attention_bias(padding[:, None, None], memory.dtype)
+        if pairs is None or sentences is None:
+            return pairs
+        return [pairs[sentence] for sentence in sentences.tolist()]
+
+    def _cache(self, incremental_state: dict[str, Any]) -> DecodingCache:
+        if self.get_incremental_state(incremental_state, "cache") is None:
+            self.set_incremental_state(incremental_state, "cache", DecodingCache())
+        return self.get_incremental_state(incremental_state, "cache")
+
+    def reorder_incremental_state(
+        self, incremental_state: dict[str, Any], new_order: Tensor
+    ) -> None:
+        self._cache(incremental_state).reorder(new_order.clone())
+
+    # The stock method asks every submodule, at every step; all of our state is in one place.
+    reorder_incremental_state_scripting = reorder_incremental_state

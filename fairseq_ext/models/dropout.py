@@ -1,0 +1,7 @@
+"""Dropout."""
+
+from fairseq.modules import FairseqDropout
+
+
+class Dropout(FairseqDropout):
+    pass

@@ -1,0 +1,123 @@
+"""One Transformer layer, for either stack. B sentences, T positions, S source positions, width C."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from fairseq import utils
+from fairseq.modules import LayerNorm
+from torch import Tensor, nn
+
+from fairseq_ext.models.attention import Attention
+from fairseq_ext.models.cache import DecodingCache
+from fairseq_ext.models.dropout import Dropout
+
+# Copies that a stock encoder layer keeps for a fused path, which would bypass the gates.
+STOCK_DUPLICATES = tuple(
+    f"{matrix}_{kind}"
+    for matrix in ("in_proj", "out_proj", "fc1", "fc2")
+    for kind in ("weight", "bias")
+)
+
+
+@dataclass
+class Context:
+    """What a layer sees beside its input."""
+
+    self_bias: Tensor | None = None  # [B, 1, 1 or T, T]
+    memory: Tensor | None = None  # [B, S, C]
+    memory_bias: Tensor | None = None  # [B, 1, 1, S]
+    cache: DecodingCache | None = None
+    alignments: list[Tensor] | None = None  # collects each layer's weights on the source
+
+    def select(self, sentences: Tensor) -> "Context":
+        def pick(tensor: Tensor | None) -> Tensor | None:
+            return None if tensor is None else tensor.index_select(0, sentences)
+
+        return replace(
+            self,
+            self_bias=pick(self.self_bias),
+            memory=pick(self.memory),
+            memory_bias=pick(self.memory_bias),
+        )
+
+
+class Layer(nn.Module):
+    """Self-attention, attention on the source if it has `cross_attention`, and a feed-forward net.
+
+    With gate z, each branch f gives x + z * dropout(f(norm(x))) in pre-norm, and
+    norm(x + z * dropout(f(x))) in post-norm. Parameters have the stock layers' names.
+    """
+
+    def __init__(self, cfg: Any, stack: str, cross_attention: bool = False) -> None:
+        super().__init__()
+        sizes = getattr(cfg, stack)
+        width, heads = sizes.embed_dim, sizes.attention_heads
+        stock_name = f"Transformer{stack.title()}LayerBase"  # for --retain-dropout-modules
+        self.normalize_before = sizes.normalize_before
+        self.self_attn = Attention(width, heads, cfg.attention_dropout, width)
+        self.self_attn_layer_norm = LayerNorm(width)
+        self.encoder_attn = None
+        if cross_attention:
+            self.encoder_attn = Attention(
+                width, heads, cfg.attention_dropout, cfg.encoder.embed_dim
+            )
+            self.encoder_attn_layer_norm = LayerNorm(width)
+        self.fc1 = nn.Linear(width, sizes.ffn_embed_dim)
+        self.fc2 = nn.Linear(sizes.ffn_embed_dim, width)
+        self.final_layer_norm = LayerNorm(width)
+        self.activation = utils.get_activation_fn(str(cfg.activation_fn))
+        self.activation_dropout = Dropout(cfg.activation_dropout or cfg.relu_dropout, stock_name)
+        self.dropout = Dropout(cfg.dropout, stock_name)
+
+    def forward(self, x: Tensor, context: Context, gate: Tensor | None = None) -> Tensor:
+        """x [B, T, C], gate [B, 1, 1] -> [B, T, C]"""
+        for norm, branch in self._branches():
+            y = self.dropout(branch(norm(x) if self.normalize_before else x, context))
+            x = x + y if gate is None else torch.addcmul(x, y, gate)
+            if not self.normalize_before:
+                x = norm(x)
+        return x
+
+    def closed(self, x: Tensor) -> Tensor:
+        """The output at z = 0: x itself in pre-norm, while post-norm still applies its norms."""
+        if not self.normalize_before:
+            for norm, _ in self._branches():
+                x = norm(x)
+        return x
+
+    def _branches(self) -> list[tuple[nn.Module, Callable[[Tensor, Context], Tensor]]]:
+        branches = [(self.self_attn_layer_norm, self._attend_to_self)]
+        if self.encoder_attn is not None:
+            branches.append((self.encoder_attn_layer_norm, self._attend_to_source))
+        return [*branches, (self.final_layer_norm, self._feed_forward)]
+
+    def _attend_to_self(self, x: Tensor, context: Context) -> Tensor:
+        queries, keys, values = self.self_attn.queries_keys_and_values(x)
+        if context.cache is not None:
+            keys, values = context.cache.extend(self.self_attn, keys, values)
+        return self.self_attn(queries, keys, values, context.self_bias)[0]
+
+    def _attend_to_source(self, x: Tensor, context: Context) -> Tensor:
+        attention, memory, cache = self.encoder_attn, context.memory, context.cache
+        assert attention is not None and memory is not None
+        if cache is None:
+            keys, values = attention.keys_and_values(memory)
+        else:
+            keys, values = cache.source(attention, lambda: attention.keys_and_values(memory))
+        # In a beam, the hypotheses of one sentence ask as if they were its positions.
+        queries = attention.queries(x.reshape(len(keys), -1, x.size(-1)))
+        y, weights = attention(queries, keys, values, context.memory_bias)
+        if context.alignments is not None:
+            context.alignments.append(
+                weights.transpose(1, 2).flatten(0, 1).unflatten(0, x.shape[:2])
+            )
+        return y.view_as(x)
+
+    def _feed_forward(self, x: Tensor, context: Context) -> Tensor:
+        return self.fc2(self.activation_dropout(self.activation(self.fc1(x))))
+
+    def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
+        for duplicate in STOCK_DUPLICATES:
+            state_dict.pop(f"{name}.{duplicate}", None)

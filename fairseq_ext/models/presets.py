@@ -1,0 +1,52 @@
+"""Architectures. Each only supplies defaults, so any flag overrides it."""
+
+import dataclasses
+from argparse import Namespace
+from typing import Any
+
+from fairseq.models import register_model_architecture
+from fairseq.models.transformer import base_architecture
+
+from fairseq_ext.models.config import STACKS, MethodConfig
+from fairseq_ext.models.transformer import MODEL_NAME
+
+_LATENT: dict[str, Any] = {"decoder_latent_layer": True}
+
+
+def _sizes(encoder: int, decoder: int, width: int, ffn: int, heads: int) -> dict[str, Any]:
+    return {
+        "encoder_layers": encoder,
+        "decoder_layers": decoder,
+        "encoder_embed_dim": width,
+        "encoder_ffn_embed_dim": ffn,
+        "encoder_attention_heads": heads,
+        "decoder_attention_heads": heads,
+    }
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    MODEL_NAME: {},
+    "latent_transformer": _LATENT,
+    "latent_transformer_tiny": _LATENT | _sizes(2, 6, width=64, ffn=256, heads=4),
+    "latent_transformer_ted": _LATENT
+    | _sizes(12, 24, width=512, ffn=1024, heads=4)
+    | {"dropout": 0.3, "attention_dropout": 0.3, "share_decoder_input_output_embed": True},
+}
+
+
+def apply_preset(args: Namespace, preset: dict[str, Any]) -> None:
+    """Fill in what is unset: from the preset, then our defaults, then fairseq's."""
+    ours = {f.name: f.default for f in dataclasses.fields(MethodConfig) if f.name != "_name"}
+    for name, value in (ours | preset).items():
+        vars(args).setdefault(name, value)
+    for stack in STACKS:
+        vars(args).setdefault(f"{stack}_normalize_before", not args.post_norm)
+    base_architecture(args)
+
+
+def register_preset(name: str, preset: dict[str, Any]) -> None:
+    register_model_architecture(MODEL_NAME, name)(lambda args: apply_preset(args, preset))
+
+
+for _name, _preset in PRESETS.items():
+    register_preset(_name, _preset)

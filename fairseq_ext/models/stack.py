@@ -1,0 +1,83 @@
+"""Runs a stack's layers, and skips those that gates or LayerDrop close."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from fairseq_ext.errors import UserError
+from fairseq_ext.methods.depth.gates import Gates, Gating
+from fairseq_ext.models.dropout import Dropout
+from fairseq_ext.models.layer import Context, Layer
+
+
+def row_name(pair: str, gates_by: str) -> str:
+    """``en-es``, or ``en-*`` or ``*-es`` where rows belong to languages."""
+    source, target = pair.split("-")
+    return {"pair": pair, "source": f"{source}-*", "target": f"*-{target}"}[gates_by]
+
+
+class Stack(nn.Module):
+    """What the encoder and the decoder have in common."""
+
+    cfg: Any
+    layers: nn.ModuleList
+    gates: Gates | None
+
+    def finish_stack(self, layerdrop: float) -> None:
+        """Call after the stock constructor."""
+        # The stock list for LayerDrop hides layers from whoever iterates over it.
+        self.layers = nn.ModuleList(self.layers.children())
+        self.layerdrop = layerdrop
+        self.gates = None
+        stock: Any = self.dropout_module
+        self.dropout_module: nn.Module = Dropout(stock.p, stock.module_name)
+        for buffer_name, buffer in self.named_buffers():
+            if buffer_name.endswith("_float_tensor"):
+                buffer.zero_()  # fairseq leaves it as uninitialised memory
+
+    def gating(self, pairs: Sequence[str] | None, sentences: int) -> Gating | None:
+        """The gates of each sentence, given its pair; a model of one row needs no `pairs`."""
+        if self.gates is None:
+            return None
+        known = self.gates.names
+        if pairs is None and len(known) == 1:
+            return self.gates(known * sentences)
+        names = [row_name(pair, self.cfg.gates_by) for pair in pairs or ()]
+        if len(names) != sentences or not set(names) <= set(known):
+            raise UserError(f"`pairs` must name each sentence's pair, among {', '.join(known)}")
+        return self.gates(names)
+
+    def run_layers(self, x: Tensor, context: Context, gating: Gating | None) -> Iterator[Tensor]:
+        """Yield x [B, T, C] after each layer."""
+        dropping = self.training and self.layerdrop > 0
+        dropped = (torch.rand(len(self.layers)) < self.layerdrop).tolist() if dropping else None
+        gates = None if gating is None else gating.values.to(x.dtype).T[..., None, None].unbind()
+        users = gating.values.sum(0).tolist() if gating is not None and gating.is_mask else None
+        for index, layer in enumerate(self.layers):
+            assert isinstance(layer, Layer)
+            if dropped and dropped[index]:
+                pass
+            elif gates is None or (users and users[index] == len(x)):
+                x = self._call(layer, x, context)
+            elif users and users[index] == 0:
+                x = layer.closed(x)
+            elif users and context.cache is None and context.alignments is None:
+                x = self._call_on_some(layer, x, context, gates[index].flatten().nonzero()[:, 0])
+            else:
+                x = self._call(layer, x, context, gates[index])
+            yield x
+
+    def _call_on_some(self, layer: Layer, x: Tensor, context: Context, users: Tensor) -> Tensor:
+        changed = self._call(layer, x.index_select(0, users), context.select(users))
+        return layer.closed(x).index_copy(0, users, changed)
+
+    def _call(self, layer: Layer, x: Tensor, *rest: Any) -> Tensor:
+        if not (self.training and self.cfg.checkpoint_activations):
+            return layer(x, *rest)
+        offload = self.cfg.offload_activations
+        with torch.autograd.graph.save_on_cpu(x.is_cuda) if offload else nullcontext():
+            return checkpoint(layer, x, *rest, use_reentrant=False)

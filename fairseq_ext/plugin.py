@@ -1,0 +1,24 @@
+"""Importing this module registers every task, architecture and criterion with fairseq."""
+
+import sys
+from types import TracebackType
+
+import fairseq_ext.criterions.latent_depth
+import fairseq_ext.models.presets
+import fairseq_ext.tasks.translation  # noqa: F401
+from fairseq_ext.errors import user_error_behind
+
+_report_crash = sys.excepthook
+
+
+def _report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    mistake = user_error_behind(error)
+    if mistake is None:
+        _report_crash(kind, error, trace)
+    else:
+        print(f"error: {mistake}", file=sys.stderr)
+
+
+# Only in fairseq's own commands: a user's program wants its traceback.
+if any(name.startswith("fairseq_cli") for name in sys.modules):
+    sys.excepthook = _report

@@ -1,0 +1,66 @@
+"""Conflicts between the model's flags and the rest of a training command."""
+
+import difflib
+import logging
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from fairseq.criterions import CRITERION_REGISTRY
+from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY
+
+from fairseq_ext.criterions.config import regulariser_conflicts
+from fairseq_ext.criterions.latent_depth import LatentDepthCriterion
+from fairseq_ext.methods.depth.schedule import NEVER, Schedule
+from fairseq_ext.models.config import gate_schedule, gated_stacks
+from fairseq_ext.models.transformer import DeepTransformer
+
+logger = logging.getLogger(__name__)
+
+
+def architecture_conflicts(args: Any, task: Any, run: Any) -> Iterator[str]:
+    if not isinstance(args, Namespace) or ARCH_MODEL_REGISTRY.get(args.arch) is not DeepTransformer:
+        return
+    if not hasattr(args, "task"):  # it came from Hydra, where no parser has checked the names
+        yield from _misspelt_keys(args)
+        for name in ("max_source_positions", "max_target_positions"):
+            vars(args).setdefault(name, getattr(task.cfg, name, None))
+    ARCH_CONFIG_REGISTRY[args.arch](args)
+    yield from DeepTransformer.conflicts(args, task)
+    if gated_stacks(args):
+        yield from task.gate_conflicts(args, run)
+
+
+def _misspelt_keys(args: Namespace) -> Iterator[str]:
+    parser = ArgumentParser()
+    DeepTransformer.add_args(parser)
+    known = [*vars(parser.parse_args([])), "_name", "arch"]
+    for key in vars(args):
+        if key not in known:
+            hint = "".join(f"; did you mean {k}?" for k in difflib.get_close_matches(key, known, 1))
+            yield f"model.{key} is not an option{hint}"
+
+
+def criterion_conflicts(run: Any) -> Iterator[str]:
+    name = getattr(run.criterion, "_name", None)
+    if issubclass(CRITERION_REGISTRY.get(name, object), LatentDepthCriterion):
+        yield from regulariser_conflicts(run.criterion)
+    else:
+        yield (
+            f"--criterion {name} would train the gates without their regularisers: "
+            "use --criterion latent_depth_cross_entropy"
+        )
+
+
+def schedule_conflicts(args: Namespace, run: Any) -> Iterator[str]:
+    max_update = run.optimization.max_update
+    schedule = gate_schedule(args, Schedule.for_run(max_update))
+    if not max_update and args.commit_update is None and not args.soft_select:
+        yield "the gates' phases are fractions of --max-update: set it, or set --commit-update"
+    elif schedule.commit_update < schedule.soft_update:
+        yield (
+            f"the gates would commit at update {schedule.commit_update}, before --soft-update "
+            f"{schedule.soft_update} ends: raise --commit-update or --max-update"
+        )
+    elif 0 < max_update < schedule.commit_update < NEVER:
+        logger.warning("--max-update comes before --commit-update: no checkpoint will rank as best")

@@ -1,0 +1,231 @@
+"""Task ``ext_translation``: one pair or many, in any directions."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from fairseq import utils
+from fairseq.data import Dictionary, LanguagePairDataset
+from fairseq.sequence_generator import SequenceGenerator
+from fairseq.tasks import register_task
+from torch import Tensor
+
+from fairseq_ext.data.pairs import PairsDataset, load_bitext
+from fairseq_ext.data.vocabulary import describe, make_dictionary, refill
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.databin import DataBin
+from fairseq_ext.formats.description import Description, the_only_pair
+from fairseq_ext.formats.languages import Pair, list_pairs, parse_pairs, spell_like
+from fairseq_ext.models.transformer import gates_by
+from fairseq_ext.tasks.base import CallbackTask
+from fairseq_ext.tasks.generation import CommandSubwords, WordsOnlyEnsemble, empty_hypothesis
+from fairseq_ext.tasks.translation_config import ExtTranslationConfig, translation_conflicts
+from fairseq_ext.tasks.validation import Validator
+
+TASK_NAME = "ext_translation"
+
+
+@register_task(TASK_NAME, dataclass=ExtTranslationConfig)
+class ExtTranslationTask(CallbackTask):
+    description: Description
+
+    def __init__(self, cfg: Any, description: Description) -> None:
+        super().__init__(cfg)
+        self.description = description
+        self.dictionaries = (
+            make_dictionary(description.symbols("encoder")),
+            make_dictionary(description.symbols("decoder")),
+        )
+        self.pairs = description.pairs
+        """The pairs at hand: all in training, and those that -s and -t select afterwards."""
+        self.validator: Validator | None = None
+        self._described_by_checkpoint = False
+
+    @classmethod
+    def setup_task(cls, cfg: Any, **kwargs: Any) -> "ExtTranslationTask":
+        if not cfg.data:
+            raise UserError("name a data-bin (task.data under Hydra)")
+        data = DataBin(Path(utils.split_paths(cfg.data)[0]))
+        encoder_langtok = cfg.encoder_langtok and str(cfg.encoder_langtok)
+        return cls(
+            cfg, describe(data, _named_pairs(cfg, data), cfg.decoder_langtok, encoder_langtok)
+        )
+
+    @property
+    def source_dictionary(self) -> Dictionary:
+        return self.dictionaries[0]
+
+    @property
+    def target_dictionary(self) -> Dictionary:
+        return self.dictionaries[1]
+
+    def max_positions(self) -> tuple[int, int]:
+        return self.cfg.max_source_positions, self.cfg.max_target_positions
+
+    def training_conflicts(self, run: Any) -> Iterator[str]:
+        yield from translation_conflicts(self.cfg, run, self.pairs)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """At inference, take the pairs and the vocabulary from the checkpoint."""
+        stored = Description.from_state(state_dict)
+        if stored is None:
+            return
+        for side, dictionary in zip(("encoder", "decoder"), self.dictionaries, strict=True):
+            if self._described_by_checkpoint and stored.symbols(side) != dictionary.symbols:
+                raise UserError("the models of an ensemble must have the same vocabulary")
+            refill(dictionary, stored.symbols(side))
+        self.description, self._described_by_checkpoint = stored, True
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        model = super().build_model(cfg, from_checkpoint)
+        languages = self.cfg.source_lang, self.cfg.target_lang
+        self.pairs = self.description.find_pairs(*languages, gates_by(model))
+        if self.cfg.eval_bleu:
+            self.validator = Validator(self, model)
+        return model
+
+    def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **_: Any) -> None:
+        cfg = self.cfg
+        training = self._run is not None and split == cfg.train_subset
+        folders = utils.split_paths(cfg.data)
+        folder = Path(folders[(epoch - 1) % len(folders)] if training else folders[0])
+        bitexts = [
+            load_bitext(
+                folder,
+                split,
+                pair,
+                self.dictionaries,
+                combine=combine,
+                dataset_impl=cfg.dataset_impl and str(cfg.dataset_impl),
+                upsample_primary=cfg.upsample_primary,
+                truncate_source_to=cfg.max_source_positions if cfg.truncate_source else None,
+            )
+            # Sorted, so that the order of --lang-pairs changes nothing.
+            for pair in sorted(self.pairs)
+        ]
+        self.datasets[split] = PairsDataset(
+            bitexts,
+            self.description,
+            self.dictionaries,
+            origin=(folder, split),
+            temperature=cfg.sampling_temperature if training else None,
+            tell_model=self.model_reads_pairs,
+            left_pad_source=cfg.left_pad_source,
+            left_pad_target=cfg.left_pad_target,
+            pad_to_multiple=cfg.required_seq_len_multiple,
+        )
+
+    def filter_indices_by_size(
+        self,
+        indices: np.ndarray,
+        dataset: Any,
+        max_positions: Any = None,
+        ignore_invalid_inputs: bool = False,
+    ) -> np.ndarray:
+        kept = super().filter_indices_by_size(indices, dataset, max_positions, True)
+        if len(kept) < len(indices) and not ignore_invalid_inputs:
+            raise UserError(
+                f"{len(indices) - len(kept)} sentences are longer than the {max_positions} tokens "
+                "that the model reads and writes; pass --skip-invalid-size-inputs-valid-test"
+            )
+        return kept
+
+    def valid_step(self, sample: Any, model: Any, criterion: Any) -> Any:
+        loss, sample_size, log = super().valid_step(sample, model, criterion)
+        if self.validator is not None:
+            log.update(self.validator.statistics(sample))
+        return loss, sample_size, log
+
+    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+        super().reduce_metrics(logging_outputs, criterion)
+        if self.validator is not None:
+            self.validator.log(logging_outputs)
+
+    def build_dataset_for_inference(
+        self, src_tokens: list[Tensor], src_lengths: list[int], constraints: Tensor | None = None
+    ) -> LanguagePairDataset:
+        source, target = self.dictionaries
+        return LanguagePairDataset(
+            src_tokens, src_lengths, source, tgt_dict=target, constraints=constraints
+        )
+
+    def build_bpe(self, args: Any) -> Any:
+        given = super().build_bpe(args)
+        if given is not None or self.description.subword_model is None:
+            return given
+        run = self.whole_configuration()
+        already_joined = run is not None and run.common_eval.post_process == "sentencepiece"
+        return CommandSubwords(self.description.subword_model, already_joined)
+
+    def build_generator(self, models: list[Any], args: Any, **options: Any) -> Any:
+        generator = super().build_generator(models, args, **options)
+        words = len(self.description.target_words)
+        if isinstance(generator, SequenceGenerator) and words < len(self.target_dictionary):
+            generator.model = WordsOnlyEnsemble(models, words)
+        return generator
+
+    def inference_step(
+        self,
+        generator: Any,
+        models: list[Any],
+        sample: dict[str, Any],
+        prefix_tokens: Tensor | None = None,
+        constraints: Tensor | None = None,
+    ) -> list[list[dict[str, Any]]]:
+        if not isinstance(generator, SequenceGenerator):  # --score-reference
+            return super().inference_step(generator, models, sample)
+        pair = the_only_pair(self.pairs)
+        return self.generate(generator, sample, pair, prefix_tokens, constraints)
+
+    def generate(
+        self,
+        generator: Any,
+        sample: dict[str, Any],
+        pair: Pair,
+        prefix_tokens: Tensor | None = None,
+        constraints: Tensor | None = None,
+    ) -> list[list[dict[str, Any]]]:
+        """The hypotheses of each sentence of a batch of one `pair`. Every command ends up here."""
+        source, target = self.dictionaries
+        tokens = sample["net_input"]["src_tokens"]
+        end = source.index(self.description.source_end(pair))
+        inputs = {
+            "src_tokens": tokens.masked_fill(tokens == source.eos(), end),
+            "src_lengths": sample["net_input"]["src_lengths"],
+        }
+        if self.model_reads_pairs:
+            inputs["pairs"] = [str(pair)] * len(tokens)
+        hypotheses = generator.generate(
+            None,
+            {**sample, "net_input": inputs},
+            prefix_tokens=prefix_tokens,
+            constraints=constraints,
+            bos_token=target.index(self.description.decoder_start(pair)),
+        )
+        blank = (inputs["src_lengths"] == 1).tolist()
+        return [
+            [empty_hypothesis(found[0])] if is_blank else found
+            for found, is_blank in zip(hypotheses, blank, strict=True)
+        ]
+
+
+def _named_pairs(cfg: Any, data: DataBin) -> list[Pair]:
+    source, target = (
+        code and spell_like(code, data.languages) for code in (cfg.source_lang, cfg.target_lang)
+    )
+    if cfg.lang_pairs:
+        pairs = parse_pairs(cfg.lang_pairs)
+        return [Pair(*(spell_like(code, data.languages) for code in pair)) for pair in pairs]
+    if source and target:
+        return [Pair(source, target)]
+    if not data.pairs:
+        raise UserError(f"{data.folder} holds no pair: name one with -s and -t")
+    both_ways = dict.fromkeys([*data.pairs, *(pair.reversed() for pair in data.pairs)])
+    candidates = both_ways if source or target else data.pairs
+    found = [p for p in candidates if source in (None, p.source) and target in (None, p.target)]
+    if not found:
+        raise UserError(
+            f"{data.folder} has no {source or target}; its pairs are {list_pairs(data.pairs)}"
+        )
+    return found

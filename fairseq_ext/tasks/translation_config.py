@@ -1,0 +1,54 @@
+"""The flags that ``ext_translation`` adds to those of fairseq's ``translation``."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Optional
+
+from fairseq.dataclass import ChoiceEnum
+from fairseq.tasks.translation import TranslationConfig
+
+from fairseq_ext.formats.languages import Pair
+from fairseq_ext.models.config import flag, option
+
+Side: Any = ChoiceEnum(["src", "tgt"])
+
+
+@dataclass
+class ExtTranslationConfig(TranslationConfig):
+    lang_pairs: Optional[str] = option(
+        None, "pairs to train, as in en-es,en-fr (default: all pairs of the data-bin)"
+    )
+    sampling_temperature: float = option(
+        1.0, "sample pairs in proportion to size^(1/T): 1 by size, 5 nearly evenly"
+    )
+    decoder_langtok: bool = option(
+        False, "start the decoder from the target's token even if there is only one target"
+    )
+    encoder_langtok: Optional[Side] = option(
+        None, "end the source in the token of the source or the target language"
+    )
+
+
+def translation_conflicts(cfg: Any, run: Any, pairs: list[Pair]) -> Iterator[str]:
+    if cfg.lang_pairs and (cfg.source_lang or cfg.target_lang):
+        yield "train with either --lang-pairs or -s and -t, not both"
+    if not cfg.sampling_temperature > 0:
+        yield "--sampling-temperature must be above 0"
+    for name in ("load_alignments", "num_batch_buckets"):
+        if getattr(cfg, name):
+            yield f"{flag(name)} works only with --task translation"
+    for name in ("eval_bleu_args", "eval_bleu_detok_args"):
+        try:
+            dict(json.loads(getattr(cfg, name)))
+        except (ValueError, TypeError):
+            yield f"""{flag(name)} must be a JSON object, such as '{{"beam": 1}}'"""
+    metric = run.checkpoint.best_checkpoint_metric
+    if metric.startswith("bleu"):
+        known = ["bleu", *(f"bleu_{pair}" for pair in pairs)]
+        if metric not in known:
+            yield f"--best-checkpoint-metric {metric} is none of {', '.join(known)}"
+        if not cfg.eval_bleu:
+            yield f"--best-checkpoint-metric {metric} needs --eval-bleu"
+        if not run.checkpoint.maximize_best_checkpoint_metric:
+            yield f"--best-checkpoint-metric {metric} needs --maximize-best-checkpoint-metric"

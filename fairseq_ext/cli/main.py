@@ -35,7 +35,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Prepare data for, inspect and use models trained with fairseq-train --user-dir fairseq_ext."""
+    """Everything around fairseq-train --user-dir fairseq_ext: data before it, models after it."""
 
 
 class _Formatter(logging.Formatter):

@@ -10,11 +10,14 @@ from babel import Locale, dates, lists, numbers, units
 SOURCE = "en"
 TARGETS = ("az", "tr", "be", "ru", "gl", "pt", "sk", "cs")
 
-_PLACES = ["AR", "BR", "CA", "CN", "DE", "EG", "ES", "FI", "FR", "GR", "IE", "IN", "IT", "JP", "MX", "NO", "PL", "PT", "SE", "TR"]
-_LANGUAGES = ["ar", "cs", "de", "el", "en", "es", "fi", "fr", "it", "ja", "pl", "pt", "ru", "sv", "tr", "zh"]
-_CURRENCIES = ["EUR", "USD", "JPY", "CHF"]
-_UNITS = ["length-kilometer", "length-meter", "length-centimeter", "mass-kilogram", "mass-gram", "volume-liter", "digital-megabyte", "power-watt"]
-_DURATIONS = ["second", "minute", "hour", "day", "week", "month", "year"]
+_PLACES = "AR BR CA CN DE EG ES FI FR GR IE IN IT JP MX NO PL PT SE TR".split()
+_LANGUAGES = "ar cs de el en es fi fr it ja pl pt ru sv tr zh".split()
+_CURRENCIES = "EUR USD JPY CHF".split()
+_UNITS = (
+    "length-kilometer length-meter length-centimeter mass-kilogram mass-gram volume-liter "
+    "digital-megabyte power-watt"
+).split()
+_DURATIONS = [f"duration-{unit}" for unit in "year month week day hour minute second".split()]
 
 Phrase = Callable[[str], str]
 """One meaning, in whichever language it is asked for."""
@@ -34,7 +37,7 @@ def _measures(rng: random.Random, kinds: list[str]) -> Phrase:
 
 
 def _duration(rng: random.Random) -> Phrase:
-    return _measures(rng, [f"duration-{unit}" for unit in reversed(_DURATIONS)])
+    return _measures(rng, _DURATIONS)
 
 
 def _quantities(rng: random.Random) -> Phrase:

@@ -79,7 +79,7 @@ def _rows(path: Path, encoding: str | None) -> Iterator[Row]:
 
 
 def _tab_rows(lines: Callable[[], Iterator[str]]) -> Iterator[Row]:
-    """In most tab-separated corpora a quote is just text. Only a spreadsheet's quoting is undone."""
+    """In most tab-separated corpora a quote is text. Only a spreadsheet's quoting is undone."""
     if not _is_quoted_throughout(lines()):
         return enumerate((line.split("\t") for line in lines()), 1)
     return (
@@ -141,7 +141,7 @@ def _csv_rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]
             if width is None and sum(map(bool, cells)) > 1:
                 width = len(cells)
             # A further column would be ignored, and with it the rest of a sentence.
-            if width is not None and (any(cells[width:]) or (any(cells) and 1 < len(cells) < width)):
+            if width and (any(cells[width:]) or (any(cells) and 1 < len(cells) < width)):
                 raise csv.Error(f"{len(cells)} columns, where the first row has {width}")
             yield number, cells
             number = reader.line_num + 1

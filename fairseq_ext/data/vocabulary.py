@@ -39,7 +39,7 @@ def describe(
     decoder_langtok: bool = False,
     encoder_langtok: str | None = None,
 ) -> Description:
-    """A new model of `pairs`. Where languages have their own dictionaries, a side gets the union."""
+    """A new model of `pairs`. Where languages have their own dictionaries, a side joins them."""
     for pair in pairs:
         data.require(pair)
     sources = sorted({pair.source for pair in pairs})

@@ -113,4 +113,4 @@ def _stack_conflicts(args: Namespace, stack: str) -> Iterator[str]:
         yield f"{flag(name)} {depth} must be from 1 to --{stack}-layers, {setting('layers')}"
     for name in ("layerdrop", "layers_to_keep"):
         if setting(name):
-            yield f"{flag(f'{stack}_{name}')} and --{stack}-latent-layer both choose layers: drop one"
+            yield f"{flag(f'{stack}_{name}')} and --{stack}-latent-layer both choose layers"

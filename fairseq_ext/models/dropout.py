@@ -1,7 +1,26 @@
-"""Dropout."""
+"""Dropout that is cheap on the CPU, where torch's random numbers take a tenth of an update."""
 
+import numpy as np
+import torch
 from fairseq.modules import FairseqDropout
+from torch import Tensor
+
+_LEVELS = 2**16
 
 
 class Dropout(FairseqDropout):
-    pass
+    """On the CPU each element costs 16 random bits, so p is rounded to a multiple of 1/65,536.
+
+    The bits are seeded from torch's generator: seeding, and saving its state, work as ever.
+    """
+
+    def forward(self, x: Tensor, inplace: bool = False) -> Tensor:
+        if not (self.p > 0 and (self.training or self.apply_during_inference)):
+            return x
+        dropped = round(self.p * _LEVELS)
+        if not (x.is_cpu and 0 < dropped < _LEVELS):
+            return super().forward(x, inplace)
+        generator = np.random.SFC64(int(torch.randint(2**62, ())))
+        draws = generator.random_raw(-(-x.numel() // 4)).view(np.uint16)[: x.numel()]
+        kept = torch.from_numpy((draws >= dropped).view(np.uint8)).view(x.shape)
+        return x * kept.to(x.dtype).mul_(_LEVELS / (_LEVELS - dropped))

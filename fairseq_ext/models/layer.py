@@ -1,4 +1,4 @@
-"""One Transformer layer, for either stack. B sentences, T positions, S source positions, width C."""
+"""One Transformer layer, for either stack: B sentences, T positions, S in the source, width C."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -24,7 +24,7 @@ class Translation(NamedTuple):
 
 
 class Translator:
-    """Made by `fairseq_ext.load`. `source` and `target` may be left out where only one pair fits."""
+    """Made by `fairseq_ext.load`. `source` and `target` may be left out if only one pair fits."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine

@@ -15,7 +15,8 @@ from fairseq_ext.errors import refuse
 from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.models.config import STACKS, gate_schedule
 from fairseq_ext.models.transformer import DeepTransformer, gates_of
-from fairseq_ext.tasks import checks
+from fairseq_ext.tasks import checks, fused_adam
+from fairseq_ext.tasks.allocator import keep_freed_memory
 from fairseq_ext.tasks.restoring import Restoration
 
 _UNRANKED = "best_from_commit"
@@ -53,6 +54,8 @@ class CallbackTask(FairseqTask):
                 conflicts += restoration.conflicts(cfg)
             refuse("cannot train with these flags", conflicts)
         model = super().build_model(cfg, from_checkpoint)
+        if not torch.cuda.is_available():
+            keep_freed_memory()
         self.model_reads_pairs = isinstance(model, DeepTransformer)
         if run is not None:
             self._prepare_training(model, cfg, run)
@@ -90,7 +93,10 @@ class CallbackTask(FairseqTask):
         with ExitStack() as brackets:
             for callback in self.callbacks:
                 brackets.enter_context(callback.around_update(optimizer, update_num))
-            super().optimizer_step(optimizer, model, update_num)
+            if fused_adam.can_fuse(optimizer):
+                fused_adam.fused_step(optimizer)
+            else:
+                super().optimizer_step(optimizer, model, update_num)
 
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
         if self._run is not None:

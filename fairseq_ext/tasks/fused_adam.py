@@ -1,0 +1,54 @@
+"""fairseq's Adam through torch's fused kernel: one pass over memory, where fairseq makes seven."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import torch
+from fairseq.optim.adam import Adam, FairseqAdam
+from torch.optim.adamw import adamw
+
+
+def can_fuse(optimizer: Any) -> bool:
+    """Plain ``--optimizer adam`` in fp32 on the CPU."""
+    return (
+        type(optimizer) is FairseqAdam
+        and type(optimizer.optimizer) is Adam
+        and not any(group["amsgrad"] for group in optimizer.param_groups)
+        and all(p.is_cpu and p.dtype == torch.float32 for p in optimizer.params)
+    )
+
+
+@torch.no_grad()
+def fused_step(optimizer: Any) -> None:
+    """Gives the result of ``optimizer.step()``, to rounding, and keeps its state in its format."""
+    states = optimizer.optimizer.state
+    for group in optimizer.param_groups:
+        by_step = defaultdict(list)  # a skipped layer falls behind
+        for parameter in group["params"]:
+            if parameter.grad is not None:
+                state = states[parameter]
+                if not state:
+                    moments = ("exp_avg", "exp_avg_sq")
+                    state.update({name: torch.zeros_like(parameter) for name in moments}, step=0)
+                state["step"] += 1
+                by_step[state["step"]].append(parameter)
+        beta1, beta2 = group["betas"]
+        for step, parameters in by_step.items():
+            adamw(
+                parameters,
+                [parameter.grad for parameter in parameters],
+                [states[parameter]["exp_avg"] for parameter in parameters],
+                [states[parameter]["exp_avg_sq"] for parameter in parameters],
+                [],
+                list(torch.full((len(parameters),), step - 1.0)),
+                fused=True,
+                amsgrad=False,
+                maximize=False,
+                beta1=beta1,
+                beta2=beta2,
+                lr=group["lr"],
+                weight_decay=group["weight_decay"],
+                # fairseq adds epsilon before the bias correction, and torch after it.
+                eps=group["eps"] / math.sqrt(1 - beta2**step),
+            )

@@ -12,13 +12,14 @@ from fairseq_ext_repairs.hooks import Run, watch
 SWITCH = "FAIRSEQ_EXT_NO_REPAIRS"
 
 # (module whose import is wrapped, file of this package, repair)
+# None waits for hydra itself: pytest imports it as a plugin, through a hook that precedes ours.
 REPAIRS = (
     ("antlr4", "python", "typing_io"),
-    ("hydra", "python", "hashable_defaults"),
-    ("fairseq", "python", "hashable_defaults"),
-    ("hydra.core.plugins", "python", "find_module"),
+    ("omegaconf", "python", "hashable_defaults"),
+    ("fairseq", "python", "find_module"),
     ("fairseq", "libraries", "jit_script"),
     ("fairseq.data.data_utils", "libraries", "numpy_int"),
+    ("fairseq.modules.transformer_layer", "libraries", "encoder_fast_path"),
     ("fairseq.checkpoint_utils", "checkpoints", "safe_globals"),
     ("fairseq.file_io", "checkpoints", "atomic_copy"),
     ("fairseq.trainer", "checkpoints", "load_on_every_rank"),
@@ -27,7 +28,7 @@ REPAIRS = (
     ("fairseq.trainer", "devices", "fp16_overflow_on_cpu"),
     ("fairseq.models.distributed_fairseq_model", "devices", "ddp_on_cpu"),
     ("fairseq.utils", "commands", "user_dir_by_import"),
-    ("hydra._internal.utils", "commands", "hydra_errors"),
+    ("fairseq", "commands", "hydra_errors"),
     ("fairseq.dataclass.initialize", "commands", "hydra_flag_models"),
 )
 

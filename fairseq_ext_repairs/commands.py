@@ -3,6 +3,7 @@
 import functools
 import sys
 from argparse import Namespace
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -41,14 +42,14 @@ def _locate(user_dir: str) -> str:
 
 def hydra_errors(run: Run) -> None:
     """hydra 1.0 reports errors with a ``print_exception(etype=...)`` that Python 3.10 removed."""
-    utils = run()
+    run()
     if not sys.modules["hydra"].__version__.startswith("1.0."):
         return
 
     def report(value: BaseException, **_: Any) -> None:
         sys.excepthook(type(value), value, value.__traceback__)
 
-    vars(utils)["print_exception"] = report
+    vars(import_module("hydra._internal.utils"))["print_exception"] = report
 
 
 def hydra_flag_models(run: Run) -> None:

@@ -1,4 +1,4 @@
-"""Repairs for what newer releases of torch and numpy removed."""
+"""Repairs for what newer releases of torch and numpy removed or changed."""
 
 from types import ModuleType
 
@@ -27,3 +27,9 @@ def numpy_int(run: Run) -> None:
     numpy_with_int = ModuleType("numpy")
     vars(numpy_with_int).update(vars(numpy), int=int)
     vars(data_utils)["np"] = numpy_with_int
+
+
+def encoder_fast_path(run: Run) -> None:
+    """A loaded post-norm encoder layer calls a private kernel of torch, whose arguments changed."""
+    layer = run().TransformerEncoderLayerBase
+    layer.can_use_fastpath = property(lambda self: False, lambda self, value: None)

@@ -16,9 +16,10 @@ def hashable_defaults(run: Run) -> None:
     """Python 3.11 refuses an unhashable default, and fairseq and hydra 1.0 use configs as such.
 
     They stay defaults, and do not become factories, because fairseq reads ``field.default``.
+    Both packages import omegaconf before they build a class. No other package's class is touched.
     """
+    run()
     if sys.version_info < (3, 11):
-        run()
         return
     process_class = dataclasses._process_class  # type: ignore[attr-defined]
 
@@ -34,10 +35,6 @@ def hashable_defaults(run: Run) -> None:
                 config.__hash__ = None
 
     dataclasses._process_class = tolerant  # type: ignore[attr-defined]
-    try:
-        run()
-    finally:
-        dataclasses._process_class = process_class  # type: ignore[attr-defined]
 
 
 def _unhashable_default_types(cls: type) -> set[Any]:
@@ -47,7 +44,7 @@ def _unhashable_default_types(cls: type) -> set[Any]:
 
 def find_module(run: Run) -> None:
     """hydra 1.0 loads its plugins with ``find_module``, which Python 3.12 removed."""
-    plugins = run()
+    run()
     if sys.version_info < (3, 12) or not sys.modules["hydra"].__version__.startswith("1.0."):
         return
     finder = SimpleNamespace(find_module=lambda _: SimpleNamespace(load_module=import_module))
@@ -56,7 +53,9 @@ def find_module(run: Run) -> None:
         for found in pkgutil.walk_packages(*args, **kwargs):
             yield finder, found.name, found.ispkg
 
-    vars(plugins)["pkgutil"] = SimpleNamespace(walk_packages=walk_packages)
+    vars(import_module("hydra.core.plugins"))["pkgutil"] = SimpleNamespace(
+        walk_packages=walk_packages
+    )
 
 
 def typing_io(run: Run) -> None:

@@ -1,0 +1,113 @@
+"""The real entry points, called in this process: each costs seconds to start in a new one."""
+
+import contextlib
+import importlib
+import io
+import json
+import logging
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from fairseq import checkpoint_utils
+from fairseq.logging import progress_bar
+
+from fairseq_ext.cli.main import main
+
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+PLUGIN = "--user-dir fairseq_ext --task ext_translation"
+SIZES = (
+    "--encoder-layers 2 --decoder-layers 4 --encoder-embed-dim 32 --decoder-embed-dim 32 "
+    "--encoder-ffn-embed-dim 64 --decoder-ffn-embed-dim 64 "
+    "--encoder-attention-heads 2 --decoder-attention-heads 2"
+)
+OPTIMISER = "--optimizer adam --lr 0.005 --max-tokens 300 --num-workers 0 --no-epoch-checkpoints"
+GATED = f"{PLUGIN} --arch latent_transformer --criterion latent_depth_cross_entropy"
+
+
+def words(*arguments):
+    return [w for a in arguments for w in (shlex.split(a) if isinstance(a, str) else [str(a)])]
+
+
+@contextlib.contextmanager
+def _captured():
+    result = SimpleNamespace()
+    out, log = io.StringIO(), io.StringIO()
+    handler, root = logging.StreamHandler(log), logging.getLogger()
+    handler.setFormatter(logging.Formatter("%(name)s | %(message)s"))
+    handlers, level = root.handlers, root.level
+    root.handlers, root.level = [handler], logging.INFO
+    try:
+        with contextlib.redirect_stdout(out):
+            yield result
+    finally:
+        root.handlers, root.level = handlers, level
+        result.out, result.log = out.getvalue(), log.getvalue()
+
+
+def fairseq(command, *arguments):
+    """Run ``fairseq-<command>``; return its ``out`` and its ``log``."""
+    with patch.object(sys, "argv", [f"fairseq-{command}", *words(*arguments)]), _captured() as run:
+        module = importlib.import_module(f"fairseq_cli.{command}")
+        # fairseq keeps the state of a run on its functions and modules.
+        for function in (checkpoint_utils.save_checkpoint, vars(module).get("should_stop_early")):
+            getattr(function, "__dict__", {}).pop("best", None)
+        progress_bar._close_writers()
+        progress_bar._tensorboard_writers.clear()
+        module.cli_main()
+    return run
+
+
+def train(data, save_dir, *arguments, sizes=SIZES):
+    common = f"{sizes} {OPTIMISER} --log-format json"
+    run = fairseq("train", data, "--save-dir", save_dir, common, *arguments)
+    run.last, run.best = save_dir / "checkpoint_last.pt", save_dir / "checkpoint_best.pt"
+    return run
+
+
+def logged(run, tag):
+    """The statistics that a training run logged under ``train_inner``, ``train`` or ``valid``."""
+    lines = [line for line in run.log.splitlines() if line.startswith(f"{tag} | {{")]
+    return [json.loads(line.partition(" | ")[2]) for line in lines]
+
+
+def hypotheses(run, kind="D"):
+    """The translations that fairseq-generate or -interactive printed, in the input's order."""
+    rows = [line.split("\t") for line in run.out.splitlines() if line.startswith(f"{kind}-")]
+    return [row[-1] for row in sorted(rows, key=lambda row: int(row[0][2:]))]
+
+
+def ext(*arguments, stdin=b""):
+    """Run ``fairseq-ext``; return its ``out``, its ``log`` and its ``error`` message, if any."""
+    typed = io.TextIOWrapper(io.BytesIO(stdin.encode() if isinstance(stdin, str) else stdin))
+    with patch.object(sys, "stdin", typed), _captured() as run:
+        try:
+            main(words(*arguments))
+        except SystemExit as stop:
+            run.error = stop.code or None
+    return run
+
+
+def ok(*arguments, **options):
+    run = ext(*arguments, **options)
+    assert run.error is None, run.error
+    return run
+
+
+def spawn(*command, env=None, **options):
+    """Run a program of this environment in a new process."""
+    path = f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"
+    return subprocess.run(
+        list(map(str, command)),
+        env={**os.environ, "PATH": path, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+        **options,
+    )

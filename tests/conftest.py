@@ -1,0 +1,40 @@
+import os
+
+# The models are tiny, and the tests run side by side.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import pytest
+
+from tests import toy
+from tests.commands import GATED, ok, train
+
+
+@pytest.fixture(scope="session")
+def raw(tmp_path_factory):
+    return toy.write_corpus(tmp_path_factory.mktemp("raw"))
+
+
+@pytest.fixture(scope="session")
+def data(raw, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data") / "bin"
+    ok("prepare", raw, "--lang-pairs en-es,en-de --vocab-size 200 --out", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def learned(data, tmp_path_factory):
+    """A gated model that has learned both pairs, through fairseq-train."""
+    folder = tmp_path_factory.mktemp("learned")
+    return train(
+        data,
+        folder,
+        GATED,
+        "--target-layers 2 --share-all-embeddings --dropout 0 --max-update 400 --lr 0.01",
+        "--lr-scheduler polynomial_decay --total-num-update 400 --warmup-updates 40",
+        "--adam-betas 0.9,0.98 --clip-norm 1 --log-interval 20",
+        "--validate-interval 3 --save-interval 3",
+        """--eval-bleu --eval-bleu-args '{"beam": 1, "max_len_b": 10}'""",
+        "--best-checkpoint-metric bleu --maximize-best-checkpoint-metric",
+        "--tensorboard-logdir",
+        folder / "tensorboard",
+    )

@@ -1,0 +1,64 @@
+"""--finetune-from-model. At a vanishing rate, the result shows what was carried over."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from fairseq_ext import UserError
+from fairseq_ext.serving.models import TrainedModel
+from tests import toy
+from tests.commands import GATED, PLUGIN, ok, train
+
+STILL = "--lr 1e-30 --max-update 2 --commit-update 9 --disable-validation --finetune-from-model"
+
+
+@pytest.fixture(scope="module")
+def stock(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stock")
+    return train(data, folder, "--task translation --arch transformer -s en -t es --max-update 2")
+
+
+def test_from_a_stock_transformer(data, stock, tmp_path):
+    old = toy.weights(stock.last)
+    new = toy.weights(train(data, tmp_path, GATED, "--post-norm", STILL, stock.last).last)
+    assert_close(new["decoder.layers.3.fc1.weight"], old["decoder.layers.3.fc1.weight"])
+    table = old["decoder.embed_tokens.weight"]
+    # Both language tokens start as EOS, from which the stock decoder started.
+    assert_close(new["decoder.embed_tokens.weight"], torch.cat([table, table[[2, 2]]]))
+
+
+def test_from_a_static_model(data, tmp_path):
+    static = train(data, tmp_path / "a", PLUGIN, "--arch deep_transformer --max-update 2")
+    new = toy.weights(train(data, tmp_path / "b", GATED, STILL, static.last).last)
+    assert_close({k: v for k, v in new.items() if ".gates." not in k}, toy.weights(static.last))
+
+
+def test_adding_a_pair_to_a_gated_model(raw, learned, tmp_path):
+    ok("prepare", raw, "--lang-pairs en-nl,en-es,en-de --out", tmp_path / "bin")
+    flags = "--share-all-embeddings --gate-lr-scale 5"
+    run = train(tmp_path / "bin", tmp_path / "run", GATED, flags, STILL, learned.best)
+    old, new = TrainedModel.open(learned.best), TrainedModel.open(run.last)
+    gates = new.model.decoder.gates
+    assert gates.names == ["en-de", "en-es", "en-nl"]
+    assert not gates.committed
+    assert_close(gates.logits(), torch.cat([old.model.decoder.gates.logits(), torch.zeros(1, 4)]))
+    for symbol in ("▁gato", "__es__"):
+        rows = [
+            m.model.decoder.embed_tokens.weight[m.task.target_dictionary.indices[symbol]]
+            for m in (old, new)
+        ]
+        assert_close(*rows)
+
+
+def test_another_network_is_refused_by_its_flags(data, stock, tmp_path):
+    flags = "--decoder-attention-heads 4 --share-all-embeddings"
+    with pytest.raises(UserError) as refusal:
+        train(data, tmp_path, GATED, flags, STILL, stock.last)
+    for part in ("--post-norm", "--decoder-attention-heads is 2", "--share-all-embeddings"):
+        assert part in str(refusal.value)
+
+
+def test_resuming_with_other_pairs_is_refused(data, tmp_path):
+    train(data, tmp_path, GATED, "--max-update 1 --lang-pairs en-es")
+    with pytest.raises(UserError, match=r"is a run on en-es.*--finetune-from-model"):
+        train(data, tmp_path, GATED, "--max-update 2 --lang-pairs en-de")

@@ -1,0 +1,217 @@
+"""Each repair, in new processes: its case passes with it, and fails where it is switched off."""
+
+import sys
+from importlib.metadata import version
+
+import pytest
+import torch
+
+from fairseq_ext_repairs import REPAIRS, SWITCH
+from tests import toy
+from tests.commands import GATED, OPTIMISER, SCRIPTS, SIZES, fairseq, hypotheses, spawn, words
+
+OLD_HYDRA = version("hydra-core").startswith("1.0.")
+STOCK = f"--arch transformer -s en -t es {SIZES} {OPTIMISER} --max-update 2"
+
+PRELUDE = f"""
+import sys
+from argparse import Namespace
+from pathlib import Path
+data = sys.argv[1]
+
+def train(flags):
+    from fairseq_cli import train
+    sys.argv = ["fairseq-train", data, *"{STOCK} --no-save".split(), *flags.split()]
+    train.cli_main()
+"""
+
+# repair: (whether this environment needs it, code, what the failure says)
+CASES = {
+    "hashable_defaults": (sys.version_info >= (3, 11), "import fairseq", "mutable default"),
+    "typing_io": (sys.version_info >= (3, 13) and OLD_HYDRA, "import hydra", "typing.io"),
+    "find_module": (sys.version_info >= (3, 12) and OLD_HYDRA, "train('')", "find_module"),
+    "jit_script": (
+        True,
+        "import torch; vars(torch.jit).pop('script', None); import fairseq",
+        "script",
+    ),
+    "numpy_int": (
+        True,
+        "from fairseq.data.data_utils import compute_mask_indices as mask\n"
+        "mask((1, 50), None, 0.3, 3, no_overlap=True)",
+        "has no attribute 'int'",
+    ),
+    "encoder_fast_path": (
+        True,
+        "import torch; from fairseq.models.transformer import TransformerConfig\n"
+        "from fairseq.modules.transformer_layer import TransformerEncoderLayerBase as Layer\n"
+        "layer = Layer(TransformerConfig()).eval(); layer.load_state_dict(layer.state_dict())\n"
+        "with torch.no_grad(): layer(torch.ones(2, 2, 512), torch.eye(2).bool())",
+        "Mask Type",
+    ),
+    "safe_globals": (
+        True,
+        "import fairseq, numpy, torch\n"
+        "torch.save([Namespace(), numpy.arange(3), numpy.float64(1)], 'x'); torch.load('x')",
+        "Weights only load failed",
+    ),
+    "atomic_copy": (
+        True,
+        "import shutil; from fairseq.file_io import PathManager\n"
+        "def killed(source, target): Path(target).write_text('ne'); raise KeyboardInterrupt\n"
+        "Path('last').write_text('old'); shutil.copyfile = killed\n"
+        "try: PathManager.copy('new', 'last', overwrite=True)\n"
+        "except KeyboardInterrupt: assert Path('last').read_text() == 'old', 'truncated'",
+        "truncated",
+    ),
+    "bf16_without_tpu": (True, "train('--bf16')", "xla"),
+    "fp16_masters_on_cpu": (True, "train('--cpu --fp16 --fp16-init-scale 1')", "CUDA"),
+    "fp16_overflow_on_cpu": (True, "train('--cpu --fp16 --fp16-init-scale 65536')", "CUDA"),
+    "user_dir_by_import": (
+        True,
+        "from fairseq import tasks, utils\n"
+        "utils.import_user_module(Namespace(user_dir='fairseq_ext'))\n"
+        "assert 'ext_translation' in tasks.TASK_REGISTRY",
+        "FileNotFoundError",
+    ),
+}
+TESTED_BELOW = {"load_on_every_rank", "ddp_on_cpu", "hydra_errors", "hydra_flag_models"}
+
+
+def test_every_repair_has_a_case():
+    assert {repair for *_, repair in REPAIRS} == set(CASES) | TESTED_BELOW
+
+
+def python(code, data, folder, off=""):
+    return spawn(sys.executable, "-c", PRELUDE + code, data, cwd=folder, env={SWITCH: off})
+
+
+def test_all_cases_pass_with_the_repairs(data, tmp_path):
+    first = CASES["jit_script"][1]
+    others = (code for _, code, _ in CASES.values() if "shutil" not in code)
+    run = python("\n".join([first, *others, CASES["atomic_copy"][1]]), data, tmp_path)
+    assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize("repair", CASES)
+def test_a_case_fails_without_its_repair(repair, data, tmp_path):
+    needed, code, symptom = CASES[repair]
+    if not needed or (repair.startswith("fp16") and torch.cuda.is_available()):
+        pytest.skip("this environment does not have the fault")
+    run = python(code, data, tmp_path, off=repair)
+    assert run.returncode != 0
+    assert symptom in run.stderr
+
+
+def test_python_starts_without_importing_anything_heavy_and_the_switch_disarms_all(tmp_path):
+    code = (
+        "print(len(sys.modules['fairseq_ext_repairs.hooks']._watchers) > 0, 'torch' in sys.modules)"
+    )
+    assert python(code, "", tmp_path).stdout == "True False\n"
+    assert python(code, "", tmp_path, off="1").stdout == "False False\n"
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "import fairseq_ext; assert 'fairseq' not in sys.modules; import fairseq",
+        "import fairseq, fairseq_ext",
+        "import fairseq_ext.models.layer, fairseq",
+    ],
+)
+def test_the_plugin_registers_whichever_is_imported_first(imports, tmp_path):
+    code = (
+        f"{imports}\nassert 'ext_translation' in fairseq.tasks.TASK_REGISTRY\n"
+        "Path('fairseq_ext').symlink_to(sys.modules['fairseq_ext'].__path__[0])\n"
+        "fairseq.utils.import_user_module(Namespace(user_dir=Path('fairseq_ext').absolute()))"
+    )
+    run = python(code, "", tmp_path)
+    assert run.returncode == 0, run.stderr
+
+
+def test_stock_commands_work_on_our_data_bin(data, tmp_path):
+    bleu = """--eval-bleu --eval-bleu-args '{"beam": 1, "max_len_b": 5}'"""
+    fairseq("train", data, STOCK, bleu, "--save-dir", tmp_path)
+    assert (
+        "@ 2 updates"
+        in fairseq("train", data, STOCK, bleu, "--save-dir", tmp_path, "--max-update 3").log
+    )
+    path = "-s en -t es --max-tokens 300 --path", tmp_path / "checkpoint_last.pt"
+    assert len(hypotheses(fairseq("generate", data, "--max-len-b 5", *path))) == 30
+    validated = fairseq("validate", data, "--task translation", *path)
+    assert "bleu" in validated.out + validated.log
+
+
+def two_workers(data, folder, flags, off=""):
+    launch = (
+        "torchrun --nnodes 1 --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
+    )
+    workers = "--cpu --distributed-backend gloo --distributed-world-size 2 --save-dir"
+    command = words(
+        launch, "--local-addr 127.0.0.1", SCRIPTS / "fairseq-train", data, workers, folder
+    )
+    return spawn(*command, *words(flags), env={SWITCH: off})
+
+
+def test_two_cpu_workers_train_and_resume_under_the_default_back_end(data, tmp_path):
+    flags = f"{GATED} {SIZES} {OPTIMISER} --target-layers 1 --commit-update 2 --max-update"
+    assert "device_ids" in two_workers(data, tmp_path, f"{flags} 3", off="ddp_on_cpu").stderr
+    first = two_workers(data, tmp_path, f"{flags} 3")
+    assert first.returncode == 0, first.stderr
+    assert (
+        "DictConfig" in two_workers(data, tmp_path, f"{flags} 5", off="load_on_every_rank").stderr
+    )
+    resumed = two_workers(data, tmp_path, f"{flags} 5")
+    assert resumed.returncode == 0, resumed.stderr
+    assert "@ 3 updates" in resumed.stdout
+
+
+def hydra_train(data, folder, task, arch, *overrides, off=""):
+    sizes = words(SIZES)
+    model = "".join(
+        f"  {k[2:].replace('-', '_')}: {v}\n" for k, v in zip(sizes[::2], sizes[1::2], strict=True)
+    )
+    (folder / "run.yaml").write_text(
+        "# @package _group_\n"
+        f"task: {{_name: {task}, data: {data}, source_lang: en, target_lang: es}}\n"
+        f"checkpoint: {{save_dir: {folder / 'hydra'}}}\n"
+        "dataset: {max_tokens: 300, num_workers: 0}\n"
+        "optimization: {max_update: 2, lr: [0.005]}\n"
+        "optimizer: {_name: adam}\nlr_scheduler: {_name: fixed}\n"
+        "criterion: {_name: label_smoothed_cross_entropy}\n"
+        f"model:\n  _name: {arch}\n{model}"
+    )
+    command = "fairseq-hydra-train", "--config-dir", folder, "--config-name", "run", *overrides
+    return spawn(*command, cwd=folder, env={SWITCH: off})
+
+
+@pytest.mark.skipif(not OLD_HYDRA, reason="faults of hydra 1.0")
+def test_hydra_trains_the_stock_model_and_shows_its_errors(data, tmp_path):
+    stock = data, tmp_path, "translation", "transformer"
+    assert "etype" in hydra_train(*stock, off="hydra_flag_models,hydra_errors").stderr
+    shown = hydra_train(*stock, off="hydra_flag_models").stderr
+    assert "NoneType" in shown
+    assert "etype" not in shown
+    assert hydra_train(*stock).returncode == 0
+
+
+def test_flags_and_hydra_train_the_same_model(data, tmp_path):
+    plugin = "common.user_dir=fairseq_ext", "criterion._name=latent_depth_cross_entropy"
+    ours = data, tmp_path, "ext_translation", "latent_transformer_ted", *plugin
+    misspelt = hydra_train(*ours, "+model.target_layer=2")
+    assert "did you mean target_layers?" in misspelt.stderr
+    assert "Traceback" not in misspelt.stderr
+    run = hydra_train(*ours, "+model.target_layers=2")
+    assert run.returncode == 0, run.stderr
+    flags = "--arch latent_transformer_ted --target-layers 2 -s en -t es --max-update 2"
+    fairseq("train", data, GATED, SIZES, OPTIMISER, flags, "--save-dir", tmp_path / "flags")
+    toy.assert_same_weights(
+        *(tmp_path / name / "checkpoint_last.pt" for name in ("hydra", "flags"))
+    )
+
+
+def test_a_users_mistake_in_a_fairseq_command_has_no_traceback(data, tmp_path):
+    run = spawn("fairseq-train", *words(data, GATED, OPTIMISER, "--lang-pairs en-fr"), cwd=tmp_path)
+    assert run.returncode == 1
+    assert run.stderr.endswith("has no en-fr; its pairs are en-es, en-de\n")
+    assert "Traceback" not in run.stderr

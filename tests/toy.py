@@ -1,0 +1,103 @@
+"""Toy languages that a tiny model learns in seconds, and untrained models of them."""
+
+import random
+from argparse import Namespace
+
+import torch
+from fairseq.data.data_utils import collate_tokens
+
+from fairseq_ext.formats.description import Description
+from fairseq_ext.formats.languages import parse_pairs
+from fairseq_ext.models.transformer import gates_of
+from fairseq_ext.serving.models import TrainedModel
+
+WORDS = {
+    "en": "red green blue cat dog bird runs sings sleeps here".split(),
+    "es": "rojo verde azul gato perro ave corre canta duerme aquí".split(),
+    "de": "rot grün blau Katze Hund Vogel läuft singt schläft hier".split(),
+    "nl": "rood groen blauw kat hond vogeltje rent zingt slaapt daar".split(),
+}
+
+
+def write_corpus(folder, sizes=(("test", 30), ("valid", 20), ("train", 900))):
+    """Word-for-word translations, with no sentence twice."""
+    rng, seen = random.Random(0), set()
+    folder.mkdir(parents=True, exist_ok=True)
+    for split, size in sizes:
+        sentences = []
+        while len(sentences) < size:
+            sentence = tuple(rng.sample(range(10), rng.randint(3, 5)))
+            if sentence not in seen:
+                seen.add(sentence)
+                sentences.append(sentence)
+        for language, lexicon in WORDS.items():
+            text = "".join(" ".join(lexicon[i] for i in each) + "\n" for each in sentences)
+            (folder / f"{split}.{language}").write_text(text, encoding="utf-8")
+    return folder
+
+
+def lines(path):
+    return path.read_text(encoding="utf-8").splitlines()
+
+
+def build(arch="latent_transformer", pairs="en-de,en-es", **flags):
+    """A small model whose every parameter is random, gate logits included."""
+    symbols = ["<s>", "<pad>", "</s>", "<unk>", *(f"w{i}" for i in range(20))]
+    sizes = {
+        "encoder_layers": 3,
+        "decoder_layers": 4,
+        "encoder_embed_dim": 16,
+        "encoder_ffn_embed_dim": 32,
+        "encoder_attention_heads": 2,
+        "decoder_attention_heads": 2,
+        "dropout": 0.0,
+    }
+    torch.manual_seed(0)
+    description = Description(parse_pairs(pairs), symbols, symbols)
+    trained = TrainedModel.build(description, Namespace(arch=arch, **(sizes | flags)))
+    with torch.no_grad():
+        for parameter in trained.model.parameters():
+            parameter.add_(0.05 * torch.randn_like(parameter))
+    return trained
+
+
+def commit(model, **masks):
+    for stack, mask in masks.items():
+        gates_of(model)[stack].commit(torch.tensor(mask))
+
+
+def batch(pairs=("en-de", "en-es", "en-de", "en-es", "en-es")):
+    """Sentences of unequal lengths, so that both sides are padded."""
+    generator = torch.Generator().manual_seed(1)
+
+    def sentences(lengths):
+        words = [torch.randint(4, 24, (n,), generator=generator) for n in lengths[: len(pairs)]]
+        return [torch.cat([each, torch.tensor([2])]) for each in words]
+
+    sources, targets = sentences([6, 3, 5, 2, 4]), sentences([3, 5, 2, 5, 4])
+    inputs = {
+        "src_tokens": collate_tokens(sources, 1, left_pad=True),
+        "src_lengths": torch.tensor([len(each) for each in sources]),
+        "prev_output_tokens": collate_tokens(targets, 1, 2, move_eos_to_beginning=True),
+        "pairs": list(pairs),
+    }
+    return {
+        "net_input": inputs,
+        "target": collate_tokens(targets, 1),
+        "ntokens": sum(map(len, targets)),
+        "pairs": list(pairs),
+    }
+
+
+def without_pairs(inputs):
+    return {name: value for name, value in inputs.items() if name != "pairs"}
+
+
+def weights(checkpoint):
+    return torch.load(checkpoint, weights_only=True)["model"]
+
+
+def assert_same_weights(first, second, **tolerance):
+    torch.testing.assert_close(
+        weights(first), weights(second), **(tolerance or {"rtol": 0, "atol": 0})
+    )

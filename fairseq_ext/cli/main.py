@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fairseq_ext.cli import demo, download, evaluate, layers, prepare, translate
+from fairseq_ext.cli import convert, demo, download, evaluate, export, layers, prepare, translate
 from fairseq_ext.errors import UserError
 from fairseq_ext.version import __version__
 
@@ -18,7 +18,9 @@ for command in (
     prepare.prepare,
     layers.layers,
     evaluate.evaluate,
+    export.export,
     translate.translate,
+    convert.convert,
 ):
     app.command()(command)
 

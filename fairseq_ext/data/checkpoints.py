@@ -33,14 +33,18 @@ class Checkpoint:
     def updates(self) -> int:
         return (self.state.get("optimizer_history") or [{}])[-1].get("num_updates", 0)
 
+    @property
+    def data_bin(self) -> Path:
+        """Where it was trained, which may be gone."""
+        return Path(str(getattr(self.settings("task"), "data", None)).split(":")[0])
+
     def description(self, *data_bins: Path) -> Description | None:
         """Its own; for one of stock ``translation``, that of the first data-bin to be found."""
         own = Description.from_state(self.state.get("task_state"))
         task = vars(self.settings("task"))
         if own is not None or task.get("_name", task.get("task")) != "translation":
             return own
-        trained_on = Path(str(task.get("data")).split(":")[0])
-        for folder in (self.path.parent, trained_on, *data_bins):
+        for folder in (self.path.parent, self.data_bin, *data_bins):
             if any(folder.glob("dict.*.txt")):
                 data = DataBin(folder)
                 languages = task.get("source_lang"), task.get("target_lang")

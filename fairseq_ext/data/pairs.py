@@ -131,7 +131,9 @@ class PairsDataset(LanguagePairDataset):
             return np.lexsort((self.src_sizes, self.locate(everything)[0]))
         seed = np.random.randint(2**31)  # fairseq has seeded numpy, alike in every epoch
         sizes = np.diff(self.starts).tolist()
-        shares = quotas(sizes, self.temperature, len(self))
+        # Sampled evenly, an epoch is one pass over the largest pair.
+        total = max(sizes) * len(sizes) if self.temperature == np.inf else len(self)
+        shares = quotas(sizes, self.temperature, total)
         chosen = np.concatenate(
             [
                 self.starts[i] + epoch_sample(sizes[i], shares[i], self.epoch, (seed, 0, i))

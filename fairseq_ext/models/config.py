@@ -13,7 +13,7 @@ STACKS = ("encoder", "decoder")
 GatesBy: Any = ChoiceEnum(["pair", "source", "target"])
 
 # Stock options that need fairseq's own layers.
-_UNSUPPORTED = (
+UNSUPPORTED = (
     "quant_noise_pq",
     "quant_noise_scalar",
     "cross_self_attention",
@@ -74,7 +74,7 @@ def gate_schedule(args: Namespace, defaults: Schedule) -> Schedule:
 
 
 def model_conflicts(args: Namespace) -> Iterator[str]:
-    for name in _UNSUPPORTED:
+    for name in UNSUPPORTED:
         if getattr(args, name, None):
             yield f"{flag(name)} works only with fairseq's own layers: use --arch transformer"
     for stack in STACKS:

@@ -31,6 +31,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     "latent_transformer_ted": _LATENT
     | _sizes(12, 24, width=512, ffn=1024, heads=4)
     | {"dropout": 0.3, "attention_dropout": 0.3, "share_decoder_input_output_embed": True},
+    # As fairseq's example has it: post-norm, and with no gates until flags ask for them.
+    "latent_multilingual_transformer": _sizes(12, 24, width=512, ffn=1024, heads=4)
+    | {f"{stack}_normalize_before": False for stack in STACKS},
 }
 
 

@@ -35,9 +35,6 @@ class Stack(nn.Module):
         self.gates = None
         stock: Any = self.dropout_module
         self.dropout_module: nn.Module = Dropout(stock.p, stock.module_name)
-        for buffer_name, buffer in self.named_buffers():
-            if buffer_name.endswith("_float_tensor"):
-                buffer.zero_()  # fairseq leaves it as uninitialised memory
 
     def gating(self, pairs: Sequence[str] | None, sentences: int) -> Gating | None:
         """The gates of each sentence, given its pair; a model of one row needs no `pairs`."""

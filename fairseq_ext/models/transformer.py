@@ -9,7 +9,7 @@ from fairseq.models import register_model
 from fairseq.models.transformer import TransformerConfig, TransformerModel
 from torch import Tensor, nn
 
-from fairseq_ext.errors import refuse
+from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.models import config
@@ -43,6 +43,7 @@ class DeepTransformer(TransformerModel):
     def build_model(cls, args: Namespace, task: Any) -> "DeepTransformer":
         refuse("cannot build this model", cls.conflicts(args, task))
         model = super().build_model(args, task)
+        _clear_placeholders(model.state_dict())
         for name in config.gated_stacks(args):
             stack = getattr(model, name)
             stack.gates = Gates(
@@ -64,6 +65,14 @@ class DeepTransformer(TransformerModel):
     @classmethod
     def build_decoder(cls, args: Any, tgt_dict: Any, embed_tokens: nn.Module) -> Decoder:
         return Decoder(TransformerConfig.from_namespace(args), tgt_dict, embed_tokens)
+
+    def upgrade_state_dict(self, state_dict: dict[str, Tensor]) -> None:
+        if any(key.startswith("models.") for key in state_dict):
+            raise UserError(
+                "this is a checkpoint of fairseq's example: run fairseq-ext convert on it"
+            )
+        super().upgrade_state_dict(state_dict)
+        _clear_placeholders(state_dict)
 
     def set_num_updates(self, num_updates: int) -> None:
         # The stock method searches every submodule several times an update.
@@ -90,6 +99,13 @@ class DeepTransformer(TransformerModel):
             return self.decoder(prev_output_tokens, encoded, **decoder_options)
         features, extra = self.decoder(prev_output_tokens, encoded, features_only=True)
         return head(features, self.decoder.output_projection.weight), extra
+
+
+def _clear_placeholders(state: dict[str, Tensor]) -> None:
+    """fairseq stores a number of uninitialised memory, so equal runs would give unequal files."""
+    for key, tensor in state.items():
+        if key.endswith("_float_tensor"):
+            tensor.zero_()
 
 
 def gates_of(model: nn.Module) -> dict[str, Gates]:

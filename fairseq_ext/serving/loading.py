@@ -3,11 +3,9 @@
 from os import PathLike
 from pathlib import Path
 
-import torch
-
 from fairseq_ext.errors import UserError
-from fairseq_ext.serving.engine import FairseqEngine
-from fairseq_ext.serving.models import TrainedModel
+from fairseq_ext.formats.exported import read_export
+from fairseq_ext.serving.ctranslate2_engine import CTranslate2Engine
 from fairseq_ext.serving.translator import Translator
 
 
@@ -15,8 +13,18 @@ def load_translator(
     model: str | PathLike[str], device: str | None = None, *data_bins: Path
 ) -> Translator:
     """`data_bins` may hold the dictionaries of a stock checkpoint, which stores none."""
-    has_gpu = torch.cuda.is_available()
-    device = device or ("cuda" if has_gpu else "cpu")
-    if device != "cpu" and not (device == "cuda" and has_gpu):
-        raise UserError(f"there is no device '{device}' here; use cpu, or cuda with a GPU")
-    return Translator(FairseqEngine(TrainedModel.open(Path(model), *data_bins), device))
+    path = Path(model)
+    if device not in (None, "cpu", "cuda"):
+        raise UserError(f"the device is cpu or cuda, not '{device}'")
+    manifest = read_export(path)
+    if manifest is not None and manifest["format"] == "ctranslate2":
+        return Translator(CTranslate2Engine(path, manifest, device))
+
+    import torch
+
+    from fairseq_ext.serving.fairseq_engine import FairseqEngine
+    from fairseq_ext.serving.models import TrainedModel
+
+    if device == "cuda" and not torch.cuda.is_available():
+        raise UserError("torch finds no GPU here; use the device cpu")
+    return Translator(FairseqEngine(TrainedModel.open(path, *data_bins), device))

@@ -38,7 +38,7 @@ class CallbackTask(FairseqTask):
         yield from checks.criterion_conflicts(run)
         yield from checks.schedule_conflicts(args, run)
 
-    def default_schedule(self, run: Any) -> Schedule:
+    def default_schedule(self, args: Namespace, run: Any) -> Schedule:
         return Schedule.for_run(run.optimization.max_update)
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
@@ -71,7 +71,7 @@ class CallbackTask(FairseqTask):
     def _prepare_training(self, model: Any, args: Any, run: Any) -> None:
         self._run, self._best_metric = run, run.checkpoint.best_checkpoint_metric
         for stack, gates in gates_of(model).items():
-            gates.phases.copy_(torch.tensor(gate_schedule(args, self.default_schedule(run))))
+            gates.phases.copy_(torch.tensor(gate_schedule(args, self.default_schedule(args, run))))
             self.callbacks += (GateSchedule(stack, gates, args.gate_update_interval),)
         if gates_of(model) or any(getattr(args, f"{name}_layerdrop", 0) for name in STACKS):
             run.distributed_training.find_unused_parameters = True

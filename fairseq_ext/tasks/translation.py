@@ -187,27 +187,29 @@ class ExtTranslationTask(CallbackTask):
         constraints: Tensor | None = None,
     ) -> list[list[dict[str, Any]]]:
         """The hypotheses of each sentence of a batch of one `pair`. Every command ends up here."""
-        source, target = self.dictionaries
-        tokens = sample["net_input"]["src_tokens"]
-        end = source.index(self.description.source_end(pair))
-        inputs = {
-            "src_tokens": tokens.masked_fill(tokens == source.eos(), end),
-            "src_lengths": sample["net_input"]["src_lengths"],
-        }
-        if self.model_reads_pairs:
-            inputs["pairs"] = [str(pair)] * len(tokens)
+        inputs = self.encoder_input(sample["net_input"], pair)
         hypotheses = generator.generate(
             None,
             {**sample, "net_input": inputs},
             prefix_tokens=prefix_tokens,
             constraints=constraints,
-            bos_token=target.index(self.description.decoder_start(pair)),
+            bos_token=self.target_dictionary.index(self.description.decoder_start(pair)),
         )
         blank = (inputs["src_lengths"] == 1).tolist()
         return [
             [empty_hypothesis(found[0])] if is_blank else found
             for found, is_blank in zip(hypotheses, blank, strict=True)
         ]
+
+    def encoder_input(self, net_input: dict[str, Any], pair: Pair) -> dict[str, Any]:
+        """The source side of a batch, marked as belonging to `pair`."""
+        tokens, dictionary = net_input["src_tokens"], self.source_dictionary
+        end = dictionary.index(self.description.source_end(pair))
+        inputs = {
+            "src_tokens": tokens.masked_fill(tokens == dictionary.eos(), end),
+            "src_lengths": net_input["src_lengths"],
+        }
+        return inputs | ({"pairs": [str(pair)] * len(tokens)} if self.model_reads_pairs else {})
 
 
 def _named_pairs(cfg: Any, data: DataBin) -> list[Pair]:

@@ -1,0 +1,63 @@
+"""BLEU, size and speed of one trained model as it is pruned, quantised and thinned."""
+
+import statistics
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import typer
+from sacrebleu import corpus_bleu
+
+import fairseq_ext
+from benchmarks import common
+from fairseq_ext.analysis.scores import read_split
+from fairseq_ext.formats.databin import DataBin
+from fairseq_ext.serving.export import ExportOptions, export
+from fairseq_ext.serving.translator import Translator
+
+
+def main(checkpoint: Path, data: Path, depths: str = "2,3,4,6,8") -> None:
+    """Mean test BLEU over the checkpoint's pairs, at beam 5."""
+    common.print_machine()
+    gated = fairseq_ext.load(checkpoint, "cpu")
+    pairs = gated.engine.description.pairs
+    texts = {pair: read_split(gated, DataBin(data), "test", pair) for pair in pairs}
+
+    def measure(options: ExportOptions | None, one_for_each_pair: bool) -> list[str]:
+        scores, sizes, seconds = [], [], 0.0
+        with tempfile.TemporaryDirectory() as scratch:
+            for pair, (sources, references) in texts.items():
+                model = checkpoint if options is None else Path(scratch)
+                if options is not None and (one_for_each_pair or not sizes):
+                    chosen = {"pair": pair} if one_for_each_pair else {}
+                    export([checkpoint], model, ExportOptions(**vars(options) | chosen))
+                files = model.rglob("*") if model.is_dir() else [model]
+                sizes.append(sum(path.stat().st_size for path in files))
+                translator: Translator = fairseq_ext.load(model, "cpu")
+                translator.translate("Warm up.", *pair)
+                output: list[str] = []
+                lazy = (found[0].text for found in translator.stream(sources, *pair))
+                seconds += common.timed(partial(output.extend, lazy))
+                scores.append(corpus_bleu(output, [references]).score)
+        speed = sum(len(sources) for sources, _ in texts.values()) / seconds
+        return [f"{statistics.fmean(scores):.2f}", f"{max(sizes) / 1e6:.1f}", f"{speed:.0f}"]
+
+    forms = {
+        "Gated checkpoint, all pairs": (None, False),
+        "Pruned, for each pair": (ExportOptions(), True),
+        "CTranslate2 int8, for each pair": (
+            ExportOptions(format="ctranslate2", quantize="int8"),
+            True,
+        ),
+    }
+    columns = ["BLEU", "MB", "Sentences/s"]
+    common.print_markdown(["", *columns], [[name, *measure(*how)] for name, how in forms.items()])
+    rows = [
+        [depth, *measure(ExportOptions(None, "ctranslate2", "int8", int(depth)), True)]
+        for depth in depths.split(",")
+    ]
+    common.print_markdown(["`--depth`, int8", *columns], rows)
+
+
+if __name__ == "__main__":
+    typer.run(main)

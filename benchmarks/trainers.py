@@ -1,0 +1,112 @@
+"""Real ``fairseq-train`` processes that take turns, a few updates at a time.
+
+Run as a module, this is one such process.
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+_COMMON = (
+    "--optimizer adam --lr 0.0005 --clip-norm 1 --label-smoothing 0.1 --max-update 100000 "
+    "--share-decoder-input-output-embed --no-save --disable-validation --num-workers 0 --cpu"
+)
+
+
+class Turn(NamedTuple):
+    seconds: float
+    tokens: int
+    peak_bytes: int
+    flops: int
+
+
+class Trainer:
+    def __init__(self, process: "subprocess.Popen[str]", log: Path) -> None:
+        self.process, self.log = process, log
+
+    def run(self, updates: int, count_flops: bool = False) -> Turn:
+        assert self.process.stdin is not None and self.process.stdout is not None
+        print(json.dumps([updates, count_flops]), file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        if not answer:
+            sys.exit(f"fairseq-train failed:\n{self.log.read_text()[-3000:]}")
+        return Turn(*json.loads(answer))
+
+
+@contextmanager
+def trainers(data: Path, commands: dict[str, str]) -> Iterator[dict[str, Trainer]]:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        started = {}
+        for index, (name, flags) in enumerate(commands.items()):
+            log, folder = Path(scratch, f"{index}.log"), Path(scratch, str(index))
+            arguments = [str(data), "--save-dir", str(folder), *f"{_COMMON} {flags}".split()]
+            process = subprocess.Popen(
+                [sys.executable, "-m", __name__, *arguments],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stack.enter_context(log.open("w")),
+                text=True,
+            )
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            started[name] = Trainer(process, log)
+        yield started
+
+
+def take_turns(running: dict[str, Trainer], rounds: int, updates: int) -> dict[str, list[Turn]]:
+    turns: dict[str, list[Turn]] = {name: [] for name in running}
+    for _ in range(rounds):
+        for name, trainer in running.items():
+            turns[name].append(trainer.run(updates))
+    return turns
+
+
+def _serve() -> None:
+    """Train, but only as many updates as the parent asks for at a time."""
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    from fairseq_cli import train
+    from torch.utils.flop_counter import FlopCounterMode
+
+    step = train.Trainer.train_step
+
+    def turns() -> Iterator[list[int]]:
+        for line in sys.stdin:
+            updates, count_flops = json.loads(line)
+            counter = FlopCounterMode(display=False)
+            tokens: list[int] = []
+            start = time.perf_counter()
+            with counter if count_flops else ExitStack():
+                for _ in range(updates):
+                    yield tokens
+            seconds = time.perf_counter() - start
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            peak *= 1 if sys.platform == "darwin" else 1024
+            turn = Turn(seconds, sum(tokens), peak, counter.get_total_flops())
+            print(json.dumps(turn), file=answers, flush=True)
+
+    schedule = turns()
+
+    def paced_step(trainer: Any, samples: list[dict[str, Any]]) -> Any:
+        if trainer.get_num_updates() == 0:
+            for name, parameter in trainer.model.named_parameters():
+                if name.endswith("layer_logits"):
+                    parameter.data.zero_()  # the example's are uninitialised, and may be NaN
+        batches = [b for each in samples for b in ([each] if "ntokens" in each else each.values())]
+        next(schedule).append(sum(batch["ntokens"] for batch in batches))
+        return step(trainer, samples)
+
+    train.Trainer.train_step = paced_step
+    train.cli_main()
+
+
+if __name__ == "__main__":
+    _serve()

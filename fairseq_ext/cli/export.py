@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fairseq_ext.cli.shared import new_table, print_table
+from fairseq_ext.formats.languages import Pair
+
+
+def export(
+    checkpoints: Annotated[list[Path], Argument(help="Several are averaged.")],
+    out: Annotated[Path, Option(help="The folder to write.")],
+    pair: Annotated[str | None, Option(help="Prune to this pair, as in en-es.")] = None,
+    kind: Annotated[str, Option("--format", help="fairseq or ctranslate2.")] = "fairseq",
+    quantize: Annotated[str | None, Option(help="int8, for ctranslate2.")] = None,
+    depth: Annotated[
+        int | None, Option(help="Layers to keep in each stack with gates or LayerDrop.")
+    ] = None,
+    encoder_depth: Annotated[int | None, Option(help="The same, for the encoder.")] = None,
+    decoder_depth: Annotated[int | None, Option(help="The same, for the decoder.")] = None,
+) -> None:
+    """Write a pruned model to a folder that holds all that it needs."""
+    from fairseq_ext.serving.export import ExportOptions, export
+
+    chosen = None if pair is None else Pair.parse(pair)
+    options = ExportOptions(chosen, kind, quantize, depth, encoder_depth, decoder_depth)
+    manifest = export(checkpoints, out, options)
+    table = new_table("pair", "encoder layers", "decoder layers", "gap to source (nats/token)")
+    for name, depths in manifest["depths"].items():
+        kept = (f"{n} of {manifest['trained_depths'][stack]}" for stack, n in depths.items())
+        table.add_row(name, *kept, f"{manifest['gaps'][name]:.1e}")
+    print_table(table)
+    size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
+    print(f"Wrote {out}, {size / 1e6:.1f} MB.")

@@ -1,0 +1,61 @@
+"""The mean of several checkpoints of one model."""
+
+import logging
+
+import torch
+
+from fairseq_ext.data.checkpoints import Checkpoint
+from fairseq_ext.errors import UserError
+from fairseq_ext.methods.depth.gates import select_layers
+from fairseq_ext.models.transformer import gates_of
+from fairseq_ext.serving.models import TrainedModel
+
+logger = logging.getLogger(__name__)
+
+
+def average(checkpoints: list[Checkpoint]) -> TrainedModel:
+    """Where their masks disagree, the averaged logits choose, with a warning."""
+    first = TrainedModel.from_checkpoint(checkpoints[0])
+    if len(checkpoints) == 1:
+        return first
+    totals = {
+        name: t.double() for name, t in first.model.state_dict().items() if t.is_floating_point()
+    }
+    masks = {stack: [gates.mask()] for stack, gates in gates_of(first.model).items()}
+    for checkpoint in checkpoints[1:]:
+        other = TrainedModel.from_checkpoint(checkpoint)
+        if _signature(other) != _signature(first):
+            raise UserError(
+                f"cannot average {checkpoints[0].path} with {checkpoint.path}: "
+                "their layers, gates or vocabularies differ"
+            )
+        weights = other.model.state_dict()
+        for name, total in totals.items():
+            total += weights[name]
+        for stack, gates in gates_of(other.model).items():
+            masks[stack].append(gates.mask())
+    means = {name: total / len(checkpoints) for name, total in totals.items()}
+    first.model.load_state_dict(first.model.state_dict() | means)
+
+    for stack, gates in gates_of(first.model).items():
+        if gates.soft_select and not gates.committed:
+            continue
+        disputed = torch.stack(masks[stack]).ne(masks[stack][0]).any(0)
+        chosen = select_layers(gates.logits(), gates.depth)
+        gates.commit(torch.where(disputed.any(1, keepdim=True), chosen, masks[stack][0]))
+        for name, layers in zip(gates.names, disputed, strict=True):
+            if layers.any():
+                logger.warning(
+                    "the checkpoints' masks disagree on %s layers %s of %s; the averaged logits "
+                    "decide. Checkpoints from after the commit agree",
+                    stack,
+                    layers.nonzero()[:, 0].tolist(),
+                    name,
+                )
+    return first
+
+
+def _signature(trained: TrainedModel) -> object:
+    shapes = {name: tensor.shape for name, tensor in trained.model.state_dict().items()}
+    scales = [gates.lr_scale for gates in gates_of(trained.model).values()]
+    return shapes, scales, [dictionary.symbols for dictionary in trained.task.dictionaries]

@@ -1,0 +1,80 @@
+"""Decoding a CTranslate2 export. It needs neither torch nor fairseq to be loaded."""
+
+from pathlib import Path
+from typing import Any
+
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.exported import read_vocabulary
+from fairseq_ext.formats.languages import Pair
+from fairseq_ext.serving.engine import Scored, Search, Tokens
+
+
+def import_ctranslate2() -> Any:
+    try:
+        import ctranslate2
+    except ImportError:
+        raise UserError(
+            "this needs the ctranslate2 extra: pip install '.[ctranslate2]' in the checkout"
+        ) from None
+    return ctranslate2
+
+
+def model_folder(export: Path, pairs: list[Pair], pair: Pair) -> Path:
+    """Each pair has its own layers, and so its own model; a lone one lies in the export itself."""
+    return export if len(pairs) == 1 else export / str(pair)
+
+
+class CTranslate2Engine:
+    gates_by: str | None = "pair"  # it knows the exported pairs and no other
+
+    def __init__(self, folder: Path, manifest: dict[str, Any], device: str | None = None) -> None:
+        self._library = import_ctranslate2()
+        self.folder = folder
+        self.device = device or "auto"
+        self.description = read_vocabulary(folder, list(map(Pair.parse, manifest["pairs"])))
+        self.max_source_tokens, self._max_target_tokens = (n - 1 for n in manifest["max_positions"])
+        self._translators: dict[Pair, Any] = {}
+
+    def decode(self, sentences: list[Tokens], pair: Pair, search: Search) -> list[list[Scored]]:
+        def run(batch: list[Tokens], forbidding: bool) -> list[Any]:
+            return self._translator(pair).translate_batch(
+                batch,
+                beam_size=search.beam,
+                num_hypotheses=search.beam,
+                length_penalty=search.length_penalty,
+                max_input_length=0,
+                max_decoding_length=min(search.max_length, self._max_target_tokens),
+                min_decoding_length=search.min_length if forbidding else 0,
+                suppress_sequences=[["<pad>"]] if forbidding else None,
+                return_scores=True,
+            )
+
+        # Unlike fairseq, CTranslate2 renormalises when it forbids a token. So that greedy
+        # scores agree, it forbids only for a sentence that turns out to need it.
+        results = run(sentences, forbidding=search.beam > 1)
+        for index, result in enumerate(results):
+            best = result.hypotheses[0]
+            if len(best) < search.min_length or "<pad>" in best:
+                (results[index],) = run([sentences[index]], forbidding=True)
+        return [
+            [
+                ([token for token in tokens if token != "<s>"], score)
+                for tokens, score in zip(result.hypotheses, result.scores, strict=True)
+            ]
+            for result in results
+        ]
+
+    def score(
+        self, sentences: list[Tokens], targets: list[Tokens], pair: Pair
+    ) -> list[list[float]]:
+        results = self._translator(pair).score_batch(sentences, targets, max_input_length=0)
+        return [result.log_probs for result in results]
+
+    def _translator(self, pair: Pair) -> Any:
+        if pair not in self._translators:
+            folder = model_folder(self.folder, self.description.pairs, pair)
+            try:
+                self._translators[pair] = self._library.Translator(str(folder), self.device)
+            except (RuntimeError, ValueError) as error:
+                raise UserError(f"CTranslate2 cannot load {folder}: {error}") from None
+        return self._translators[pair]

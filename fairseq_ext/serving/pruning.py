@@ -1,0 +1,102 @@
+"""A model without the layers that it does not use: for one pair, or for all."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fairseq_ext.formats.description import EOS, Description
+from fairseq_ext.formats.languages import Pair
+from fairseq_ext.models.config import STACKS
+from fairseq_ext.models.transformer import MODEL_NAME
+from fairseq_ext.serving.depth import gate_values, open_layers
+from fairseq_ext.serving.models import TrainedModel, Weights, model_flags
+
+_BRANCH_OUTPUTS = ("self_attn.out_proj.", "encoder_attn.out_proj.", "fc2.")
+
+
+class Pruned(NamedTuple):
+    description: Description
+    args: Namespace
+    weights: Weights
+
+
+def obstacles_to_pruning(trained: TrainedModel, pair: Pair) -> Iterator[str]:
+    for name in STACKS:
+        stack = getattr(trained.model, name)
+        kept = open_layers(stack, pair)
+        if not kept:
+            yield f"{pair} keeps no {name} layer; choose some with --{name}-depth"
+        elif len(kept) < len(stack.layers) and not stack.layers[0].normalize_before:
+            yield (
+                f"the {name} is post-norm, where a closed layer still applies its norms, so it "
+                "cannot be pruned; export to the fairseq format without --pair"
+            )
+    if trained.model.decoder.adaptive_softmax and trained.description.language_tokens:
+        yield "the language tokens cannot be taken out of an adaptive softmax"
+
+
+def prune_to_pair(trained: TrainedModel, pair: Pair) -> Pruned:
+    """A stock Transformer: soft gates are folded into the weights, language tokens into EOS."""
+    args, weights = model_flags(trained.args, "transformer"), _outside_layers(trained)
+    for name in STACKS:
+        stack = getattr(trained.model, name)
+        gates, kept = gate_values(stack, pair), open_layers(stack, pair)
+        for place, index in enumerate(kept):
+            for key, tensor in stack.layers[index].state_dict().items():
+                is_gated = key.startswith(_BRANCH_OUTPUTS)
+                weights[f"{name}.layers.{place}.{key}"] = (
+                    tensor * gates[index] if is_gated else tensor
+                )
+        vars(args).update({f"{name}_layers": len(kept), f"{name}_layerdrop": 0})
+    old = trained.description
+    if old.language_tokens:
+        _fold_language_tokens(trained, pair, args, weights)
+    description = Description([pair], old.source_words, old.target_words, old.subword_model)
+    return Pruned(description, args, weights)
+
+
+def _fold_language_tokens(
+    trained: TrainedModel, pair: Pair, args: Namespace, weights: Weights
+) -> None:
+    """Stock fairseq ends the source with EOS, starts the decoder from it, and has only words."""
+    description, (source, target) = trained.description, trained.task.dictionaries
+    copies: dict[tuple[int, int], Tensor] = {}  # equal tables stay one tensor, stored once
+    for key, dictionary, words, stand_in in (
+        ("encoder.embed_tokens", source, description.source_words, description.source_end(pair)),
+        ("decoder.embed_tokens", target, description.target_words, description.decoder_start(pair)),
+        ("decoder.output_projection", target, description.target_words, EOS),
+    ):
+        table, row = weights[f"{key}.weight"], dictionary.index(stand_in)
+        folded = table[: len(words)].clone()
+        folded[dictionary.eos()] = table[row]
+        weights[f"{key}.weight"] = copies.setdefault((table.data_ptr(), row), folded)
+    args.share_all_embeddings = args.share_decoder_input_output_embed = False
+
+
+def prune_unused(trained: TrainedModel) -> Pruned:
+    """Our model, with every pair and its gates."""
+    args, weights = model_flags(trained.args, MODEL_NAME), _outside_layers(trained)
+    for name in STACKS:
+        stack = getattr(trained.model, name)
+        used = {index for pair in trained.description.pairs for index in open_layers(stack, pair)}
+        is_post_norm = not stack.layers[0].normalize_before
+        kept = list(range(len(stack.layers))) if is_post_norm else sorted(used) or [0]
+        for place, index in enumerate(kept):
+            for key, tensor in stack.layers[index].state_dict().items():
+                # Of an unused layer only the norms matter; an expanded zero takes no room.
+                matters = index in used or "layer_norm" in key
+                hollow = torch.zeros(()).expand(tensor.shape)
+                weights[f"{name}.layers.{place}.{key}"] = tensor if matters else hollow
+        setattr(args, f"{name}_layers", len(kept))
+        if stack.gates:
+            for key, tensor in stack.gates.state_dict(prefix=f"{name}.gates.").items():
+                weights[key] = tensor[kept] if ".rows." in key else tensor
+    return Pruned(trained.description, args, weights)
+
+
+def _outside_layers(trained: TrainedModel) -> Weights:
+    weights = trained.model.state_dict()
+    return {key: t for key, t in weights.items() if key.split(".")[1] not in ("layers", "gates")}

@@ -1,0 +1,52 @@
+"""Checks an export against the model that it was made from."""
+
+import random
+from pathlib import Path
+
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.databin import DataBin
+from fairseq_ext.formats.languages import Pair
+from fairseq_ext.formats.subwords import Subwords
+from fairseq_ext.serving.engine import Engine, Search, Tokens
+
+_SENTENCES = 8
+_MAX_TOKENS = 20
+# Nats a token. Rounding to 8 bits moves a score by hundredths; a wrong layer or token by far more.
+_TOLERANCE = {None: 1e-3, "int8": 0.25}
+
+
+def verify(source: Engine, export: Engine, pair: Pair, data: Path, quantize: str | None) -> float:
+    """Both score the source's translations of a few sentences; return their mean gap a token."""
+    sentences = _sentences(source, pair, data)
+    translations = source.decode(sentences, pair, Search(1, 1.0, _MAX_TOKENS))
+    if not all(translations):
+        raise UserError("the model's scores are not numbers: its training diverged")
+    targets = [found[0][0] for found in translations]
+    expected, actual = (engine.score(sentences, targets, pair) for engine in (source, export))
+    gaps = [
+        abs(a - b)
+        for rows in zip(expected, actual, strict=True)
+        for a, b in zip(*rows, strict=True)
+    ]
+    gap = sum(gaps) / len(gaps)
+    if not gap <= _TOLERANCE[quantize]:
+        advice = "export without --quantize" if quantize else "this is a bug in fairseq-ext"
+        raise UserError(
+            f"the export of {pair} differs from its source by {gap:.3g} nats a token, above "
+            f"{_TOLERANCE[quantize]}, so nothing was written; {advice}"
+        )
+    return gap
+
+
+def _sentences(source: Engine, pair: Pair, data: Path) -> list[Tokens]:
+    """Validation sentences while the training data-bin is there, and random words otherwise."""
+    description, limit = source.description, min(_MAX_TOKENS, source.max_source_tokens)
+    try:
+        lines = DataBin(data).raw_text("valid", pair, pair.source)
+    except UserError:
+        lines = None
+    if lines and description.subword_model is not None:
+        subwords = Subwords(description.subword_model)
+        return [subwords.split(line)[:limit] for line in lines[:_SENTENCES]]
+    words, rng = description.source_words[4:], random.Random(0)
+    return [rng.choices(words, k=min(3 + extra, limit)) for extra in range(_SENTENCES)]

@@ -100,6 +100,8 @@ def _serve() -> None:
             for name, parameter in trainer.model.named_parameters():
                 if name.endswith("layer_logits"):
                     parameter.data.zero_()  # the example's are uninitialised, and may be NaN
+                elif name.endswith("scaled_logits"):
+                    parameter.data.normal_(std=0.01)  # pairs then differ: our slowest case
         batches = [b for each in samples for b in ([each] if "ntokens" in each else each.values())]
         next(schedule).append(sum(batch["ntokens"] for batch in batches))
         return step(trainer, samples)

@@ -25,8 +25,8 @@ def _speed(data: Path, rounds: int, updates: int) -> None:
     commands = {
         "fairseq's example": EXAMPLE,
         "ours, while the gates learn": OURS,
-        # So early a commit gives each pair other layers, which is our slowest case.
-        "ours, after the commit": f"{OURS} --commit-update 2",
+        "the same, in two half batches": f"{OURS} --max-tokens 760 --update-freq 2",
+        "ours, after the commit": f"{OURS} --soft-update 0 --commit-update 0",
     }
     with trainers(data, commands) as running:
         take_turns(running, 1, 3)
@@ -51,7 +51,7 @@ def _speed(data: Path, rounds: int, updates: int) -> None:
     common.print_markdown(header, rows)
 
 
-def _memory_by_update_freq(data: Path, frequencies: tuple[int, ...] = (1, 4, 8)) -> None:
+def _memory_by_update_freq(data: Path, frequencies: tuple[int, ...] = (1, 8)) -> None:
     rows = []
     for name, flags in (("fairseq's example", EXAMPLE), ("ours", OURS)):
         commands = {str(n): f"{flags} --soft-update 0 --update-freq {n}" for n in frequencies}

@@ -19,6 +19,8 @@ REPAIRS = (
     ("fairseq", "python", "find_module"),
     ("fairseq", "libraries", "jit_script"),
     ("fairseq.data.data_utils", "libraries", "numpy_int"),
+    ("fairseq.data.token_block_dataset", "libraries", "numpy_compat"),
+    ("fairseq.data.language_pair_dataset", "libraries", "numpy_compat"),
     ("fairseq.modules.transformer_layer", "libraries", "encoder_fast_path"),
     ("fairseq.checkpoint_utils", "checkpoints", "safe_globals"),
     ("fairseq.file_io", "checkpoints", "atomic_copy"),

@@ -1,6 +1,6 @@
 """Repairs for what newer releases of torch and numpy removed or changed."""
 
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 from fairseq_ext_repairs.hooks import Run
 
@@ -21,12 +21,19 @@ def jit_script(run: Run) -> None:
 
 def numpy_int(run: Run) -> None:
     """``data_utils.compute_mask_indices`` uses ``np.int``, gone in numpy 1.24."""
-    import numpy
+    _extend_numpy(run(), int=int)
 
-    data_utils = run()
-    numpy_with_int = ModuleType("numpy")
-    vars(numpy_with_int).update(vars(numpy), int=int)
-    vars(data_utils)["np"] = numpy_with_int
+
+def numpy_compat(run: Run) -> None:
+    """Two datasets use ``np.compat.long``, which current numpy lacks."""
+    _extend_numpy(run(), compat=SimpleNamespace(long=int))
+
+
+def _extend_numpy(user: ModuleType, **names: object) -> None:
+    """For this one module: the real numpy stays as it is."""
+    extended = ModuleType("numpy")
+    vars(extended).update(vars(user.np), **names)
+    vars(user)["np"] = extended
 
 
 def encoder_fast_path(run: Run) -> None:

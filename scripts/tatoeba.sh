@@ -4,14 +4,14 @@
 #   scripts/tatoeba.sh [RAW] [further flags for fairseq-train]
 #
 # RAW holds parallel text, or archives from manythings.org; without it they are downloaded.
-# OUT (runs/tatoeba), TARGETS (es fr de nl) and UPDATES (2000) come from the environment.
+# OUT (runs/tatoeba), TARGETS (es fr de nl) and UPDATES (1500) come from the environment.
 # Run it again to go on from the last checkpoint.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
 out=${OUT:-runs/tatoeba}
-updates=${UPDATES:-2000}
+updates=${UPDATES:-1500}
 read -ra targets <<<"${TARGETS:-es fr de nl}"
 pairs=$(IFS=,; echo "${targets[*]/#/en-}")
 

@@ -1,3 +1,4 @@
+import gc
 import os
 
 # The models are tiny, and the tests run side by side.
@@ -7,6 +8,10 @@ import pytest
 
 from tests import toy
 from tests.commands import GATED, ok, train
+
+# Hydra copies configs by the thousand, and each collection would walk all of torch.
+gc.freeze()
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from fairseq_ext import UserError
-from fairseq_ext.serving.models import TrainedModel
+from fairseq_ext.serving.models import open_model
 from tests import toy
 from tests.commands import SIZES, ext, fairseq, hypotheses, logged, ok, spawn, train, words
 
@@ -36,7 +36,7 @@ def test_its_command_lines_train_and_generate(data, tmp_path, flags):
     final = logged(run, "train")[-1]
     assert "train_gate_kl" in final
     assert float(final["train_wpb"]) > 300, "an update holds --max-tokens for each pair"
-    decoder = TrainedModel.open(run.best).model.decoder
+    decoder = open_model(run.best).model.decoder
     assert not decoder.layers[0].normalize_before
     assert bool(decoder.gates.committed) == ("--max-update 10" in flags)
     flags = "-s en -t de --remove-bpe sentencepiece --scoring sacrebleu --max-len-b 5 --path"
@@ -105,7 +105,7 @@ def test_its_checkpoint_converts_and_gives_the_same_logits(original, tmp_path):
         )
         == 0
     )
-    model = TrainedModel.open(tmp_path / "a.pt").model
+    model = open_model(tmp_path / "a.pt").model
     # Our rows are de-en, en-de, en-es. As a source, en reads the row of its last pair, en-de.
     assert model.decoder.gates.mask().int().tolist() == [[1, 1, 1, 0], [0, 1, 0, 1], [1, 0, 0, 1]]
     assert model.encoder.gates.mask().int().tolist() == [[1, 0], [0, 1], [0, 1]]
@@ -125,7 +125,7 @@ def test_garbage_logits_get_a_warning(original, data, learned, tmp_path):
     torch.save(state, tmp_path / "old.pt")
     run = ok("convert", tmp_path / "old.pt", "--out", tmp_path / "new.pt")
     assert "decoder logits [0, 1] of en-de are garbage" in run.log
-    assert TrainedModel.open(tmp_path / "new.pt").model.decoder.gates.logits().abs().max() < 100
+    assert open_model(tmp_path / "new.pt").model.decoder.gates.logits().abs().max() < 100
     assert "needs no converting" in ext("convert", learned.best, "--out", tmp_path / "b.pt").error
     assert (
         "must name a new file"

@@ -10,7 +10,8 @@ from fairseq_ext.data.checkpoints import Checkpoint
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.serving import pruning
 from fairseq_ext.serving.engine import Search
-from fairseq_ext.serving.models import TrainedModel, model_flags, save_checkpoint
+from fairseq_ext.serving.models import model_flags, open_model, save_checkpoint
+from fairseq_ext.tasks.trained import TrainedModel
 from tests import toy
 from tests.commands import GATED, PLUGIN, ext, fairseq, hypotheses, ok, spawn, train, words
 
@@ -102,7 +103,7 @@ def test_an_export_needs_no_training_data_and_keeps_an_encoder_token(raw, tmp_pa
 def test_all_pairs_lose_only_the_layers_that_none_uses(post_norm, tmp_path):
     trained, inputs = gated(post_norm=post_norm), toy.batch()["net_input"]
     ok("export", saved(trained, tmp_path / "a.pt"), "--out", tmp_path / "out")
-    assert_close(TrainedModel.open(tmp_path / "out").model(**inputs)[0], trained.model(**inputs)[0])
+    assert_close(open_model(tmp_path / "out").model(**inputs)[0], trained.model(**inputs)[0])
     stored = toy.weights(tmp_path / "out/model.pt")
     whole = [
         k for k, t in stored.items() if k.endswith("fc1.weight") and t.untyped_storage().size() > 4

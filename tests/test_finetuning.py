@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from fairseq_ext import UserError
-from fairseq_ext.serving.models import TrainedModel
+from fairseq_ext.serving.models import open_model
 from tests import toy
 from tests.commands import GATED, PLUGIN, ok, train
 
@@ -37,7 +37,7 @@ def test_adding_a_pair_to_a_gated_model(raw, learned, tmp_path):
     ok("prepare", raw, "--lang-pairs en-nl,en-es,en-de --out", tmp_path / "bin")
     flags = "--share-all-embeddings --gate-lr-scale 5"
     run = train(tmp_path / "bin", tmp_path / "run", GATED, flags, STILL, learned.best)
-    old, new = TrainedModel.open(learned.best), TrainedModel.open(run.last)
+    old, new = open_model(learned.best), open_model(run.last)
     gates = new.model.decoder.gates
     assert gates.names == ["en-de", "en-es", "en-nl"]
     assert not gates.committed

@@ -3,8 +3,8 @@ import torch
 from torch.testing import assert_close
 
 from fairseq_ext import UserError
+from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.dropout import Dropout
-from fairseq_ext.models.transformer import gates_of
 from tests import toy
 
 BOTH = {"encoder_latent_layer": True}

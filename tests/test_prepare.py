@@ -169,7 +169,7 @@ def test_encoding_applies_only_to_files_that_are_not_utf8(tmp_path):
         ({"train.en-es.en": EN}, "", ["train.en-es.en has no partner"]),
         ({"corpus.txt": TSV}, "", ["no training text for en-es", "corpus.txt"]),
         (sides() | {"train.en-es.tsv": TSV}, "", ["train.en-es.en and", "train.en-es.tsv"]),
-        (sides("", ""), "", ["holds no sentence pair"]),
+        (sides("", ""), "", ["holds no sentences"]),
         (sides("Hi.\n", "Hola.\n"), "", ["too few distinct sentences"]),
         (sides(), "--vocab-size 10", ["--vocab-size 10 is below"]),
         (sides(), "--max-ratio 0 --encoding klingon", ["--max-ratio", "--encoding klingon"]),

@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import fairseq_ext
 from fairseq_ext import UserError
 from fairseq_ext.data.sampling import epoch_sample, quotas
-from fairseq_ext.serving.models import TrainedModel
+from fairseq_ext.serving.models import open_model
 from tests import toy
 from tests.commands import GATED, PLUGIN, fairseq, hypotheses, logged, ok, train
 
@@ -22,7 +22,7 @@ def test_a_small_run_learns_its_task_and_separates_its_gates(learned):
     assert min(scores) > 90
     assert float(final["valid_bleu"]) == pytest.approx(sum(scores) / 2, abs=0.01)
     assert float(final["valid_gate_entropy"]) < 0.2 * np.log(2)
-    assert TrainedModel.open(learned.best).model.decoder.gates.mask().sum(1).tolist() == [2, 2]
+    assert open_model(learned.best).model.decoder.gates.mask().sum(1).tolist() == [2, 2]
 
 
 def test_each_term_is_in_the_log_and_in_tensorboard(learned):
@@ -74,7 +74,7 @@ def test_gates_on_both_stacks_in_every_direction(data, tmp_path, pairs):
     run = train(
         data, tmp_path, GATED, flags, "--max-update 5 --anneal-updates 0 --lang-pairs", pairs
     )
-    model = TrainedModel.open(run.best).model
+    model = open_model(run.best).model
     for gates, depth in ((model.encoder.gates, 1), (model.decoder.gates, 3)):
         assert gates.names == sorted(pairs.split(","))
         assert (gates.mask().sum(1) == depth).all()

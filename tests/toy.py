@@ -8,8 +8,8 @@ from fairseq.data.data_utils import collate_tokens
 
 from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.languages import parse_pairs
-from fairseq_ext.models.transformer import gates_of
-from fairseq_ext.serving.models import TrainedModel
+from fairseq_ext.models.base import gates_of
+from fairseq_ext.tasks.trained import TrainedModel
 
 WORDS = {
     "en": "red green blue cat dog bird runs sings sleeps here".split(),
@@ -40,7 +40,9 @@ def lines(path):
     return path.read_text(encoding="utf-8").splitlines()
 
 
-def build(arch="latent_transformer", pairs="en-de,en-es", **flags):
+def build(
+    arch="latent_transformer", pairs="en-de,en-es", task="ext_translation", noise=0.05, **flags
+):
     """A small model whose every parameter is random, gate logits included."""
     symbols = ["<s>", "<pad>", "</s>", "<unk>", *(f"w{i}" for i in range(20))]
     sizes = {
@@ -52,12 +54,14 @@ def build(arch="latent_transformer", pairs="en-de,en-es", **flags):
         "decoder_attention_heads": 2,
         "dropout": 0.0,
     }
+    if task != "ext_translation":
+        sizes["stack_flags"] = []  # so that the sizes of the missing stack do not count as mistakes
     torch.manual_seed(0)
-    description = Description(parse_pairs(pairs), symbols, symbols)
+    description = Description(parse_pairs(pairs), symbols, symbols, task=task)
     trained = TrainedModel.build(description, Namespace(arch=arch, **(sizes | flags)))
     with torch.no_grad():
         for parameter in trained.model.parameters():
-            parameter.add_(0.05 * torch.randn_like(parameter))
+            parameter.add_(noise * torch.randn_like(parameter))
     return trained
 
 

@@ -18,9 +18,9 @@ def layers(
 ) -> None:
     """Show which pair uses which layer."""
     from fairseq_ext.analysis.layers import describe_layers
-    from fairseq_ext.serving.models import TrainedModel
+    from fairseq_ext.serving.models import open_model
 
-    stacks = describe_layers(TrainedModel.open(checkpoint).model)
+    stacks = describe_layers(open_model(checkpoint).model)
     if as_json:
         print_json(stacks)
     elif not stacks:

@@ -5,13 +5,15 @@ from typer import Argument, Option
 
 from fairseq_ext.cli.shared import new_table, print_table
 from fairseq_ext.corpus.options import PrepareOptions as Defaults
-from fairseq_ext.formats.languages import parse_pairs
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.languages import Language, parse_languages, parse_pairs
 
 
 def prepare(
-    raw: Annotated[Path, Argument(help="A folder or an archive of parallel text.")],
-    lang_pairs: Annotated[str, Option(help="As in en-es,en-fr.")],
+    raw: Annotated[Path, Argument(help="A folder or an archive of text.")],
     out: Annotated[Path, Option(help="The data-bin to write.")],
+    lang_pairs: Annotated[str | None, Option(help="For parallel text, as in en-es,en-fr.")] = None,
+    langs: Annotated[str | None, Option(help="For monolingual text, as in en,de.")] = None,
     vocab_size: Annotated[int, Option(help="At most so many subwords.")] = Defaults.vocab_size,
     subword_type: Annotated[str, Option(help="bpe or unigram.")] = Defaults.subword_type,
     subword_temperature: Annotated[
@@ -35,13 +37,20 @@ def prepare(
     encoding: Annotated[str | None, Option(help="Of the files that are not UTF-8.")] = None,
     seed: Annotated[int, Option(help="Chooses the carved sentences.")] = Defaults.seed,
 ) -> None:
-    """Turn raw parallel text into a data-bin."""
+    """Turn raw text into a data-bin."""
     from rich.console import Console
     from rich.progress import Progress
 
     from fairseq_ext.corpus.prepare import prepare
     from fairseq_ext.formats.databin import SPLITS
 
+    if (lang_pairs is None) == (langs is None):
+        raise UserError("give either --lang-pairs, for parallel text, or --langs, for monolingual")
+    wanted = (
+        parse_pairs(lang_pairs or "")
+        if langs is None
+        else list(map(Language, parse_languages(langs)))
+    )
     options = Defaults(
         vocab_size=vocab_size,
         subword_type=subword_type,
@@ -55,9 +64,9 @@ def prepare(
         seed=seed,
     )
     with Progress(console=Console(stderr=True)) as progress:
-        summary = prepare(raw, parse_pairs(lang_pairs), out, options, progress)
+        summary = prepare(raw, wanted, out, options, progress)
 
-    table = new_table("pair", *SPLITS, "dropped")
+    table = new_table("language" if langs else "pair", *SPLITS, "dropped")
     notes = []
     for pair, each in summary.pairs.items():
         table.add_row(pair, *(f"{n:,}" for n in (*each.kept.values(), sum(each.dropped.values()))))

@@ -10,7 +10,6 @@ from fairseq.data import Dictionary, indexed_dataset
 
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.spool import Spool
-from fairseq_ext.formats.databin import dictionary_path
 from fairseq_ext.formats.subwords import Subwords, normalise
 
 TOO_LONG = "longer than --max-length"
@@ -23,10 +22,9 @@ _RATIO_SLACK = 5  # added to both lengths: a one-word sentence may fairly become
 class Binariser:
     """Counts the training split's tokens as it goes, for the dictionary."""
 
-    def __init__(self, subwords: Subwords, options: PrepareOptions, folder: Path) -> None:
+    def __init__(self, subwords: Subwords, options: PrepareOptions) -> None:
         self.processor = pieces = subwords.processor
         self.options = options
-        self.folder = folder
         self.dictionary = dictionary = Dictionary()
         self.ids = np.array(
             [
@@ -38,16 +36,19 @@ class Binariser:
         )
         self.counts = np.zeros(len(dictionary), dtype=np.int64)
 
-    def write(self, spool: Spool, split: str, advance: Callable[[int], None]) -> int:
-        """Return how many pairs were kept."""
-        prefixes = [self.folder / f"{split}.{spool.pair}.{language}" for language in spool.pair]
+    def write(
+        self, spool: Spool, split: str, prefixes: list[Path], advance: Callable[[int], None]
+    ) -> int:
+        """To the files at `prefixes`, one for each side; return how many rows were kept."""
+        # Monolingual text is cut into blocks later, so none of it is too long.
+        filtered = split == "train" and len(prefixes) == 2
         builders = [
             indexed_dataset.make_builder(f"{prefix}.bin", "mmap", len(self.dictionary))
             for prefix in prefixes
         ]
         kept = 0
         for sides in self._encoded(spool, split, advance):
-            reason = self._reason_to_drop(*map(len, sides)) if split == "train" else None
+            reason = self._reason_to_drop(*map(len, sides)) if filtered else None
             if reason is not None:
                 spool.dropped[reason] += 1
                 continue
@@ -63,11 +64,12 @@ class Binariser:
 
     def _encoded(
         self, spool: Spool, split: str, advance: Callable[[int], None]
-    ) -> Iterator[tuple[list[int], list[int]]]:
+    ) -> Iterator[tuple[list[int], ...]]:
         rows = spool.read(split)
         while batch := list(islice(rows, _BATCH)):
             encoded = self.processor.encode([normalise(text) for row in batch for text in row])
-            yield from zip(encoded[::2], encoded[1::2], strict=True)
+            sides = len(spool.pair)
+            yield from zip(*(encoded[side::sides] for side in range(sides)), strict=True)
             advance(len(batch))
 
     def _reason_to_drop(self, *lengths: int) -> str | None:
@@ -76,7 +78,6 @@ class Binariser:
         ratio = (max(lengths) + _RATIO_SLACK) / (min(lengths) + _RATIO_SLACK)
         return UNEVEN if ratio > self.options.max_ratio else None
 
-    def write_dictionaries(self, languages: set[str]) -> None:
+    def write_dictionary(self, path: Path) -> None:
         self.dictionary.count = self.counts.tolist()
-        for language in languages:
-            self.dictionary.save(str(dictionary_path(self.folder, language)))
+        self.dictionary.save(str(path))

@@ -35,7 +35,7 @@ def carve(spools: list[Spool], size: int, seed: int) -> None:
         if not spool.carved:
             continue
         wanted = max(1, min(size, spool.sizes["train"] // _GREATEST_SHARE))
-        pivot = max((0, 1), key=lambda side: (popularity[spool.pair[side]], spool.pair[side]))
+        pivot = spool.pair.index(max(spool.pair, key=lambda code: (popularity[code], code)))
         candidates = _ranked(spool, pivot, seed, _SPARE_CANDIDATES * wanted + 1000)
         for split in spool.carved:
             rows = _take(candidates, split, wanted, pivot, owners)

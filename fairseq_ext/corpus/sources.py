@@ -11,7 +11,7 @@ from fairseq_ext.corpus.archives import unpack
 from fairseq_ext.corpus.lines import clean, read_lines
 from fairseq_ext.corpus.tables import read_table
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.languages import Pair, fold
+from fairseq_ext.formats.languages import Language, Pair, fold
 
 _SPLIT_NAMES = {"train": ("train",), "valid": ("valid", "dev", "val"), "test": ("test",)}
 
@@ -49,6 +49,16 @@ class Source:
             )
 
 
+@dataclass(frozen=True)
+class TextSource:
+    """One file of monolingual text."""
+
+    paths: tuple[Path]
+
+    def read(self, _: Language, encoding: str | None) -> Iterator[tuple[str]]:
+        return ((clean(line),) for line in read_lines(self.paths[0], encoding))
+
+
 class RawFolder:
     """Names match whatever their case or compression. Archives are unpacked into `scratch`."""
 
@@ -78,6 +88,27 @@ class RawFolder:
                 + (", ..." if len(names) > 12 else "")
             )
         return {split: source for split, source in found.items() if source is not None}
+
+    def text_sources(self, language: str, is_only_language: bool) -> dict[str, TextSource]:
+        """By split. The only language may go unnamed, as in ``train.txt`` or ``ptb.train.txt``."""
+        found = {}
+        for split, names in _SPLIT_NAMES.items():
+            stem = rf"(\w+\.)?({'|'.join(names)})"
+            patterns = [rf"{stem}\.{fold(language)}(\.txt)?", rf"{stem}(\.(txt|tokens|raw))?"]
+            for pattern in patterns if is_only_language else patterns[:1]:
+                paths = [
+                    p for name, ps in self.files.items() if re.fullmatch(pattern, name) for p in ps
+                ]
+                if len(paths) > 1:
+                    raise _ambiguous(*paths[:2])
+                if paths:
+                    found[split] = TextSource((paths[0],))
+                    break
+        if "train" not in found:
+            raise UserError(
+                f"{self.raw} has no training text in {language}; name it train.{language}"
+            )
+        return found
 
     def _find(self, splits: tuple[str, ...], pair: Pair) -> Source | None:
         """Files named for this direction come first, then the reverse, then bare languages."""

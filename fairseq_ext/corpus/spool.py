@@ -1,17 +1,17 @@
-"""The cleaned text of one pair, parked on disk so that memory does not grow with the corpus."""
+"""The cleaned text of a pair or a language, parked on disk so that memory does not grow with it."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.formats.languages import Language, Pair
 
 Sentences = tuple[str, ...]
-"""A source sentence and its translation."""
+"""A source sentence and its translation, or a sentence alone."""
 
 
 class Spool:
-    def __init__(self, pair: Pair, folder: Path) -> None:
+    def __init__(self, pair: Pair | Language, folder: Path) -> None:
         self.pair = pair
         self.folder = folder
         self.sizes: dict[str, int] = {}

@@ -13,9 +13,8 @@ from fairseq_ext.criterions.config import LatentDepthCriterionConfig
 from fairseq_ext.methods.cross_entropy import projected_cross_entropy
 from fairseq_ext.methods.depth import losses
 from fairseq_ext.methods.depth.gates import Gates
-from fairseq_ext.models.decoder import Decoder
+from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.stack import row_name
-from fairseq_ext.models.transformer import gates_of
 
 _LOGGED_PER_TOKEN = (
     "gate_loss",
@@ -97,18 +96,22 @@ class LatentDepthCriterion(LabelSmoothedCrossEntropyCriterion):
             return projected_cross_entropy(features, weight, target.flatten()[real], self.eps)
 
         (loss, nll), _ = model(**sample["net_input"], head=head)
-        sample_size = len(target) if self.sentence_avg else sample["ntokens"]
-        counts = {"ntokens": sample["ntokens"], "nsentences": len(target)}
-        log = {"loss": loss.item(), "nll_loss": nll.item(), "sample_size": sample_size, **counts}
-        return loss, sample_size, log
+        return loss, *self.summary(sample, loss, nll)
+
+    def summary(
+        self, sample: dict[str, Any], loss: Tensor, nll: Tensor
+    ) -> tuple[int, dict[str, Any]]:
+        """The sample size, and the log that the stock criterion would write."""
+        counts = {"ntokens": sample["ntokens"], "nsentences": len(sample["target"])}
+        size = counts["nsentences" if self.sentence_avg else "ntokens"]
+        return size, {"loss": loss.item(), "nll_loss": nll.item(), "sample_size": size, **counts}
 
     def _can_fuse(self, model: Any, device: torch.device) -> bool:
         """Not in half precision: the fused gradient is taken before the loss is scaled."""
-        decoder = getattr(model, "decoder", None)
+        matrix = model.output_matrix() if hasattr(model, "output_matrix") else None
         return (
-            isinstance(decoder, Decoder)
-            and decoder.adaptive_softmax is None
-            and decoder.output_projection.weight.dtype == torch.float32
+            matrix is not None
+            and matrix.dtype == torch.float32
             and not torch.is_autocast_enabled(device.type)
             and not (self.report_accuracy or self.ignore_prefix_size)
         )
@@ -116,8 +119,13 @@ class LatentDepthCriterion(LabelSmoothedCrossEntropyCriterion):
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
         super().reduce_metrics(logging_outputs)
-        tokens = float(sum(log.get("ntokens", 0) for log in logging_outputs))
         for name in _LOGGED_PER_TOKEN:
-            if tokens and any(name in log for log in logging_outputs):
-                total = float(sum(log.get(name, 0) for log in logging_outputs))
-                metrics.log_scalar(name, total / tokens, tokens, priority=30, round=4)
+            log_per_token(name, logging_outputs)
+
+
+def log_per_token(name: str, logging_outputs: list[dict[str, Any]]) -> None:
+    """In nats, if the criterion reported it."""
+    tokens = float(sum(log.get("ntokens", 0) for log in logging_outputs))
+    if tokens and any(name in log for log in logging_outputs):
+        total = float(sum(log.get(name, 0) for log in logging_outputs))
+        metrics.log_scalar(name, total / tokens, tokens, priority=30, round=4)

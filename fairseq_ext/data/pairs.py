@@ -8,7 +8,7 @@ from fairseq.data import BaseWrapperDataset, ConcatDataset, Dictionary, Language
 from fairseq.tasks.translation import load_langpair_dataset
 from torch import Tensor
 
-from fairseq_ext.data.sampling import epoch_sample, quotas
+from fairseq_ext.data.mixture import Mixture
 from fairseq_ext.data.vocabulary import id_mapping
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, dictionary_path
@@ -75,11 +75,8 @@ def load_bitext(
     return Bitext(pair, *sides)
 
 
-class PairsDataset(LanguagePairDataset):
-    """Batches carry language tokens, each sentence's pair and line, and their folder and split.
-
-    With a `temperature` it is a training set: each epoch is sampled and batched afresh.
-    """
+class PairsDataset(Mixture, LanguagePairDataset):
+    """Batches carry language tokens, each sentence's pair and line, and their folder and split."""
 
     def __init__(
         self,
@@ -104,43 +101,17 @@ class PairsDataset(LanguagePairDataset):
             dictionaries[1],
             **padding,
         )
-        self.pairs = [bitext.pair for bitext in bitexts]
-        self.starts = np.array([0, *source.cumulative_sizes])
+        pairs = [bitext.pair for bitext in bitexts]
+        self.mix(pairs, source.cumulative_sizes, temperature, tell_model)
         self.source_ends = [self.src_dict.index(description.source_end(p)) for p in self.pairs]
         self.first_tokens = [self.tgt_dict.index(description.decoder_start(p)) for p in self.pairs]
         self.origin = (str(origin[0]), origin[1])
-        self.temperature = temperature
-        self.tell_model = tell_model
-        self.epoch = 1
-
-    def locate(self, ids: Any) -> tuple[np.ndarray, np.ndarray]:
-        """For each sentence, the position of its pair in `pairs`, and its line in that pair."""
-        owners = np.searchsorted(self.starts, np.asarray(ids), side="right") - 1
-        return owners, np.asarray(ids) - self.starts[owners]
-
-    @property
-    def can_reuse_epoch_itr_across_epochs(self) -> bool:
-        return self.temperature is None
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
 
     def ordered_indices(self) -> np.ndarray:
         if self.temperature is None:
             everything = np.arange(len(self))
             return np.lexsort((self.src_sizes, self.locate(everything)[0]))
-        seed = np.random.randint(2**31)  # fairseq has seeded numpy, alike in every epoch
-        sizes = np.diff(self.starts).tolist()
-        # Sampled evenly, an epoch is one pass over the largest pair.
-        total = max(sizes) * len(sizes) if self.temperature == np.inf else len(self)
-        shares = quotas(sizes, self.temperature, total)
-        chosen = np.concatenate(
-            [
-                self.starts[i] + epoch_sample(sizes[i], shares[i], self.epoch, (seed, 0, i))
-                for i in range(len(sizes))
-            ]
-        )
-        np.random.default_rng((seed, self.epoch)).shuffle(chosen)
+        chosen = self.sample_epoch(self.temperature)
         # The decoder is the deep stack, so its padding costs most. Walking the source lengths
         # up and down in turn spares a batch that spans two target lengths the widest of both.
         targets, sources = self.tgt_sizes[chosen], self.src_sizes[chosen].astype(np.int64)
@@ -159,8 +130,6 @@ class PairsDataset(LanguagePairDataset):
             if key in inputs:
                 replacements = inputs[key].new_tensor([[tokens[owner]] for owner in owners])
                 inputs[key] = inputs[key].where(inputs[key] != self.eos, replacements)
-        batch["pairs"] = [str(self.pairs[owner]) for owner in owners]
         batch["lines"], batch["origin"] = lines, self.origin
-        if self.tell_model:
-            inputs["pairs"] = batch["pairs"]
+        self.name_pairs(batch)
         return batch

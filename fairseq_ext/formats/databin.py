@@ -13,6 +13,7 @@ from fairseq_ext.formats.languages import Pair, list_pairs
 VERSION = 1
 MANIFEST = "data-bin.json"
 SUBWORD_MODEL = "sentencepiece.model"
+TEXT_DICTIONARY = "dict.txt"
 SPLITS = ("train", "valid", "test")
 
 
@@ -24,20 +25,54 @@ def text_path(folder: Path, split: str, pair: Pair, language: str) -> Path:
     return folder / "raw" / f"{split}.{pair}.{language}"
 
 
-class DataBin:
+class _Folder:
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
             raise UserError(f"there is no data-bin at {folder}; make one with fairseq-ext prepare")
         self.folder = folder
+        has_manifest = (folder / MANIFEST).exists()
+        self.manifest = read_manifest(folder / MANIFEST, VERSION) if has_manifest else {}
+
+    def subword_model(self) -> bytes | None:
+        path = self.folder / SUBWORD_MODEL
+        return path.read_bytes() if path.exists() else None
+
+
+class TextBin(_Folder):
+    """Monolingual text in fairseq's layout: one language in the folder, several in subfolders."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        if not (folder / TEXT_DICTIONARY).exists():
+            raise UserError(
+                f"{folder} holds no monolingual text, as it has no {TEXT_DICTIONARY}; "
+                "make such a data-bin with fairseq-ext prepare --langs"
+            )
+        in_subfolders = sorted({path.parent.name for path in folder.glob("*/*.idx")})
+        self.languages: list[str] = self.manifest.get("languages") or in_subfolders or ["text"]
+
+    def folder_of(self, language: str) -> Path:
+        if language not in self.languages:
+            raise UserError(
+                f"{self.folder} has no {language}; choose among its languages, "
+                f"{', '.join(self.languages)}, with --langs"
+            )
+        return self.folder / language if (self.folder / language).is_dir() else self.folder
+
+
+class DataBin(_Folder):
+    """Parallel text."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
         self.languages = sorted(path.name[5:-4] for path in folder.glob("dict.*.txt"))
         if not self.languages:
             raise UserError(
-                f"{folder} is not a data-bin, as it has no dict.<language>.txt; "
-                "make one with fairseq-ext prepare"
+                f"{folder} holds no parallel text, as it has no dict.<language>.txt; "
+                "make such a data-bin with fairseq-ext prepare --lang-pairs"
             )
-        if (folder / MANIFEST).exists():
-            names = read_manifest(folder / MANIFEST, VERSION)["pairs"]
-        else:
+        names = self.manifest.get("pairs")
+        if names is None:
             matches = (re.match(r"[^.]+\.(\w+-\w+)\.", path.name) for path in folder.iterdir())
             names = sorted({match[1] for match in matches if match})
         self.pairs = [Pair.parse(name) for name in names]
@@ -46,10 +81,6 @@ class DataBin:
         """Refuse a pair for whose languages there is no dictionary."""
         if not set(pair) <= set(self.languages):
             raise UserError(f"{self.folder} has no {pair}; its pairs are {list_pairs(self.pairs)}")
-
-    def subword_model(self) -> bytes | None:
-        path = self.folder / SUBWORD_MODEL
-        return path.read_bytes() if path.exists() else None
 
     def raw_text(self, split: str, pair: Pair, language: str) -> list[str] | None:
         """One side of a held-out split as it was before subwords, if it was kept."""

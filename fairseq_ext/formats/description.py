@@ -14,6 +14,8 @@ logger = logging.getLogger(__name__)
 VERSION = 1
 STATE_KEY = "fairseq_ext"
 EOS = "</s>"
+MASK = "<mask>"
+TRANSLATION = "ext_translation"
 
 
 def language_token(language: str) -> str:
@@ -34,6 +36,8 @@ class Description:
     """The decoder starts from the target language's token, and not from EOS."""
     encoder_langtok: str | None = None
     """``src`` or ``tgt``: the source ends in that language's token, and not in EOS."""
+    task: str = TRANSLATION
+    """A language model has the pair ``en-en`` for each language; a masked one has MASK."""
 
     @property
     def languages(self) -> list[str]:

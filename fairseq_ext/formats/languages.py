@@ -34,10 +34,27 @@ class Pair(NamedTuple):
         return Pair(self.target, self.source)
 
 
+class Language(NamedTuple):
+    """Stands where a pair does, for monolingual text."""
+
+    code: str
+
+    def __str__(self) -> str:
+        return self.code
+
+
 def parse_pairs(text: str) -> list[Pair]:
     """Read ``en-es,en-fr``, in order and without repeats."""
     listed = [item for item in text.split(",") if item.strip()] or [text]
     return list(dict.fromkeys(map(Pair.parse, listed)))
+
+
+def parse_languages(text: str) -> list[str]:
+    """Read ``en,pt-br``, in order and without repeats."""
+    codes = [item.strip().replace("-", "_") for item in text.split(",") if item.strip()]
+    if not codes or not all(re.fullmatch(r"\w+", code) for code in codes):
+        raise UserError(f"'{text}' is not a list of languages; write it as in en,de")
+    return list(dict.fromkeys(codes))
 
 
 def list_pairs(pairs: Iterable[Pair]) -> str:

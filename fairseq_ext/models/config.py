@@ -1,16 +1,26 @@
-"""The flags that our Transformer adds to fairseq's, and the conflicts between them."""
+"""The flags that our Transformer adds to fairseq's, and what they mean together."""
 
 from argparse import Namespace
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Optional
 
 from fairseq.dataclass import ChoiceEnum, FairseqDataclass
 
 from fairseq_ext.methods.depth.schedule import NEVER, Schedule
+from fairseq_ext.methods.norms import NORM_TYPES
+from fairseq_ext.methods.residuals import RESIDUALS
 
 STACKS = ("encoder", "decoder")
-GatesBy: Any = ChoiceEnum(["pair", "source", "target"])
+CHOICES = {
+    "gates_by": ("pair", "source", "target"),
+    "norm_type": NORM_TYPES,
+    "norm_scope": ("all", "final"),
+    "residual": RESIDUALS,
+}
+GatesBy: Any = ChoiceEnum(CHOICES["gates_by"])
+NormType: Any = ChoiceEnum(CHOICES["norm_type"])
+NormScope: Any = ChoiceEnum(CHOICES["norm_scope"])
+Residual: Any = ChoiceEnum(CHOICES["residual"])
 
 # Stock options that need fairseq's own layers.
 UNSUPPORTED = (
@@ -34,6 +44,13 @@ def flag(name: str) -> str:
 @dataclass
 class MethodConfig(FairseqDataclass):
     post_norm: bool = option(False, "normalise after each branch, as --arch transformer does")
+    norm_type: Optional[NormType] = option(None, "default: layernorm, and none under Fixup")
+    norm_scope: NormScope = option("all", "use --norm-type everywhere, or at the stacks' ends")
+    adanorm_scale: float = option(1.0, "AdaNorm's C")
+    adanorm_k: float = option(0.1, "AdaNorm's k")
+    residual: Residual = option("plain", "how layers add up")
+    encoder_deepnorm_alpha: Optional[float] = option(None, "default: by the model's depth")
+    decoder_deepnorm_alpha: Optional[float] = option(None, "default: by the model's depth")
     encoder_latent_layer: bool = option(False, "learn which encoder layers to use")
     decoder_latent_layer: bool = option(False, "learn which decoder layers to use")
     gates_by: GatesBy = option("pair", "what a row of gates belongs to")
@@ -56,6 +73,10 @@ class MethodConfig(FairseqDataclass):
     gate_update_interval: int = option(1, "update the logits once in this many updates")
 
 
+_FLAGS = [each.name for each in fields(MethodConfig)]
+GATE_FLAGS = _FLAGS[_FLAGS.index("encoder_latent_layer") :]
+
+
 def gated_stacks(args: Namespace) -> list[str]:
     return [stack for stack in STACKS if getattr(args, f"{stack}_latent_layer", False)]
 
@@ -71,46 +92,3 @@ def gate_schedule(args: Namespace, defaults: Schedule) -> Schedule:
     if args.soft_select:
         given["commit_update"] = NEVER
     return defaults._replace(**{name: value for name, value in given.items() if value is not None})
-
-
-def model_conflicts(args: Namespace) -> Iterator[str]:
-    for name in UNSUPPORTED:
-        if getattr(args, name, None):
-            yield f"{flag(name)} works only with fairseq's own layers: use --arch transformer"
-    for stack in STACKS:
-        yield from _stack_conflicts(args, stack)
-    if not gated_stacks(args):
-        for name in ("target_layers", "soft_select", *Schedule._fields):
-            if getattr(args, name):
-                yield f"{flag(name)} needs --decoder-latent-layer or --encoder-latent-layer"
-    for name in ("sampling_tau", "gate_lr_scale", "gate_update_interval"):
-        if not getattr(args, name) > 0:
-            yield f"{flag(name)} must be above 0"
-    for name in Schedule._fields:
-        if (getattr(args, name) or 0) < 0:
-            yield f"{flag(name)} must not be negative"
-    if args.soft_select and args.commit_update is not None:
-        yield "--soft-select never fixes a mask, so drop it or --commit-update"
-    if args.gates_by not in ("pair", "source", "target"):
-        yield f"--gates-by is pair, source or target, not {args.gates_by}"
-
-
-def _stack_conflicts(args: Namespace, stack: str) -> Iterator[str]:
-    def setting(name: str) -> Any:
-        return getattr(args, f"{stack}_{name}")
-
-    if args.post_norm and setting("normalize_before"):
-        yield f"--post-norm contradicts --{stack}-normalize-before"
-    if setting("attention_heads") < 1 or setting("embed_dim") % setting("attention_heads"):
-        yield f"--{stack}-embed-dim must be a multiple of --{stack}-attention-heads"
-    if not setting("latent_layer"):
-        if setting("target_layers") is not None:
-            yield f"--{stack}-target-layers needs --{stack}-latent-layer"
-        return
-    depth = target_depth(args, stack)
-    if depth is not None and not 1 <= depth <= setting("layers"):
-        name = "target_layers" if setting("target_layers") is None else f"{stack}_target_layers"
-        yield f"{flag(name)} {depth} must be from 1 to --{stack}-layers, {setting('layers')}"
-    for name in ("layerdrop", "layers_to_keep"):
-        if setting(name):
-            yield f"{flag(f'{stack}_{name}')} and --{stack}-latent-layer both choose layers"

@@ -16,7 +16,7 @@ from fairseq_ext.models.stack import Stack
 class Decoder(TransformerDecoderBase, Stack):
     def __init__(self, cfg: Any, dictionary: Any, embed_tokens: nn.Module) -> None:
         super().__init__(cfg, dictionary, embed_tokens, no_encoder_attn=cfg.no_cross_attention)
-        self.finish_stack(cfg.decoder.layerdrop)
+        self.finish_stack(cfg.decoder)
         self.need_attn = False
 
     def build_decoder_layer(self, cfg: Any, no_encoder_attn: bool = False) -> Layer:
@@ -48,7 +48,9 @@ class Decoder(TransformerDecoderBase, Stack):
             blocked = blocked | blocked.new_ones(x.size(1), x.size(1)).triu(1)
         if blocked.any():
             context.self_bias = attention_bias(blocked, x.dtype)
-        pairs = None if encoder_out is None else self._add_source(context, encoder_out)
+        pairs = (encoder_out or {}).get("pairs")
+        if encoder_out and "encoder_out" in encoder_out:
+            pairs = self._add_source(context, encoder_out)
 
         states = [x, *self.run_layers(x, context, self.gating(pairs, len(x)))]
         x = states[-1] if self.layer_norm is None else self.layer_norm(states[-1])

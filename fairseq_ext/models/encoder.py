@@ -15,7 +15,7 @@ from fairseq_ext.models.stack import Stack
 class Encoder(TransformerEncoderBase, Stack):
     def __init__(self, cfg: Any, dictionary: Any, embed_tokens: nn.Module) -> None:
         super().__init__(cfg, dictionary, embed_tokens)
-        self.finish_stack(cfg.encoder.layerdrop)
+        self.finish_stack(cfg.encoder)
 
     def build_encoder_layer(self, cfg: Any) -> Layer:
         return Layer(cfg, "encoder")

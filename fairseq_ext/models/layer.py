@@ -6,12 +6,13 @@ from typing import Any
 
 import torch
 from fairseq import utils
-from fairseq.modules import LayerNorm
 from torch import Tensor, nn
 
+from fairseq_ext.methods.residuals import Shift
 from fairseq_ext.models.attention import Attention
 from fairseq_ext.models.cache import DecodingCache
 from fairseq_ext.models.dropout import Dropout
+from fairseq_ext.models.residuals import make_norm
 
 # Copies that a stock encoder layer keeps for a fused path, which would bypass the gates.
 STOCK_DUPLICATES = tuple(
@@ -47,7 +48,8 @@ class Layer(nn.Module):
     """Self-attention, attention on the source if it has `cross_attention`, and a feed-forward net.
 
     With gate z, each branch f gives x + z * dropout(f(norm(x))) in pre-norm, and
-    norm(x + z * dropout(f(x))) in post-norm. Parameters have the stock layers' names.
+    norm(alpha x + z * dropout(f(x))) in post-norm, where only DeepNorm's alpha is not 1. Fixup
+    scales each f and shifts inside it. Parameters have the stock layers' names.
     """
 
     def __init__(self, cfg: Any, stack: str, cross_attention: bool = False) -> None:
@@ -57,24 +59,32 @@ class Layer(nn.Module):
         stock_name = f"Transformer{stack.title()}LayerBase"  # for --retain-dropout-modules
         self.normalize_before = sizes.normalize_before
         self.self_attn = Attention(width, heads, cfg.attention_dropout, width)
-        self.self_attn_layer_norm = LayerNorm(width)
+        self.self_attn_layer_norm = make_norm(cfg, width)
         self.encoder_attn = None
         if cross_attention:
             self.encoder_attn = Attention(
                 width, heads, cfg.attention_dropout, cfg.encoder.embed_dim
             )
-            self.encoder_attn_layer_norm = LayerNorm(width)
+            self.encoder_attn_layer_norm = make_norm(cfg, width)
         self.fc1 = nn.Linear(width, sizes.ffn_embed_dim)
         self.fc2 = nn.Linear(sizes.ffn_embed_dim, width)
-        self.final_layer_norm = LayerNorm(width)
+        self.final_layer_norm = make_norm(cfg, width)
         self.activation = utils.get_activation_fn(str(cfg.activation_fn))
         self.activation_dropout = Dropout(cfg.activation_dropout or cfg.relu_dropout, stock_name)
         self.dropout = Dropout(cfg.dropout, stock_name)
+        self.residual_scale = 1.0
+        self.branch_scales = None
+        if cfg.residual == "fixup":
+            self.branch_scales = nn.Parameter(torch.ones(len(self.branches())))
+            self.activation_shift, self.fc2_shift = Shift(), Shift()
 
     def forward(self, x: Tensor, context: Context, gate: Tensor | None = None) -> Tensor:
         """x [B, T, C], gate [B, 1, 1] -> [B, T, C]"""
-        for norm, branch in self._branches():
+        for index, (norm, branch) in enumerate(self.branches()):
             y = self.dropout(branch(norm(x) if self.normalize_before else x, context))
+            if self.branch_scales is not None:
+                y = y * self.branch_scales[index]
+            x = self._residual(x)
             x = x + y if gate is None else torch.addcmul(x, y, gate)
             if not self.normalize_before:
                 x = norm(x)
@@ -83,11 +93,14 @@ class Layer(nn.Module):
     def closed(self, x: Tensor) -> Tensor:
         """The output at z = 0: x itself in pre-norm, while post-norm still applies its norms."""
         if not self.normalize_before:
-            for norm, _ in self._branches():
-                x = norm(x)
+            for norm, _ in self.branches():
+                x = norm(self._residual(x))
         return x
 
-    def _branches(self) -> list[tuple[nn.Module, Callable[[Tensor, Context], Tensor]]]:
+    def _residual(self, x: Tensor) -> Tensor:
+        return x if self.residual_scale == 1 else x * self.residual_scale
+
+    def branches(self) -> list[tuple[nn.Module, Callable[[Tensor, Context], Tensor]]]:
         branches = [(self.self_attn_layer_norm, self._attend_to_self)]
         if self.encoder_attn is not None:
             branches.append((self.encoder_attn_layer_norm, self._attend_to_source))
@@ -116,7 +129,10 @@ class Layer(nn.Module):
         return y.view_as(x)
 
     def _feed_forward(self, x: Tensor, context: Context) -> Tensor:
-        return self.fc2(self.activation_dropout(self.activation(self.fc1(x))))
+        if self.branch_scales is None:
+            return self.fc2(self.activation_dropout(self.activation(self.fc1(x))))
+        hidden = self.activation(self.activation_shift(self.fc1(x)))
+        return self.fc2(self.fc2_shift(self.activation_dropout(hidden)))
 
     def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
         for duplicate in STOCK_DUPLICATES:

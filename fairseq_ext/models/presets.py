@@ -11,6 +11,8 @@ from fairseq_ext.models.config import STACKS, MethodConfig
 from fairseq_ext.models.transformer import MODEL_NAME
 
 _LATENT: dict[str, Any] = {"decoder_latent_layer": True}
+_ADANORM: dict[str, Any] = {"norm_type": "adanorm"}
+_IWSLT: dict[str, Any] = {"dropout": 0.3, "attention_dropout": 0.1, "activation_dropout": 0.1}
 
 
 def _sizes(encoder: int, decoder: int, width: int, ffn: int, heads: int) -> dict[str, Any]:
@@ -31,6 +33,16 @@ PRESETS: dict[str, dict[str, Any]] = {
     "latent_transformer_ted": _LATENT
     | _sizes(12, 24, width=512, ffn=1024, heads=4)
     | {"dropout": 0.3, "attention_dropout": 0.3, "share_decoder_input_output_embed": True},
+    "adanorm_transformer": _ADANORM,
+    "adanorm_transformer_iwslt_de_en": _ADANORM
+    | _IWSLT
+    | _sizes(6, 6, width=512, ffn=1024, heads=4)
+    | {"share_all_embeddings": True},
+    # Ours, as the authors released none: De-En's, with a table of its own for each language.
+    "adanorm_transformer_iwslt_en_vi": _ADANORM
+    | _IWSLT
+    | _sizes(6, 6, width=512, ffn=1024, heads=4)
+    | {"share_decoder_input_output_embed": True},
     # As fairseq's example has it: post-norm, and with no gates until flags ask for them.
     "latent_multilingual_transformer": _sizes(12, 24, width=512, ffn=1024, heads=4)
     | {f"{stack}_normalize_before": False for stack in STACKS},
@@ -40,10 +52,14 @@ PRESETS: dict[str, dict[str, Any]] = {
 def apply_preset(args: Namespace, preset: dict[str, Any]) -> None:
     """Fill in what is unset: from the preset, then our defaults, then fairseq's."""
     ours = {f.name: f.default for f in dataclasses.fields(MethodConfig) if f.name != "_name"}
+    given = [name for name, value in vars(args).items() if name.startswith(STACKS) and value]
+    vars(args).setdefault("stack_flags", given)
     for name, value in (ours | preset).items():
         vars(args).setdefault(name, value)
+    args.norm_type = args.norm_type or ("none" if args.residual == "fixup" else "layernorm")
+    pre_norm = not args.post_norm and args.residual != "deepnorm"
     for stack in STACKS:
-        vars(args).setdefault(f"{stack}_normalize_before", not args.post_norm)
+        vars(args).setdefault(f"{stack}_normalize_before", pre_norm)
     base_architecture(args)
 
 

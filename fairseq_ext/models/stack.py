@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,8 +11,10 @@ from torch.utils.checkpoint import checkpoint
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.methods.depth.gates import Gates, Gating
+from fairseq_ext.methods.residuals import LayerHistory
 from fairseq_ext.models.dropout import Dropout
 from fairseq_ext.models.layer import Context, Layer
+from fairseq_ext.models.residuals import make_norm
 
 
 def row_name(pair: str, gates_by: str) -> str:
@@ -26,21 +29,30 @@ class Stack(nn.Module):
     cfg: Any
     layers: nn.ModuleList
     gates: Gates | None
+    default_pair: str | None = None
+    """For callers that name no pair."""
 
-    def finish_stack(self, layerdrop: float) -> None:
+    def finish_stack(self, sizes: Any) -> None:
         """Call after the stock constructor."""
         # The stock list for LayerDrop hides layers from whoever iterates over it.
         self.layers = nn.ModuleList(self.layers.children())
-        self.layerdrop = layerdrop
+        self.layerdrop = sizes.layerdrop
         self.gates = None
         stock: Any = self.dropout_module
         self.dropout_module: nn.Module = Dropout(stock.p, stock.module_name)
+        norm = partial(make_norm, self.cfg, sizes.embed_dim)
+        for name in ("layernorm_embedding", "layer_norm"):
+            if getattr(self, name) is not None:
+                setattr(self, name, norm(final=name == "layer_norm"))
+        self.history = LayerHistory(len(self.layers), norm) if self.cfg.residual == "dlcl" else None
 
     def gating(self, pairs: Sequence[str] | None, sentences: int) -> Gating | None:
         """The gates of each sentence, given its pair; a model of one row needs no `pairs`."""
         if self.gates is None:
             return None
         known = self.gates.names
+        if pairs is None and self.default_pair is not None:
+            pairs = [self.default_pair] * sentences
         if pairs is None and len(known) == 1:
             return self.gates(known * sentences)
         names = [row_name(pair, self.cfg.gates_by) for pair in pairs or ()]
@@ -54,6 +66,9 @@ class Stack(nn.Module):
         dropped = (torch.rand(len(self.layers)) < self.layerdrop).tolist() if dropping else None
         gates = None if gating is None else gating.values.to(x.dtype).T[..., None, None].unbind()
         users = gating.values.sum(0).tolist() if gating is not None and gating.is_mask else None
+        outputs: list[Tensor] = []
+        if self.history is not None:
+            x = self.history(outputs, x)
         for index, layer in enumerate(self.layers):
             assert isinstance(layer, Layer)
             if dropped and dropped[index]:
@@ -66,6 +81,8 @@ class Stack(nn.Module):
                 x = self._call_on_some(layer, x, context, gates[index].flatten().nonzero()[:, 0])
             else:
                 x = self._call(layer, x, context, gates[index])
+            if self.history is not None:
+                x = self.history(outputs, x)
             yield x
 
     def _call_on_some(self, layer: Layer, x: Tensor, context: Context, users: Tensor) -> Tensor:

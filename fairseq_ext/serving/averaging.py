@@ -7,8 +7,8 @@ import torch
 from fairseq_ext.data.checkpoints import Checkpoint
 from fairseq_ext.errors import UserError
 from fairseq_ext.methods.depth.gates import select_layers
-from fairseq_ext.models.transformer import gates_of
-from fairseq_ext.serving.models import TrainedModel
+from fairseq_ext.models.base import gates_of
+from fairseq_ext.tasks.trained import TrainedModel
 
 logger = logging.getLogger(__name__)
 

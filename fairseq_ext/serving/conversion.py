@@ -13,10 +13,12 @@ from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import language_token
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.gates import Gates, select_layers
+from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.config import STACKS
-from fairseq_ext.models.transformer import MODEL_NAME, gates_of
-from fairseq_ext.serving.models import TrainedModel, model_flags, save_checkpoint
+from fairseq_ext.models.transformer import MODEL_NAME
+from fairseq_ext.serving.models import model_flags, save_checkpoint
 from fairseq_ext.tasks.example import EXAMPLE_TASK
+from fairseq_ext.tasks.trained import TrainedModel
 
 logger = logging.getLogger(__name__)
 

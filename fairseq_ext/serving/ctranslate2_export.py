@@ -10,7 +10,8 @@ from fairseq.modules import LearnedPositionalEmbedding
 
 from fairseq_ext.formats.description import EOS
 from fairseq_ext.serving.ctranslate2_engine import import_ctranslate2
-from fairseq_ext.serving.models import TrainedModel
+from fairseq_ext.serving.pruning import methods_beyond_stock
+from fairseq_ext.tasks.trained import TrainedModel
 
 QUANTISATIONS = ("int8",)
 
@@ -24,6 +25,8 @@ _ACTIVATIONS = {
 
 def obstacles_to_ctranslate2(trained: TrainedModel) -> Iterator[str]:
     args, decoder = trained.args, trained.model.decoder
+    for method in methods_beyond_stock(trained):
+        yield f"CTranslate2 has no {method}"
     if str(args.activation_fn) not in _ACTIVATIONS:
         yield f"CTranslate2 has no --activation-fn {args.activation_fn}"
     if decoder.adaptive_softmax is not None:

@@ -8,7 +8,7 @@ from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.gates import Gates, select_layers
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.stack import Stack
-from fairseq_ext.serving.models import TrainedModel
+from fairseq_ext.tasks.trained import TrainedModel
 
 _SHUT = -1e4  # a logit whose sigmoid is exactly 0
 

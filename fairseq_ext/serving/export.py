@@ -1,5 +1,6 @@
 """Checkpoints to a folder that holds all that translation needs."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,8 +11,9 @@ from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats import exported
 from fairseq_ext.formats.folders import replacing, write_manifest
 from fairseq_ext.formats.languages import Pair
+from fairseq_ext.models.base import gates_by
 from fairseq_ext.models.config import STACKS
-from fairseq_ext.models.transformer import MODEL_NAME, DeepTransformer, gates_by
+from fairseq_ext.models.transformer import MODEL_NAME, DeepTransformer
 from fairseq_ext.serving import ctranslate2_export, pruning
 from fairseq_ext.serving.averaging import average
 from fairseq_ext.serving.card import card
@@ -19,9 +21,12 @@ from fairseq_ext.serving.ctranslate2_engine import CTranslate2Engine, model_fold
 from fairseq_ext.serving.depth import open_layers, set_depth
 from fairseq_ext.serving.engine import Engine
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
-from fairseq_ext.serving.models import TrainedModel, find_checkpoint, save_checkpoint
+from fairseq_ext.serving.models import find_checkpoint, require_translation, save_checkpoint
 from fairseq_ext.serving.verification import verify
+from fairseq_ext.tasks.trained import TrainedModel
 from fairseq_ext.version import __version__
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ def export(models: list[Path], out: Path, options: ExportOptions | None = None) 
     refuse("cannot export with these flags", options.conflicts())
     checkpoints = [Checkpoint(find_checkpoint(path)) for path in models]
     trained = average(checkpoints)
+    require_translation(trained)
     if not isinstance(trained.model, DeepTransformer):
         raise UserError(f"export knows Transformers only, and this is --arch {trained.args.arch}")
     stacks = {name: getattr(trained.model, name) for name in STACKS}
@@ -107,6 +113,9 @@ def _write_fairseq(
     else:
         pruned = pruning.prune_to_pair(trained, pairs[0])
     manifest["stock"] = pruned.args.arch != MODEL_NAME
+    if options.pair is not None and not manifest["stock"]:
+        methods = " or ".join(pruning.methods_beyond_stock(trained))
+        logger.warning("fairseq has no %s, so this export needs the plugin", methods)
     path = folder / exported.CHECKPOINT
     save_checkpoint(path, *pruned, updates=max(each["updates"] for each in manifest["origin"]))
     return FairseqEngine(TrainedModel.from_checkpoint(Checkpoint(path), keep_stock=True), "cpu")

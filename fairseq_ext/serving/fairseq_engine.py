@@ -8,13 +8,15 @@ from fairseq import utils
 from fairseq.data.data_utils import collate_tokens
 
 from fairseq_ext.formats.languages import Pair
-from fairseq_ext.models.transformer import gates_by
+from fairseq_ext.models.base import gates_by
 from fairseq_ext.serving.engine import Scored, Search, Tokens
-from fairseq_ext.serving.models import TrainedModel
+from fairseq_ext.serving.models import require_translation
+from fairseq_ext.tasks.trained import TrainedModel
 
 
 class FairseqEngine:
     def __init__(self, trained: TrainedModel, device: str | None = None) -> None:
+        require_translation(trained)
         self.device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         self.task = trained.task
         self.model = trained.model.to(self.device)

@@ -23,8 +23,8 @@ def load_translator(
     import torch
 
     from fairseq_ext.serving.fairseq_engine import FairseqEngine
-    from fairseq_ext.serving.models import TrainedModel
+    from fairseq_ext.serving.models import open_model
 
     if device == "cuda" and not torch.cuda.is_available():
         raise UserError("torch finds no GPU here; use the device cpu")
-    return Translator(FairseqEngine(TrainedModel.open(path, *data_bins), device))
+    return Translator(FairseqEngine(open_model(path, *data_bins), device))

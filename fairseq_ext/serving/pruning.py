@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fairseq_ext.formats.description import EOS, Description
 from fairseq_ext.formats.languages import Pair
-from fairseq_ext.models.config import STACKS
+from fairseq_ext.methods.norms import Norm
+from fairseq_ext.models.config import GATE_FLAGS, STACKS
 from fairseq_ext.models.transformer import MODEL_NAME
 from fairseq_ext.serving.depth import gate_values, open_layers
-from fairseq_ext.serving.models import TrainedModel, Weights, model_flags
+from fairseq_ext.serving.models import model_flags
+from fairseq_ext.tasks.trained import TrainedModel, Weights
 
 _BRANCH_OUTPUTS = ("self_attn.out_proj.", "encoder_attn.out_proj.", "fc2.")
 
@@ -38,24 +40,57 @@ def obstacles_to_pruning(trained: TrainedModel, pair: Pair) -> Iterator[str]:
         yield "the language tokens cannot be taken out of an adaptive softmax"
 
 
+def methods_beyond_stock(trained: TrainedModel) -> list[str]:
+    """The flags whose effect a stock Transformer cannot have, whatever its weights."""
+    args = trained.args
+    if args.residual == "fixup":
+        return ["--residual fixup"]
+    norms = [module for module in trained.model.modules() if isinstance(module, Norm)]
+    plain_norms = all(norm.is_layer_norm_at_inference for norm in norms)
+    found = [] if plain_norms else [f"--norm-type {args.norm_type}"]
+    return found + (["--residual dlcl"] if args.residual == "dlcl" else [])
+
+
 def prune_to_pair(trained: TrainedModel, pair: Pair) -> Pruned:
-    """A stock Transformer: soft gates are folded into the weights, language tokens into EOS."""
-    args, weights = model_flags(trained.args, "transformer"), _outside_layers(trained)
+    """Without gates or language tokens, and a stock Transformer if no method stands in the way.
+
+    Soft gates, and DeepNorm's 1 / alpha, are folded into the last matrix of each branch.
+    """
+    as_stock = not methods_beyond_stock(trained)
+    args = model_flags(trained.args, "transformer" if as_stock else MODEL_NAME)
+    for name in GATE_FLAGS:
+        vars(args).pop(name, None)
+    weights = _outside_layers(trained)
     for name in STACKS:
         stack = getattr(trained.model, name)
         gates, kept = gate_values(stack, pair), open_layers(stack, pair)
         for place, index in enumerate(kept):
-            for key, tensor in stack.layers[index].state_dict().items():
-                is_gated = key.startswith(_BRANCH_OUTPUTS)
-                weights[f"{name}.layers.{place}.{key}"] = (
-                    tensor * gates[index] if is_gated else tensor
+            layer, prefix = stack.layers[index], f"{name}.layers.{place}."
+            factor = gates[index] / (layer.residual_scale if as_stock else 1)
+            for key, tensor in layer.state_dict().items():
+                weights[prefix + key] = (
+                    tensor * factor if key.startswith(_BRANCH_OUTPUTS) else tensor
                 )
+            if as_stock:
+                weights |= _neutral_gains(layer, prefix)
+        if as_stock:
+            weights |= _neutral_gains(stack, f"{name}.")
         vars(args).update({f"{name}_layers": len(kept), f"{name}_layerdrop": 0})
     old = trained.description
     if old.language_tokens:
         _fold_language_tokens(trained, pair, args, weights)
     description = Description([pair], old.source_words, old.target_words, old.subword_model)
     return Pruned(description, args, weights)
+
+
+def _neutral_gains(module: nn.Module, prefix: str) -> Weights:
+    """What makes a stock LayerNorm compute each child of `module` that is a norm without them."""
+    return {
+        f"{prefix}{name}.{part}": fill(child.width)
+        for name, child in module.named_children()
+        if isinstance(child, Norm) and child.kind != "layernorm"
+        for part, fill in (("weight", torch.ones), ("bias", torch.zeros))
+    }
 
 
 def _fold_language_tokens(

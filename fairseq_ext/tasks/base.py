@@ -1,34 +1,77 @@
-"""What all our tasks share: the checks before training, and the callbacks during it."""
+"""What all our tasks share: a description, checks before training, and callbacks during it."""
 
+import math
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from fairseq import utils
+from fairseq.data import Dictionary
 from fairseq.tasks import FairseqTask
 from omegaconf import DictConfig
 
 from fairseq_ext.callbacks.base import Callback
-from fairseq_ext.callbacks.gate_schedule import GateSchedule
-from fairseq_ext.errors import refuse
+from fairseq_ext.callbacks.selection import select_callbacks
+from fairseq_ext.data.vocabulary import make_dictionary, refill
+from fairseq_ext.errors import UserError, refuse
+from fairseq_ext.formats.description import Description
 from fairseq_ext.methods.depth.schedule import Schedule
+from fairseq_ext.models.base import DeepModel, gates_of
 from fairseq_ext.models.config import STACKS, gate_schedule
-from fairseq_ext.models.transformer import DeepTransformer, gates_of
 from fairseq_ext.tasks import checks, fused_adam
 from fairseq_ext.tasks.allocator import keep_freed_memory
+from fairseq_ext.tasks.generation import CommandSubwords
 from fairseq_ext.tasks.restoring import Restoration
 
 _UNRANKED = "best_from_commit"
 
 
 class CallbackTask(FairseqTask):
-    """Subclasses supply `description`, which a checkpoint carries as the task's state."""
+    lone_stack: str | None = None
+    """The only stack that its models have, if they have but one."""
 
-    description: Any
-    callbacks: tuple[Callback, ...] = ()
-    model_reads_pairs = False
-    _run: Any = None
+    def __init__(self, cfg: Any, description: Description) -> None:
+        super().__init__(cfg)
+        self.description = description
+        self.dictionaries = (
+            make_dictionary(description.symbols("encoder")),
+            make_dictionary(description.symbols("decoder")),
+        )
+        self.pairs = description.pairs
+        """The pairs at hand: all in training, and those that flags select afterwards."""
+        self.callbacks: list[Callback] = []
+        self.model_reads_pairs = False
+        self._described_by_checkpoint = False
+        self._run: Any = None
+        self._watched_optimizer: Any = None
+        self._update = 0
+
+    @staticmethod
+    def data_folder(cfg: Any) -> Path:
+        if not cfg.data:
+            raise UserError("name a data-bin (task.data under Hydra)")
+        return Path(utils.split_paths(cfg.data)[0])
+
+    @property
+    def source_dictionary(self) -> Dictionary:
+        return self.dictionaries[0]
+
+    @property
+    def target_dictionary(self) -> Dictionary:
+        return self.dictionaries[1]
+
+    @property
+    def is_training(self) -> bool:
+        return self._run is not None
+
+    def whole_configuration(self) -> Any:
+        """fairseq hands a task only its own section, which still knows its parent."""
+        root = self.cfg._get_parent() if isinstance(self.cfg, DictConfig) else None
+        return root if root is not None and "optimization" in root else None
 
     def training_conflicts(self, run: Any) -> Iterator[str]:
         """Conflicts among the task's own flags; `run` is the whole configuration."""
@@ -45,10 +88,7 @@ class CallbackTask(FairseqTask):
         run = None if from_checkpoint else self.whole_configuration()
         restoration = None
         if run is not None:
-            conflicts = [
-                *self.training_conflicts(run),
-                *checks.architecture_conflicts(cfg, self, run),
-            ]
+            conflicts = [*self.training_conflicts(run), *checks.run_conflicts(cfg, self, run)]
             restoration = Restoration.find(run.checkpoint, self.description, self.cfg.data)
             if restoration is not None:
                 conflicts += restoration.conflicts(cfg)
@@ -56,25 +96,43 @@ class CallbackTask(FairseqTask):
         model = super().build_model(cfg, from_checkpoint)
         if not torch.cuda.is_available():
             keep_freed_memory()
-        self.model_reads_pairs = isinstance(model, DeepTransformer)
+        self.model_reads_pairs = isinstance(model, DeepModel)
         if run is not None:
             self._prepare_training(model, cfg, run)
         if restoration is not None:
             restoration.attach(model)
         return model
 
-    def whole_configuration(self) -> Any:
-        """fairseq hands a task only its own section, which still knows its parent."""
-        root = self.cfg._get_parent() if isinstance(self.cfg, DictConfig) else None
-        return root if root is not None and "optimization" in root else None
-
     def _prepare_training(self, model: Any, args: Any, run: Any) -> None:
         self._run, self._best_metric = run, run.checkpoint.best_checkpoint_metric
-        for stack, gates in gates_of(model).items():
+        for gates in gates_of(model).values():
             gates.phases.copy_(torch.tensor(gate_schedule(args, self.default_schedule(args, run))))
-            self.callbacks += (GateSchedule(stack, gates, args.gate_update_interval),)
         if gates_of(model) or any(getattr(args, f"{name}_layerdrop", 0) for name in STACKS):
             run.distributed_training.find_unused_parameters = True
+        self.callbacks = select_callbacks(self, model, run)
+
+    def filter_indices_by_size(
+        self,
+        indices: np.ndarray,
+        dataset: Any,
+        max_positions: Any = None,
+        ignore_invalid_inputs: bool = False,
+    ) -> np.ndarray:
+        kept = super().filter_indices_by_size(indices, dataset, max_positions, True)
+        if len(kept) < len(indices) and not ignore_invalid_inputs:
+            raise UserError(
+                f"{len(indices) - len(kept)} sentences are longer than the {max_positions} tokens "
+                "that the model takes; pass --skip-invalid-size-inputs-valid-test"
+            )
+        return kept
+
+    def build_bpe(self, args: Any) -> Any:
+        given = super().build_bpe(args)
+        if given is not None or self.description.subword_model is None:
+            return given
+        run = self.whole_configuration()
+        already_joined = run is not None and run.common_eval.post_process == "sentencepiece"
+        return CommandSubwords(self.description.subword_model, already_joined)
 
     def train_step(
         self,
@@ -85,9 +143,40 @@ class CallbackTask(FairseqTask):
         update_num: int,
         ignore_grad: bool = False,
     ) -> Any:
+        self._update = update_num
+        if optimizer is not self._watched_optimizer:
+            self._watch_clipping(optimizer)
         for callback in self.callbacks:
             callback.before_batch(update_num)
-        return super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad)
+        result = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad)
+        for callback in self.callbacks:
+            callback.after_batch(optimizer, 0 if ignore_grad else float(result[1]))
+        return result
+
+    def _watch_clipping(self, optimizer: Any) -> None:
+        """fairseq has no hook between summing the gradients and judging them, but clips there."""
+        self._watched_optimizer, clip = optimizer, optimizer.clip_grad_norm
+
+        def tell(norm: float | None) -> None:
+            for callback in self.callbacks:
+                callback.on_overflow() if norm is None else callback.on_gradients(
+                    norm, self._update
+                )
+
+        def clip_and_tell(*args: Any, **kwargs: Any) -> Any:
+            try:
+                norm = clip(*args, **kwargs)
+            except OverflowError:
+                tell(None)
+                raise
+            except FloatingPointError:  # the loss scale can fall no further
+                tell(math.nan)
+                raise
+            will_retry = self.is_training and self._run.common.amp and not math.isfinite(norm)
+            tell(None if will_retry else float(norm))
+            return norm
+
+        optimizer.clip_grad_norm = clip_and_tell
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
         with ExitStack() as brackets:
@@ -99,17 +188,32 @@ class CallbackTask(FairseqTask):
                 super().optimizer_step(optimizer, model, update_num)
 
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
-        if self._run is not None:
+        if self.is_training:
             self._run.checkpoint.best_checkpoint_metric = self._best_metric
 
     def post_validate(self, model: Any, stats: dict[str, Any], meters: Any) -> None:
-        """fairseq ranks a checkpoint, and spends patience, unless the score it looks up is None.
-
-        Pointing it at another key leaves the real scores in the log.
-        """
-        if self._run is not None and not all(each.is_shippable() for each in self.callbacks):
+        for callback in self.callbacks:
+            callback.after_validation(stats)
+        if not all(callback.is_shippable() for callback in self.callbacks):
+            # fairseq ranks a checkpoint, and spends patience, unless the score that it looks up is
+            # None. Pointing it at another key leaves the real scores in the log.
             stats[_UNRANKED] = None
             self._run.checkpoint.best_checkpoint_metric = _UNRANKED
 
     def state_dict(self) -> dict[str, Any]:
+        for callback in self.callbacks:
+            callback.before_save()
         return self.description.to_state()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """At inference, take the languages and the vocabulary from the checkpoint."""
+        stored = Description.from_state(state_dict)
+        if stored is None:
+            return
+        if stored.task != self.description.task:
+            raise UserError(f"this checkpoint needs --task {stored.task}")
+        for side, dictionary in zip(STACKS, self.dictionaries, strict=True):
+            if self._described_by_checkpoint and stored.symbols(side) != dictionary.symbols:
+                raise UserError("the models of an ensemble must have the same vocabulary")
+            refill(dictionary, stored.symbols(side))
+        self.description, self._described_by_checkpoint = stored, True

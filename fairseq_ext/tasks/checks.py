@@ -9,7 +9,7 @@ from typing import Any
 from fairseq.criterions import CRITERION_REGISTRY
 from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY
 
-from fairseq_ext.criterions.config import regulariser_conflicts
+from fairseq_ext.criterions.config import distillation_conflicts, regulariser_conflicts
 from fairseq_ext.criterions.latent_depth import LatentDepthCriterion
 from fairseq_ext.methods.depth.schedule import NEVER, Schedule
 from fairseq_ext.models.config import gate_schedule, gated_stacks
@@ -18,7 +18,16 @@ from fairseq_ext.models.transformer import DeepTransformer
 logger = logging.getLogger(__name__)
 
 
-def architecture_conflicts(args: Any, task: Any, run: Any) -> Iterator[str]:
+def run_conflicts(args: Any, task: Any, run: Any) -> Iterator[str]:
+    """`args` are the model's flags, and `run` is the whole configuration."""
+    yield from _architecture_conflicts(args, task, run)
+    if getattr(run.criterion, "_name", None) == "distillation_cross_entropy":
+        yield from distillation_conflicts(run.criterion)
+        if task.lone_stack is not None:
+            yield "--criterion distillation_cross_entropy works only with translation"
+
+
+def _architecture_conflicts(args: Any, task: Any, run: Any) -> Iterator[str]:
     if not isinstance(args, Namespace) or ARCH_MODEL_REGISTRY.get(args.arch) is not DeepTransformer:
         return
     if not hasattr(args, "task"):  # it came from Hydra, where no parser has checked the names
@@ -26,6 +35,7 @@ def architecture_conflicts(args: Any, task: Any, run: Any) -> Iterator[str]:
         for name in ("max_source_positions", "max_target_positions"):
             vars(args).setdefault(name, getattr(task.cfg, name, None))
     ARCH_CONFIG_REGISTRY[args.arch](args)
+    DeepTransformer.adapt_to_task(args, task)
     yield from DeepTransformer.conflicts(args, task)
     if gated_stacks(args):
         yield from task.gate_conflicts(args, run)

@@ -43,7 +43,7 @@ class ExampleTask(ExtTranslationTask):
         if getattr(cfg, "target_layers", None) == -1:  # the example's "no target"
             cfg.target_layers = None
         model = super().build_model(cfg, from_checkpoint)
-        if self._run is not None:
+        if self.is_training:
             # The example's update holds a batch of --max-tokens for each pair.
             optimization = self._run.optimization
             optimization.update_freq = [n * len(self.pairs) for n in optimization.update_freq]

@@ -14,8 +14,8 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import EOS, Description
 from fairseq_ext.formats.languages import list_pairs
 from fairseq_ext.methods.depth.schedule import Schedule
+from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.config import STACKS, flag, gate_schedule
-from fairseq_ext.models.transformer import gates_of
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +25,9 @@ _PER_STACK = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads", "normal
 _SHAPE_OF_NETWORK = (
     *(f"{stack}_{name}" for stack in STACKS for name in (*_PER_STACK, "learned_pos")),
     "activation_fn",
+    "norm_type",
+    "norm_scope",
+    "residual",
     "layernorm_embedding",
     "no_scale_embedding",
 )
@@ -47,6 +50,8 @@ class Restoration:
         self.path = path
         self.resuming = resuming
         self.old_args = vars(checkpoint.settings("model"))
+        if self.old_args:  # a stock Transformer has neither flag
+            self.old_args = {"norm_type": "layernorm", "residual": "plain"} | self.old_args
         self.new = new
         plain = Description(new.pairs, new.source_words, new.target_words)
         self.old = checkpoint.description(Path(data.split(":")[0])) or plain

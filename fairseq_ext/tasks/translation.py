@@ -4,78 +4,42 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from fairseq import utils
-from fairseq.data import Dictionary, LanguagePairDataset
+from fairseq.data import LanguagePairDataset
 from fairseq.sequence_generator import SequenceGenerator
 from fairseq.tasks import register_task
 from torch import Tensor
 
 from fairseq_ext.data.pairs import PairsDataset, load_bitext
-from fairseq_ext.data.vocabulary import describe, make_dictionary, refill
+from fairseq_ext.data.vocabulary import describe
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.formats.description import Description, the_only_pair
+from fairseq_ext.formats.description import TRANSLATION, the_only_pair
 from fairseq_ext.formats.languages import Pair, list_pairs, parse_pairs, spell_like
-from fairseq_ext.models.transformer import gates_by
+from fairseq_ext.models.base import gates_by
 from fairseq_ext.tasks.base import CallbackTask
-from fairseq_ext.tasks.generation import CommandSubwords, WordsOnlyEnsemble, empty_hypothesis
+from fairseq_ext.tasks.generation import WordsOnlyEnsemble, empty_hypothesis
 from fairseq_ext.tasks.translation_config import ExtTranslationConfig, translation_conflicts
 from fairseq_ext.tasks.validation import Validator
 
-TASK_NAME = "ext_translation"
 
-
-@register_task(TASK_NAME, dataclass=ExtTranslationConfig)
+@register_task(TRANSLATION, dataclass=ExtTranslationConfig)
 class ExtTranslationTask(CallbackTask):
-    description: Description
-
-    def __init__(self, cfg: Any, description: Description) -> None:
-        super().__init__(cfg)
-        self.description = description
-        self.dictionaries = (
-            make_dictionary(description.symbols("encoder")),
-            make_dictionary(description.symbols("decoder")),
-        )
-        self.pairs = description.pairs
-        """The pairs at hand: all in training, and those that -s and -t select afterwards."""
-        self.validator: Validator | None = None
-        self._described_by_checkpoint = False
+    validator: Validator | None = None
 
     @classmethod
     def setup_task(cls, cfg: Any, **kwargs: Any) -> "ExtTranslationTask":
-        if not cfg.data:
-            raise UserError("name a data-bin (task.data under Hydra)")
-        data = DataBin(Path(utils.split_paths(cfg.data)[0]))
+        data = DataBin(cls.data_folder(cfg))
         encoder_langtok = cfg.encoder_langtok and str(cfg.encoder_langtok)
         return cls(
             cfg, describe(data, _named_pairs(cfg, data), cfg.decoder_langtok, encoder_langtok)
         )
-
-    @property
-    def source_dictionary(self) -> Dictionary:
-        return self.dictionaries[0]
-
-    @property
-    def target_dictionary(self) -> Dictionary:
-        return self.dictionaries[1]
 
     def max_positions(self) -> tuple[int, int]:
         return self.cfg.max_source_positions, self.cfg.max_target_positions
 
     def training_conflicts(self, run: Any) -> Iterator[str]:
         yield from translation_conflicts(self.cfg, run, self.pairs)
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """At inference, take the pairs and the vocabulary from the checkpoint."""
-        stored = Description.from_state(state_dict)
-        if stored is None:
-            return
-        for side, dictionary in zip(("encoder", "decoder"), self.dictionaries, strict=True):
-            if self._described_by_checkpoint and stored.symbols(side) != dictionary.symbols:
-                raise UserError("the models of an ensemble must have the same vocabulary")
-            refill(dictionary, stored.symbols(side))
-        self.description, self._described_by_checkpoint = stored, True
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         model = super().build_model(cfg, from_checkpoint)
@@ -87,7 +51,7 @@ class ExtTranslationTask(CallbackTask):
 
     def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **_: Any) -> None:
         cfg = self.cfg
-        training = self._run is not None and split == cfg.train_subset
+        training = self.is_training and split == cfg.train_subset
         folders = utils.split_paths(cfg.data)
         folder = Path(folders[(epoch - 1) % len(folders)] if training else folders[0])
         bitexts = [
@@ -116,21 +80,6 @@ class ExtTranslationTask(CallbackTask):
             pad_to_multiple=cfg.required_seq_len_multiple,
         )
 
-    def filter_indices_by_size(
-        self,
-        indices: np.ndarray,
-        dataset: Any,
-        max_positions: Any = None,
-        ignore_invalid_inputs: bool = False,
-    ) -> np.ndarray:
-        kept = super().filter_indices_by_size(indices, dataset, max_positions, True)
-        if len(kept) < len(indices) and not ignore_invalid_inputs:
-            raise UserError(
-                f"{len(indices) - len(kept)} sentences are longer than the {max_positions} tokens "
-                "that the model reads and writes; pass --skip-invalid-size-inputs-valid-test"
-            )
-        return kept
-
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> Any:
         loss, sample_size, log = super().valid_step(sample, model, criterion)
         if self.validator is not None:
@@ -150,13 +99,10 @@ class ExtTranslationTask(CallbackTask):
             src_tokens, src_lengths, source, tgt_dict=target, constraints=constraints
         )
 
-    def build_bpe(self, args: Any) -> Any:
-        given = super().build_bpe(args)
-        if given is not None or self.description.subword_model is None:
-            return given
-        run = self.whole_configuration()
-        already_joined = run is not None and run.common_eval.post_process == "sentencepiece"
-        return CommandSubwords(self.description.subword_model, already_joined)
+    def load_teacher(self, path: Path, pairs: list[Pair]) -> Any:
+        from fairseq_ext.tasks.teacher import Teacher  # which builds a task such as this one
+
+        return Teacher(path, pairs, self.description, self.data_folder(self.cfg))
 
     def build_generator(self, models: list[Any], args: Any, **options: Any) -> Any:
         generator = super().build_generator(models, args, **options)

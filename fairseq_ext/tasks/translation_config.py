@@ -8,6 +8,7 @@ from typing import Any, Optional
 from fairseq.dataclass import ChoiceEnum
 from fairseq.tasks.translation import TranslationConfig
 
+from fairseq_ext.callbacks.config import CallbackConfig
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.config import flag, option
 
@@ -15,7 +16,7 @@ Side: Any = ChoiceEnum(["src", "tgt"])
 
 
 @dataclass
-class ExtTranslationConfig(TranslationConfig):
+class ExtTranslationConfig(CallbackConfig, TranslationConfig):
     lang_pairs: Optional[str] = option(
         None, "pairs to train, as in en-es,en-fr (default: all pairs of the data-bin)"
     )

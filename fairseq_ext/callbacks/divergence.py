@@ -1,0 +1,43 @@
+"""Stops a run that has diverged, before it can overwrite a good checkpoint."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from fairseq_ext.callbacks.base import Callback
+from fairseq_ext.errors import UserError
+
+
+class DivergenceGuard(Callback):
+    def __init__(self, model: nn.Module, save_dir: Path) -> None:
+        self.model = model
+        self.save_dir = save_dir
+        self.update = 0
+
+    def before_batch(self, update: int) -> None:
+        self.update = update + 1
+
+    def on_gradients(self, norm: float, update: int) -> None:
+        if not math.isfinite(norm):
+            self._stop("the loss or its gradient")
+
+    def after_validation(self, stats: dict[str, Any]) -> None:
+        if math.isnan(stats.get("loss", 0)):
+            self._stop("the validation loss")
+
+    def before_save(self) -> None:
+        for name, parameter in self.model.named_parameters():
+            if not parameter.isfinite().all():
+                self._stop(name)
+
+    def _stop(self, what: str) -> None:
+        saved = sorted(self.save_dir.glob("checkpoint*.pt"), key=lambda path: path.stat().st_mtime)
+        kept = f"{saved[-1]} is intact" if saved else "No checkpoint had been saved yet"
+        raise UserError(
+            f"training diverged at update {self.update}: {what} is NaN or infinite. {kept}. "
+            "The usual remedies: a lower --lr, more --warmup-updates, --clip-norm 1, pre-norm or "
+            "--residual deepnorm for a deep model, and --bf16 or fp32 in place of --fp16. "
+            "--log-gradient-stats shows where the gradients grow"
+        )

@@ -1,0 +1,56 @@
+"""What a dataset needs to hold the sentences of several pairs, one pair after another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fairseq_ext.data.sampling import epoch_sample, quotas
+from fairseq_ext.formats.languages import Pair
+
+
+class Mixture:
+    """With a temperature it is a training set: each epoch is sampled and batched afresh."""
+
+    def mix(
+        self, pairs: list[Pair], ends: Sequence[int], temperature: float | None, tell_model: bool
+    ) -> None:
+        self.pairs = pairs
+        self.starts = np.array([0, *ends])
+        self.temperature = temperature
+        self.tell_model = tell_model
+        self.epoch = 1
+
+    def locate(self, ids: Any) -> tuple[np.ndarray, np.ndarray]:
+        """For each sentence, the position of its pair in `pairs`, and its line in that pair."""
+        owners = np.searchsorted(self.starts, np.asarray(ids), side="right") - 1
+        return owners, np.asarray(ids) - self.starts[owners]
+
+    @property
+    def can_reuse_epoch_itr_across_epochs(self) -> bool:
+        return self.temperature is None
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def sample_epoch(self, temperature: float) -> np.ndarray:
+        """This epoch's sentences, shuffled."""
+        seed = np.random.randint(2**31)  # fairseq has seeded numpy, alike in every epoch
+        sizes = np.diff(self.starts).tolist()
+        # Sampled evenly, an epoch is one pass over the largest pair.
+        total = max(sizes) * len(sizes) if temperature == np.inf else sum(sizes)
+        shares = quotas(sizes, temperature, total)
+        chosen = np.concatenate(
+            [
+                self.starts[i] + epoch_sample(sizes[i], shares[i], self.epoch, (seed, 0, i))
+                for i in range(len(sizes))
+            ]
+        )
+        np.random.default_rng((seed, self.epoch)).shuffle(chosen)
+        return chosen
+
+    def name_pairs(self, batch: dict[str, Any]) -> None:
+        """Add each sentence's pair to `batch`, and to the model's input if it reads them."""
+        batch["pairs"] = [str(self.pairs[owner]) for owner in self.locate(batch["id"])[0]]
+        if self.tell_model:
+            batch["net_input"]["pairs"] = batch["pairs"]

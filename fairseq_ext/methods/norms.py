@@ -1,0 +1,74 @@
+"""AdaNorm and its family (Xu, Sun, Zhang, Zhao and Lin, 2019).
+
+All start from y = (x - mean) / sigma over a token's features, with sigma = sqrt(variance + eps).
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm
+
+NORM_TYPES = ("layernorm", "none", "simple", "detach_mean", "detach_variance", "detach", "adanorm")
+
+_SAFE_TO_SQUARE = 2.0**40
+
+
+class Norm(nn.Module):
+    """[..., width] -> [..., width], computed in fp32 under half precision.
+
+    ==================  ===================  ==============================
+    kind                output               held constant in backward
+    ==================  ===================  ==============================
+    layernorm           gain * y + bias
+    none                x
+    simple              y
+    detach_mean         y                    the mean
+    detach_variance     y                    sigma
+    detach              y                    both
+    adanorm             C * (1 - k * y) * y  the factor C * (1 - k * y)
+    ==================  ===================  ==============================
+    """
+
+    def __init__(
+        self, kind: str, width: int, scale: float = 1.0, k: float = 0.1, eps: float = 1e-5
+    ) -> None:
+        super().__init__()
+        if kind not in NORM_TYPES:
+            raise ValueError(f"the norm is one of {', '.join(NORM_TYPES)}, not {kind}")
+        self.kind, self.width, self.scale, self.k, self.eps = kind, width, scale, k, eps
+        if kind == "layernorm":
+            self.weight = nn.Parameter(torch.ones(width))
+            self.bias = nn.Parameter(torch.zeros(width))
+
+    @property
+    def is_layer_norm_at_inference(self) -> bool:
+        return self.kind not in ("none", "adanorm")
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.kind == "none":
+            return x
+        if x.dtype in (torch.float32, torch.float64):
+            return self._normalise(x)
+        wide = x.float()
+        if x.dtype == torch.bfloat16:
+            # Its range is fp32's, so its squares can overflow; y does not depend on the scale.
+            peak = wide.detach().abs().amax(-1, keepdim=True)
+            wide = wide / (peak / _SAFE_TO_SQUARE).clamp(min=1)
+        return self._normalise(wide).to(x.dtype)
+
+    def _normalise(self, x: Tensor) -> Tensor:
+        if self.kind == "layernorm":
+            return layer_norm(x, (self.width,), self.weight.to(x), self.bias.to(x), self.eps)
+        if self.kind in ("simple", "adanorm"):
+            y = layer_norm(x, (self.width,), eps=self.eps)
+            if self.kind == "simple":
+                return y
+            return torch.rsub(y.detach(), self.scale, alpha=self.scale * self.k) * y
+        variance, mean = torch.var_mean(x, -1, correction=0, keepdim=True)
+        if self.kind != "detach_variance":
+            mean = mean.detach()
+        if self.kind != "detach_mean":
+            variance = variance.detach()
+        return (x - mean) * torch.rsqrt(variance + self.eps)
+
+    def extra_repr(self) -> str:
+        return self.kind + (f", C={self.scale}, k={self.k}" if self.kind == "adanorm" else "")

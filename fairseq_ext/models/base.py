@@ -1,0 +1,79 @@
+"""What our translation model and our language models have in common."""
+
+from argparse import Namespace
+from typing import Any
+
+from fairseq.models import BaseFairseqModel
+from torch import Tensor, nn
+
+from fairseq_ext.errors import UserError
+from fairseq_ext.methods.depth.gates import Gates
+from fairseq_ext.methods.depth.schedule import Schedule
+from fairseq_ext.models import config
+from fairseq_ext.models.residuals import initialise_residuals
+from fairseq_ext.models.stack import row_name
+
+
+class DeepModel(BaseFairseqModel):
+    """Its ``forward`` takes `pairs`, each sentence's pair as in ``en-es``, and perhaps a `head`.
+
+    `head(features, output matrix)` takes the place of the output layer. It runs inside the
+    forward pass because DistributedDataParallel counts only the parameters that this reaches.
+    """
+
+    args: Namespace
+
+    def add_methods(self, task: Any) -> None:
+        """Call once the stacks are built."""
+        args, stacks = self.args, stacks_of(self)
+        _clear_placeholders(self.state_dict())
+        initialise_residuals(stacks, args)
+        for name in config.gated_stacks(args):
+            stacks[name].gates = Gates(
+                [row_name(str(pair), args.gates_by) for pair in task.description.pairs],
+                len(stacks[name].layers),
+                config.gate_schedule(args, Schedule()),
+                depth=config.target_depth(args, name),
+                tau=args.sampling_tau,
+                lr_scale=args.gate_lr_scale,
+                initial_logit=args.gate_init,
+                soft_select=args.soft_select,
+            )
+
+    def output_matrix(self) -> Tensor | None:
+        """[vocabulary, width]; an adaptive softmax has none."""
+        *_, last = stacks_of(self).values()
+        return None if last.output_projection is None else last.output_projection.weight
+
+    def upgrade_state_dict(self, state_dict: dict[str, Tensor]) -> None:
+        if any(key.startswith("models.") for key in state_dict):
+            raise UserError("this is a checkpoint of fairseq's example: run fairseq-ext convert")
+        super().upgrade_state_dict(state_dict)
+        _clear_placeholders(state_dict)
+
+    def set_num_updates(self, num_updates: int) -> None:
+        # The stock method searches every submodule several times an update.
+        for gates in gates_of(self).values():
+            gates.set_num_updates(num_updates)
+
+
+def _clear_placeholders(state: dict[str, Tensor]) -> None:
+    """fairseq stores a number of uninitialised memory, so equal runs would give unequal files."""
+    for key, tensor in state.items():
+        if key.endswith("_float_tensor"):
+            tensor.zero_()
+
+
+def stacks_of(model: nn.Module) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in config.STACKS if hasattr(model, name)}
+
+
+def gates_of(model: nn.Module) -> dict[str, Gates]:
+    """The gates of each gated stack of any model, by the stack's name."""
+    found = {name: getattr(stack, "gates", None) for name, stack in stacks_of(model).items()}
+    return {name: gates for name, gates in found.items() if isinstance(gates, Gates)}
+
+
+def gates_by(model: Any) -> str | None:
+    """What the rows of a model's gates belong to, if it has gates."""
+    return model.args.gates_by if gates_of(model) else None

@@ -1,0 +1,75 @@
+"""The Transformer with one stack: a decoder predicts the next token, an encoder the masked ones."""
+
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fairseq.models import FairseqEncoderModel, FairseqLanguageModel
+from fairseq.models.transformer import TransformerConfig, TransformerModelBase
+from torch import Tensor, nn
+
+from fairseq_ext.models.base import DeepModel
+from fairseq_ext.models.decoder import Decoder
+from fairseq_ext.models.encoder import Encoder
+
+Head = Callable[[Tensor, Tensor], Any]
+
+
+def _embedding(cfg: Any, stack: str, dictionary: Any) -> nn.Embedding:
+    sizes = getattr(cfg, stack)
+    return TransformerModelBase.build_embedding(cfg, dictionary, sizes.embed_dim, sizes.embed_path)
+
+
+class DeepLanguageModel(DeepModel, FairseqLanguageModel):
+    def __init__(self, args: Namespace, dictionary: Any) -> None:
+        cfg = TransformerConfig.from_namespace(args)
+        cfg.no_cross_attention = True
+        cfg.share_decoder_input_output_embed |= cfg.share_all_embeddings
+        super().__init__(Decoder(cfg, dictionary, _embedding(cfg, "decoder", dictionary)))
+        self.args = args
+
+    def forward(
+        self,
+        src_tokens: Tensor,
+        src_lengths: Tensor | None = None,
+        pairs: Sequence[str] | None = None,
+        head: Head | None = None,
+        **decoder_options: Any,
+    ) -> tuple[Any, dict[str, Any]]:
+        """[B, T] -> the next token's logits [B, T, vocabulary]"""
+        if head is None:
+            return self.decoder(src_tokens, {"pairs": pairs}, **decoder_options)
+        features, extra = self.decoder(src_tokens, {"pairs": pairs}, features_only=True)
+        return head(features, self.decoder.output_projection.weight), extra
+
+
+class DeepMaskedModel(DeepModel, FairseqEncoderModel):
+    def __init__(self, args: Namespace, dictionary: Any) -> None:
+        cfg = TransformerConfig.from_namespace(args)
+        embedding = _embedding(cfg, "encoder", dictionary)
+        super().__init__(Encoder(cfg, dictionary, embedding))
+        self.args = args
+        output = nn.Linear(embedding.embedding_dim, len(dictionary), bias=False)
+        nn.init.normal_(output.weight, std=embedding.embedding_dim**-0.5)
+        if cfg.share_all_embeddings or cfg.share_decoder_input_output_embed:
+            output.weight = embedding.weight
+        self.encoder.output_projection = output
+
+    def forward(
+        self,
+        src_tokens: Tensor,
+        src_lengths: Tensor | None = None,
+        pairs: Sequence[str] | None = None,
+        head: Head | None = None,
+        masked_tokens: Tensor | None = None,
+    ) -> tuple[Any, dict[str, Any]]:
+        """[B, T] -> logits [B, T, vocabulary], or those where `masked_tokens` [B, T] is set."""
+        features = self.encoder(src_tokens, pairs=pairs)["encoder_out"][0].transpose(0, 1)
+        output = self.encoder.output_projection
+        if head is not None:
+            return head(features, output.weight), {}
+        return output(features if masked_tokens is None else features[masked_tokens]), {}
+
+    def get_normalized_probs(self, net_output: Any, log_probs: bool, sample: Any = None) -> Tensor:
+        logits = net_output[0].float()
+        return logits.log_softmax(-1) if log_probs else logits.softmax(-1)

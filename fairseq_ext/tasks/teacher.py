@@ -1,0 +1,49 @@
+"""A trained model that predicts the targets of a student's batches."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairseq_ext.data.checkpoints import Checkpoint
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.description import Description
+from fairseq_ext.formats.languages import Pair
+from fairseq_ext.models.base import gates_by
+from fairseq_ext.tasks.trained import TrainedModel
+
+
+class Teacher:
+    """It has the student's words, but may mark languages otherwise, or not at all."""
+
+    def __init__(self, path: Path, pairs: list[Pair], student: Description, data: Path) -> None:
+        with torch.random.fork_rng():
+            self.trained = TrainedModel.from_checkpoint(Checkpoint(path), data)
+        own = self.trained.description
+        if (own.source_words, own.target_words) != (student.source_words, student.target_words):
+            raise UserError(f"the teacher {path} has another vocabulary; train it on this data-bin")
+        try:
+            for pair in pairs:
+                own.find_pairs(*pair, gates_by(self.trained.model))
+        except UserError as error:
+            raise UserError(f"the teacher {path}: {error}") from None
+
+    @torch.no_grad()
+    def predict(self, sample: dict[str, Any], rows: list[int], dtype: torch.dtype) -> Tensor:
+        """Log-probabilities of the words, for these `rows` of the batch. [rows, T, words]"""
+        task, own, given = self.trained.task, self.trained.description, sample["net_input"]
+        model = self.trained.model.to(given["src_tokens"].device, dtype)
+        names = [sample["pairs"][row] for row in rows]
+        inputs = {"src_lengths": given["src_lengths"][rows]}
+        for key, dictionary, words, mark in (
+            ("src_tokens", task.source_dictionary, own.source_words, own.source_end),
+            ("prev_output_tokens", task.target_dictionary, own.target_words, own.decoder_start),
+        ):
+            tokens = given[key][rows]
+            marks = tokens.new_tensor(
+                [[dictionary.index(mark(Pair.parse(name)))] for name in names]
+            )
+            inputs[key] = marks.where((tokens >= len(words)) | (tokens == dictionary.eos()), tokens)
+        output = model(**inputs, **({"pairs": names} if task.model_reads_pairs else {}))
+        return model.get_normalized_probs(output, log_probs=True)[..., : len(own.target_words)]

@@ -1,0 +1,76 @@
+"""A trained model, rebuilt from its checkpoint alone."""
+
+from argparse import Namespace
+from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq.models import ARCH_MODEL_REGISTRY
+from fairseq.models.transformer import TransformerModel
+from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY
+
+from fairseq_ext.data.checkpoints import Checkpoint
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.description import Description
+from fairseq_ext.models.config import UNSUPPORTED
+from fairseq_ext.models.transformer import MODEL_NAME
+
+Weights = dict[str, torch.Tensor]
+
+
+@dataclass
+class TrainedModel:
+    task: Any
+    model: Any
+    args: Namespace
+
+    @property
+    def description(self) -> Description:
+        return self.task.description
+
+    @classmethod
+    def from_checkpoint(
+        cls, checkpoint: Checkpoint, *data_bins: Path, keep_stock: bool = False
+    ) -> "TrainedModel":
+        """A stock Transformer is built as ours, which decodes faster, unless `keep_stock`.
+
+        `data_bins` may hold the dictionaries of a stock checkpoint, which stores none.
+        """
+        description = checkpoint.description(*data_bins)
+        if description is None:
+            raise UserError(
+                f"{checkpoint.path} does not describe its languages. fairseq-ext opens checkpoints "
+                "of --task ext_translation, and those of --task translation whose "
+                "dict.<language>.txt files lie beside them or in their data-bin. One of fairseq's "
+                "latent-depth example needs fairseq-ext convert first"
+            )
+        args = checkpoint.settings("model")
+        is_stock = ARCH_MODEL_REGISTRY.get(getattr(args, "arch", None)) is TransformerModel
+        if is_stock and not keep_stock and not any(vars(args).get(name) for name in UNSUPPORTED):
+            args.arch = args._name = MODEL_NAME
+        try:
+            return cls.build(description, args, checkpoint.weights)
+        except RuntimeError as error:
+            raise UserError(f"{checkpoint.path} does not fit its own settings: {error}") from None
+
+    @classmethod
+    def build(
+        cls, description: Description, args: Namespace, weights: Weights | None = None
+    ) -> "TrainedModel":
+        """A model in eval mode, from its training flags."""
+        args = copy(args)
+        args.arch = getattr(args, "_name", None) or args.arch
+        if args.arch not in ARCH_MODEL_REGISTRY:
+            raise UserError(f"the architecture {args.arch} is not known; import its plugin first")
+        cfg = TASK_DATACLASS_REGISTRY[description.task]()
+        for name in vars(cfg).keys() & {"max_source_positions", "max_target_positions"}:
+            setattr(cfg, name, getattr(args, name, None) or getattr(cfg, name))
+        for name in ("encoder_embed_path", "decoder_embed_path"):
+            setattr(args, name, None)  # the weights are about to be replaced
+        task = TASK_REGISTRY[description.task](cfg, description)
+        model = task.build_model(args, from_checkpoint=True)
+        if weights is not None:
+            model.load_state_dict(dict(weights))
+        return cls(task, model.eval(), args)

@@ -1,0 +1,54 @@
+import math
+
+import pytest
+import torch
+
+from fairseq_ext import UserError
+from fairseq_ext.methods.distillation import distillation_loss
+from tests.commands import PLUGIN, logged, ok, train
+
+STUDENT = f"{PLUGIN} --criterion distillation_cross_entropy --dropout 0 --log-interval 1"
+
+
+def test_the_loss_by_hand():
+    teacher, student = torch.tensor([[36.0, 4, 1, 1]]).log(), torch.tensor([[1.0, 4, 9, 16]]).log()
+    # At T = 2 the teacher's best two are 6 : 2, and the student gives them 1 and 2 tenths.
+    expected = -4 * (0.75 * math.log(0.1) + 0.25 * math.log(0.2))
+    assert distillation_loss(student, teacher, 2, 2.0).item() == pytest.approx(expected)
+
+
+def test_a_gated_student_learns_from_the_teacher_alone(data, learned, tmp_path):
+    flags = (
+        "--arch latent_transformer --target-layers 2 --distill-weight 1 --max-update 30 --teacher"
+    )
+    run = train(data, tmp_path, STUDENT, flags, learned.best)
+    first, *_, last = logged(run, "train_inner")
+    assert float(last["nll_loss"]) < 0.6 * float(first["nll_loss"])
+    assert float(last["gate_loss"]) > 0
+    assert not any("teacher" in key for key in torch.load(run.last)["model"])
+
+
+def test_each_pair_gets_its_own_teacher(data, learned, tmp_path):
+    """The exports have no language tokens, yet must teach what their source does."""
+    for pair in ("en-es", "en-de"):
+        ok("export", learned.best, "--pair", pair, "--out", tmp_path / pair)
+    teachers = ",".join(f"{pair}={tmp_path / pair}/model.pt" for pair in ("en-es", "en-de"))
+    flags = STUDENT, "--arch deep_transformer --max-update 2 --no-save --teacher"
+    apart, together = (
+        [
+            float(each["distill_loss"])
+            for each in logged(train(data, tmp_path, *flags, t), "train_inner")
+        ]
+        for t in (teachers, learned.best)
+    )
+    assert apart == pytest.approx(together, abs=2e-4)
+    with pytest.raises(UserError, match="does not know en-de"):
+        train(data, tmp_path, *flags, tmp_path / "en-es/model.pt")
+
+
+def test_a_teacher_needs_the_students_vocabulary(raw, learned, tmp_path):
+    ok("prepare", raw, "--lang-pairs en-es --out", tmp_path / "bin")
+    with pytest.raises(UserError, match="another vocabulary"):
+        train(
+            tmp_path / "bin", tmp_path, STUDENT, "--arch deep_transformer --teacher", learned.best
+        )

@@ -8,6 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import fairseq_ext
+from fairseq_ext.analysis.scores import evaluate
+from fairseq_ext.formats.databin import DataBin
+
 _COMMON = "--optimizer adam --adam-betas 0.9,0.98 --num-workers 0 --log-format json --cpu"
 
 
@@ -35,9 +39,14 @@ def _train(folder: Path, flags: str) -> None:
     print(f"finished {folder}", file=sys.stderr, flush=True)
 
 
-def last_validation(folder: Path) -> dict[str, Any] | None:
+def mean_bleu(run: Path, data: Path) -> float:
+    """On the test split, at beam 5."""
+    return evaluate(fairseq_ext.load(run / "checkpoint_last.pt", "cpu"), DataBin(data)).mean("bleu")
+
+
+def last_validation(folder: Path, split: str = "valid") -> dict[str, Any] | None:
     """None if the run diverged."""
     log = (folder / "train.log").read_text()
     if "training diverged" in log:
         return None
-    return json.loads(log.rpartition("| valid | ")[2].splitlines()[0])
+    return json.loads(log.rpartition(f"| {split} | ")[2].splitlines()[0])

@@ -5,9 +5,11 @@ from types import TracebackType
 
 import fairseq_ext.criterions.distillation
 import fairseq_ext.criterions.latent_depth
+import fairseq_ext.criterions.multitask
 import fairseq_ext.models.presets
 import fairseq_ext.tasks.example
 import fairseq_ext.tasks.language_modeling
+import fairseq_ext.tasks.multitask
 import fairseq_ext.tasks.translation  # noqa: F401
 from fairseq_ext.errors import user_error_behind
 

@@ -28,6 +28,10 @@ SIZES = (
 )
 OPTIMISER = "--optimizer adam --lr 0.005 --max-tokens 300 --num-workers 0 --no-epoch-checkpoints"
 GATED = f"{PLUGIN} --arch latent_transformer --criterion latent_depth_cross_entropy"
+MULTITASK = (
+    "--user-dir fairseq_ext --task ext_multitask --arch multitask --criterion multitask "
+    "--batch-size 1 --optimizer adam --lr 0.002 --num-workers 0 --log-format json"
+)
 
 
 def words(*arguments):

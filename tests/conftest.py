@@ -1,4 +1,3 @@
-import gc
 import os
 
 # The models are tiny, and the tests run side by side.
@@ -8,10 +7,9 @@ import pytest
 
 from tests import toy
 from tests.commands import GATED, ok, train
+from tests.hasten import hasten_hydra
 
-# Hydra copies configs by the thousand, and each collection would walk all of torch.
-gc.freeze()
-gc.set_threshold(50_000)
+hasten_hydra()
 
 
 @pytest.fixture(scope="session")

@@ -106,7 +106,8 @@ def test_one_language_in_fairseqs_own_layout_and_with_its_own_pieces(raw, tmp_pa
     lstm = "--arch lstm_lm --decoder-embed-dim 8 --decoder-hidden-size 8 --decoder-out-embed-dim 8"
     for flags in (
         f"--task language_modeling --tokens-per-sample 24 --arch transformer_lm {sizes('decoder')}",
-        f"{CAUSAL} {lstm} --adaptive-softmax-cutoff 20 --criterion adaptive_loss",
+        f"{CAUSAL} {lstm} --adaptive-softmax-cutoff 20 --criterion adaptive_loss "
+        "--ddp-backend legacy_ddp",
         f"{MASKED} --arch adanorm_transformer --criterion masked_lm {sizes('encoder')}",
     ):
         run = train(tmp_path / "bin", tmp_path, flags, "--max-update 2 --no-save", sizes="")

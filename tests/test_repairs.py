@@ -3,6 +3,7 @@
 import sys
 from importlib.metadata import version
 
+import numpy
 import pytest
 import torch
 
@@ -40,6 +41,12 @@ CASES = {
         "from fairseq.data.data_utils import compute_mask_indices as mask\n"
         "mask((1, 50), None, 0.3, 3, no_overlap=True)",
         "has no attribute 'int'",
+    ),
+    "numpy_compat": (
+        not hasattr(numpy, "compat"),
+        "from fairseq.data import TokenBlockDataset\n"
+        "TokenBlockDataset([[4, 2]], [2], 8, pad=1, eos=2, break_mode='eos')",
+        "has no attribute 'compat'",
     ),
     "encoder_fast_path": (
         True,

@@ -1,8 +1,11 @@
 """Toy languages that a tiny model learns in seconds, and untrained models of them."""
 
 import random
+import sqlite3
 from argparse import Namespace
+from contextlib import closing
 
+import numpy as np
 import torch
 from fairseq.data.data_utils import collate_tokens
 
@@ -105,3 +108,23 @@ def assert_same_weights(first, second, **tolerance):
     torch.testing.assert_close(
         weights(first), weights(second), **(tolerance or {"rtol": 0, "atol": 0})
     )
+
+
+def lca_records(path):
+    with closing(sqlite3.connect(path / "lca.sqlite" if path.is_dir() else path)) as db:
+        return sorted(db.iterdump())
+
+
+def write_domains(folder):
+    """Bright images are of class 1, and bound sequences hold GGGGGG. Returns their folders."""
+    rng = np.random.default_rng(0)
+    (images := folder / "cifar").mkdir(parents=True)
+    (dna := folder / "dna").mkdir()
+    for name, count in (("data_batch_1.bin", 60), ("test_batch.bin", 10)):
+        labels = rng.integers(2, size=(count, 1))
+        pixels = rng.integers(100, size=(count, 3072)) + 150 * labels
+        np.hstack([labels, pixels]).astype(np.uint8).tofile(images / name)
+    for name in ("x.train.seq", "x.test.seq"):
+        rows = (f"A\t{''.join(rng.choice(list('ACT'), 20))}GGGGGG\t1\n" for _ in range(20))
+        (dna / name).write_text("FoldID\tseq\tBound\n" + "".join(rows))
+    return images, dna

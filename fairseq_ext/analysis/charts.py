@@ -1,9 +1,15 @@
 """Charts, drawn by Altair and written without a browser."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fairseq_ext.errors import UserError
+
+BLUE, RED = "#3b6ea8", "#c8503c"
+
+_POINTS = 150  # along a curve
+Item = TypeVar("Item")
 
 
 def import_altair() -> Any:
@@ -17,9 +23,35 @@ def import_altair() -> Any:
     return altair
 
 
-def save_chart(chart: Any, path: Path) -> None:
+def chart(rows: list[dict[str, Any]], width: Any = 380, height: Any = 220) -> Any:
+    return import_altair().Chart({"values": rows}, width=width, height=height)
+
+
+def thinned(items: Sequence[Item], limit: int = _POINTS) -> list[Item]:
+    """At most `limit` of them, evenly spaced, with the first and the last."""
+    if len(items) <= limit:
+        return list(items)
+    return [items[index * (len(items) - 1) // (limit - 1)] for index in range(limit)]
+
+
+def render(drawn: Any, kind: str) -> bytes:
+    """As ``svg`` or ``png``."""
+    import vl_convert
+
+    spec = (
+        drawn.configure_axisY(labelLimit=320)
+        .configure_legend(labelLimit=320)
+        .to_dict(validate=False)
+    )
+    if kind == "svg":
+        return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).encode()
+    return vl_convert.vegalite_to_png(spec, scale=1.5, allowed_base_urls=[])
+
+
+def save_chart(drawn: Any, path: Path) -> None:
     kind = path.suffix.lower().lstrip(".")
     if kind not in ("svg", "png"):
         raise UserError(f"a chart is written as .svg or .png, which {path} is not")
+    content = render(drawn, kind)
     path.parent.mkdir(parents=True, exist_ok=True)
-    chart.save(str(path), format=kind, scale_factor=1.5 if kind == "png" else 1)
+    path.write_bytes(content)

@@ -10,11 +10,17 @@ class Callback:
     `update` counts the updates completed so far. After an fp16 overflow it comes again.
     """
 
+    def on_start(self, update: int, criterion: Any, optimizer: Any) -> None:
+        """Runs once, when any checkpoint has been loaded and the first batch is at hand."""
+
     def before_batch(self, update: int) -> None:
         """Runs before each forward pass: several times an update under ``--update-freq``."""
 
     def after_batch(self, optimizer: Any, sample_size: float) -> None:
         """Runs after each backward pass. A batch that only pads out a worker has size 0."""
+
+    def on_log(self, log: dict[str, Any]) -> None:
+        """The criterion's log of a real batch, on this worker."""
 
     def on_overflow(self) -> None:
         """fp16 overflowed, and the update's gradients are thrown away."""
@@ -25,6 +31,9 @@ class Callback:
     def around_update(self, optimizer: Any, update: int) -> AbstractContextManager[None]:
         """Brackets the optimiser's step."""
         return nullcontext()
+
+    def after_update(self, optimizer: Any, update: int) -> None:
+        """The step is done, and `update` now counts it."""
 
     def after_validation(self, stats: dict[str, Any]) -> None:
         """May add to the `stats` that are about to be logged."""

@@ -1,10 +1,20 @@
-"""The one way of freezing parameters."""
+"""The one way of freezing parameters, and the flags that use it."""
 
+import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from fnmatch import fnmatchcase
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
+
+from fairseq_ext.callbacks.base import Callback
+from fairseq_ext.callbacks.masters import master_copies
+from fairseq_ext.errors import refuse
+from fairseq_ext.methods.naming import layer_of
+from fairseq_ext.models.sharing import pool_of
+
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -15,21 +25,47 @@ def frozen(optimizer: Any, parameters: Iterable[Tensor]) -> Iterator[None]:
     and momentum and weight decay then move the parameter all the same.
     """
     chosen = list(parameters)
-    tensors = [parameter.data for parameter in chosen] + _master_copies(optimizer, chosen)
+    masters = master_copies(optimizer) if chosen else {}
+    tensors = [p.data for p in chosen] + [masters[id(p)] for p in chosen if id(p) in masters]
     values = [tensor.clone() for tensor in tensors]
     yield
     for tensor, value in zip(tensors, values, strict=True):
         tensor.copy_(value)
 
 
-def _master_copies(optimizer: Any, parameters: list[Tensor]) -> list[Tensor]:
-    """Views of the fp32 weights from which half precision overwrites the model after each step."""
-    masters = getattr(optimizer, "fp32_params", None)
-    if masters is None or not parameters:
-        return []
-    halves = optimizer.fp16_params
-    if isinstance(masters, dict):
-        (flat,) = masters.values()
-        masters = flat.data.split([half.numel() for half in halves])
-    wanted = {id(parameter) for parameter in parameters}
-    return [m.data for half, m in zip(halves, masters, strict=True) if id(half) in wanted]
+class Freezing(Callback):
+    """Keeps `parameters` as they are after update `start`."""
+
+    def __init__(self, parameters: list[Tensor], start: int) -> None:
+        self.parameters, self.start = parameters, start
+        logger.info(
+            "%d scalars are frozen from update %d", sum(p.numel() for p in parameters), start
+        )
+
+    def around_update(self, optimizer: Any, update: int) -> AbstractContextManager[None]:
+        return frozen(optimizer, self.parameters if update >= self.start else ())
+
+
+def embedding_tables(model: nn.Module) -> list[Tensor]:
+    tables = {id(m.weight): m.weight for m in model.modules() if isinstance(m, nn.Embedding)}
+    return list(tables.values())
+
+
+def matching(model: nn.Module, patterns: str) -> list[Tensor]:
+    """The parameters that these shell patterns, or their modules' names, stand for."""
+    named, pool = dict(model.named_parameters(remove_duplicate=False)), pool_of(model)
+    found, problems = {}, []
+    for pattern in filter(None, map(str.strip, patterns.split(","))):
+        matches = {id(p): p for name, p in named.items() if _matches(name, pattern)}
+        found |= matches
+        if pool is not None and any(_matches(site.name, pattern) for site in pool.sites):
+            problems.append(f"{pattern} names weights that MUiR generates from shared modules")
+        elif not matches:
+            layers = ", ".join(dict.fromkeys(map(layer_of, named)))
+            problems.append(f"{pattern} matches no parameter; the model has {layers}")
+    refuse("cannot apply --freeze-params", problems)
+    return list(found.values())
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")

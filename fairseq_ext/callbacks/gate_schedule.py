@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from fairseq_ext.callbacks.base import Callback
 from fairseq_ext.callbacks.freezing import frozen
 from fairseq_ext.methods.depth.gates import Gates
@@ -18,9 +21,18 @@ _UNDECIDED = 0.5  # of the greatest entropy
 
 
 class GateSchedule(Callback):
-    def __init__(self, stack: str, gates: Gates, update_interval: int) -> None:
-        self.stack = stack
-        self.gates = gates
+    def __init__(self, name: str, stack: Any, update_interval: int) -> None:
+        self.stack = name
+        self.gates: Gates = stack.gates
+        self.branches = [
+            [
+                p
+                for key, p in layer.named_parameters()
+                if layer.normalize_before or "norm" not in key
+            ]
+            for layer in stack.layers
+        ]
+        """Of each layer, the parameters that it does not use when it is closed."""
         self.update_interval = update_interval
 
     def before_batch(self, update: int) -> None:
@@ -29,10 +41,32 @@ class GateSchedule(Callback):
     @contextmanager
     def around_update(self, optimizer: Any, update: int) -> Iterator[None]:
         learning = not self.gates.committed and (update + 1) % self.update_interval == 0
-        with frozen(optimizer, () if learning else self.gates.parameters()):
+        resting = [] if learning else list(self.gates.parameters())
+        if self.gates.committed:
+            dead = self._settle_skipped_layers()
+            resting += dead if hasattr(optimizer, "fp32_params") else []
+        with frozen(optimizer, resting):
             yield
+
+    def _settle_skipped_layers(self) -> list[Tensor]:
+        """Some back ends give a skipped layer zeros for a gradient, and others none.
+
+        So that all train alike, a layer that some pair keeps gets zeros, and a dead one none.
+        Returns the dead parameters.
+        """
+        dead: list[Tensor] = []
+        for kept, parameters in zip(self.gates.mask().any(0).tolist(), self.branches, strict=True):
+            for parameter in parameters:
+                if not kept:
+                    parameter.grad = None
+                    dead.append(parameter)
+                elif parameter.grad is None:
+                    parameter.grad = torch.zeros_like(parameter)
+        return dead
+
+    def after_update(self, optimizer: Any, update: int) -> None:
         # Here too, so that a validation and a checkpoint at this very update see the commit.
-        self._commit_if_due(update + 1)
+        self._commit_if_due(update)
 
     def is_shippable(self) -> bool:
         return bool(self.gates.committed) or self.gates.schedule.commit_update == NEVER

@@ -1,6 +1,5 @@
 """``--log-gradient-stats``: how the gradient changes from layer to layer, and across each norm."""
 
-import json
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -10,11 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_ext.callbacks.base import Callback
+from fairseq_ext.callbacks.masters import loss_scale
+from fairseq_ext.formats.journal import GRADIENT_STATS, Journal
 from fairseq_ext.methods.naming import layer_of
 from fairseq_ext.methods.norms import Norm
-
-FILE = "gradient_stats.jsonl"
-VERSION = 1
 
 
 class GradientStats(Callback):
@@ -27,10 +25,9 @@ class GradientStats(Callback):
 
     def __init__(self, model: nn.Module, save_dir: Path, interval: int, board: Any | None) -> None:
         self.model = model
-        self.path = save_dir / FILE
+        self.journal = Journal(save_dir / GRADIENT_STATS)
         self.interval = interval
         self.board = board
-        self._started = False
         self._hooks: list[Any] = []
         self._watching = False
         self._reset()
@@ -42,10 +39,10 @@ class GradientStats(Callback):
         self._sums: dict[tuple[str, str], Any] = defaultdict(float)  # [tokens, means, variances]
         self._sample_size, self._loss_scale = 0.0, 1.0
 
+    def on_start(self, update: int, criterion: Any, optimizer: Any) -> None:
+        self.journal.forget_after(update)
+
     def before_batch(self, update: int) -> None:
-        if not self._started:
-            self._started = True
-            self._forget_after(update)
         if not self._watching and (update == 0 or (update + 1) % self.interval == 0):
             self._watching = True
             self._hooks = [
@@ -66,9 +63,7 @@ class GradientStats(Callback):
     def after_batch(self, optimizer: Any, sample_size: float) -> None:
         if self._watching:
             self._sample_size += sample_size
-            scaler = getattr(optimizer, "scaler", None)
-            if scaler is not None:
-                self._loss_scale = getattr(scaler, "loss_scale", None) or scaler.get_scale()
+            self._loss_scale = loss_scale(optimizer)
 
     def on_overflow(self) -> None:
         self._reset()
@@ -101,8 +96,7 @@ class GradientStats(Callback):
         return found
 
     def _write(self, record: dict[str, Any]) -> None:
-        with self.path.open("a", encoding="utf-8") as file:
-            print(json.dumps({"format_version": VERSION, **record}), file=file)
+        self.journal.append(**record)
         if self.board is not None:
             for layer, value in record["layers"].items():
                 self.board.add_scalar(f"gradient_norm/{layer}", value, record["update"])
@@ -110,14 +104,3 @@ class GradientStats(Callback):
                 for figure, value in figures.items():
                     self.board.add_scalar(f"gradient_{figure}/{name}", value, record["update"])
             self.board.flush()
-
-    def _forget_after(self, update: int) -> None:
-        """A resumed run repeats the updates since its checkpoint."""
-        if self.path.exists():
-            with self.path.open("r+b") as file:
-                end = 0
-                for line in file:
-                    if not line.endswith(b"\n") or json.loads(line)["update"] > update:
-                        break
-                    end += len(line)
-                file.truncate(end)

@@ -18,17 +18,27 @@ def export(
     ] = None,
     encoder_depth: Annotated[int | None, Option(help="The same, for the encoder.")] = None,
     decoder_depth: Annotated[int | None, Option(help="The same, for the decoder.")] = None,
+    last: Annotated[
+        int | None, Option(min=1, help="Average so many of a run folder's latest checkpoints.")
+    ] = None,
+    compact: Annotated[
+        bool, Option("--compact", help="Keep MUiR's pool, at the size of its parameters in use.")
+    ] = False,
 ) -> None:
     """Write a pruned model to a folder that holds all that it needs."""
     from fairseq_ext.serving.export import ExportOptions, export
+    from fairseq_ext.serving.models import last_checkpoints
 
+    if last is not None:
+        checkpoints = [path for run in checkpoints for path in last_checkpoints(run, last)]
     chosen = None if pair is None else Pair.parse(pair)
-    options = ExportOptions(chosen, kind, quantize, depth, encoder_depth, decoder_depth)
+    options = ExportOptions(chosen, kind, quantize, depth, encoder_depth, decoder_depth, compact)
     manifest = export(checkpoints, out, options)
     table = new_table("pair", "encoder layers", "decoder layers", "gap to source (nats/token)")
-    for name, depths in manifest["depths"].items():
+    for name, depths in manifest.get("depths", {}).items():
         kept = (f"{n} of {manifest['trained_depths'][stack]}" for stack, n in depths.items())
         table.add_row(name, *kept, f"{manifest['gaps'][name]:.1e}")
-    print_table(table)
+    if table.rows:
+        print_table(table)
     size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
     print(f"Wrote {out}, {size / 1e6:.1f} MB.")

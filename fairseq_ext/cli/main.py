@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from fairseq_ext.cli import convert, demo, download, evaluate, export, layers, prepare, translate
+from fairseq_ext.cli import (
+    convert,
+    demo,
+    download,
+    evaluate,
+    export,
+    layers,
+    lca,
+    prepare,
+    sharing,
+    translate,
+)
 from fairseq_ext.errors import UserError
 from fairseq_ext.version import __version__
 
@@ -17,6 +28,8 @@ for command in (
     download.download,
     prepare.prepare,
     layers.layers,
+    lca.lca,
+    sharing.sharing,
     evaluate.evaluate,
     export.export,
     translate.translate,

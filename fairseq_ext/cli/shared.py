@@ -12,6 +12,7 @@ from rich.table import Table
 
 Model = Annotated[Path, typer.Argument(help="A checkpoint, a run folder or an exported folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Chart = Annotated[Path | None, typer.Option(help="Also draw it, to this .svg or .png file.")]
 Beam = Annotated[int, typer.Option(help="Width of the beam.")]
 LengthPenalty = Annotated[
     float, typer.Option("--lenpen", "--length-penalty", help="Above 1 favours longer output.")

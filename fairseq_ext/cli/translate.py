@@ -26,7 +26,7 @@ def translate(
     device: shared.Device = None,
 ) -> None:
     """Translate raw text, line for line."""
-    from fairseq_ext.corpus.lines import decode_lines, read_lines
+    from fairseq_ext.formats.lines import decode_lines, read_lines
     from fairseq_ext.serving.loading import load_translator
 
     if file is None:

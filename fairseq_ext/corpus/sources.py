@@ -8,10 +8,10 @@ from pathlib import Path
 
 from fairseq_ext.corpus import manythings
 from fairseq_ext.corpus.archives import unpack
-from fairseq_ext.corpus.lines import clean, read_lines
 from fairseq_ext.corpus.tables import read_table
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.languages import Language, Pair, fold
+from fairseq_ext.formats.lines import clean, read_lines
 
 _SPLIT_NAMES = {"train": ("train",), "valid": ("valid", "dev", "val"), "test": ("test",)}
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from babel import Locale, UnknownLocaleError
 
-from fairseq_ext.corpus.lines import read_lines
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.languages import Pair, fold
+from fairseq_ext.formats.lines import read_lines
 
 Row = tuple[int, list[str]]
 """A line number, and the cells of the row that starts there."""

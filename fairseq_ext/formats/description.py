@@ -16,6 +16,7 @@ STATE_KEY = "fairseq_ext"
 EOS = "</s>"
 MASK = "<mask>"
 TRANSLATION = "ext_translation"
+MULTITASK = "ext_multitask"
 
 
 def language_token(language: str) -> str:
@@ -38,6 +39,12 @@ class Description:
     """``src`` or ``tgt``: the source ends in that language's token, and not in EOS."""
     task: str = TRANSLATION
     """A language model has the pair ``en-en`` for each language; a masked one has MASK."""
+    domains: dict[str, int] = field(default_factory=dict)
+    """Of a multitask model: the number of outputs of each."""
+    muir: dict[str, Any] | None = None
+    """The shape of the pool that generates the weights, if one does."""
+    muir_schedule: dict[str, int] | None = None
+    """When its search starts and stops."""
 
     @property
     def languages(self) -> list[str]:

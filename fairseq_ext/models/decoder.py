@@ -52,7 +52,7 @@ class Decoder(TransformerDecoderBase, Stack):
         if encoder_out and "encoder_out" in encoder_out:
             pairs = self._add_source(context, encoder_out)
 
-        states = [x, *self.run_layers(x, context, self.gating(pairs, len(x)))]
+        states = [x, *self.run_layers(x, context, pairs)]
         x = states[-1] if self.layer_norm is None else self.layer_norm(states[-1])
         if self.project_out_dim is not None:
             x = self.project_out_dim(x)

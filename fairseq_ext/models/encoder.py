@@ -36,7 +36,7 @@ class Encoder(TransformerEncoderBase, Stack):
             x = x.masked_fill(padding[..., None], 0)
             context.self_bias = attention_bias(padding[:, None, None], x.dtype)
         states = [x]
-        for x in self.run_layers(states[0], context, self.gating(pairs, len(src_tokens))):
+        for x in self.run_layers(states[0], context, pairs):
             if return_all_hiddens:
                 states.append(x)
         if self.layer_norm is not None:

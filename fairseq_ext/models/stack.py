@@ -1,8 +1,9 @@
 """Runs a stack's layers, and skips those that gates or LayerDrop close."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.methods.depth.gates import Gates, Gating
+from fairseq_ext.methods.muir import Pool
 from fairseq_ext.methods.residuals import LayerHistory
 from fairseq_ext.models.dropout import Dropout
 from fairseq_ext.models.layer import Context, Layer
@@ -23,12 +25,33 @@ def row_name(pair: str, gates_by: str) -> str:
     return {"pair": pair, "source": f"{source}-*", "target": f"*-{target}"}[gates_by]
 
 
+class RowsOfWeights:
+    """Under MUiR, the languages that have their own contexts, and so their own weights."""
+
+    def __init__(self, pool: Pool, by: str) -> None:
+        self.pool, self.by = pool, by
+
+    def select(self, pair: str) -> None:
+        row, known = row_name(pair, self.by), self.pool.sharing.rows
+        if row not in known:
+            raise UserError(f"this model has no weights for {pair}, only for {', '.join(known)}")
+        self.pool.row = row
+
+    def groups(self, pairs: Sequence[str]) -> list[list[int]]:
+        """The sentences that share their weights."""
+        found: dict[str, list[int]] = {}
+        for sentence, pair in enumerate(pairs):
+            found.setdefault(row_name(pair, self.by), []).append(sentence)
+        return list(found.values())
+
+
 class Stack(nn.Module):
     """What the encoder and the decoder have in common."""
 
     cfg: Any
     layers: nn.ModuleList
     gates: Gates | None
+    rows_of_weights: RowsOfWeights | None = None
     default_pair: str | None = None
     """For callers that name no pair."""
 
@@ -60,8 +83,30 @@ class Stack(nn.Module):
             raise UserError(f"`pairs` must name each sentence's pair, among {', '.join(known)}")
         return self.gates(names)
 
-    def run_layers(self, x: Tensor, context: Context, gating: Gating | None) -> Iterator[Tensor]:
-        """Yield x [B, T, C] after each layer."""
+    def run_layers(
+        self, x: Tensor, context: Context, pairs: Sequence[str] | None
+    ) -> Iterable[Tensor]:
+        """x [B, T, C] after each layer."""
+        gating, rows = self.gating(pairs, len(x)), self.rows_of_weights
+        if rows is None or len(rows.pool.sharing.rows) == 1:
+            return self._run(x, context, gating)
+        if pairs is None and self.default_pair is None:
+            raise UserError("`pairs` must name each sentence's pair")
+        pairs = pairs or [str(self.default_pair)] * len(x)
+        groups, outputs = rows.groups(pairs), []
+        if len(groups) == 1:
+            rows.select(pairs[0])
+            return self._run(x, context, gating)
+        context.alignments = None
+        for group in groups:
+            rows.select(pairs[group[0]])
+            own = torch.tensor(group, device=x.device)
+            gates = gating and gating._replace(values=gating.values.index_select(0, own))
+            outputs.append(list(self._run(x.index_select(0, own), context.select(own), gates)))
+        order = torch.tensor([*chain(*groups)], device=x.device).argsort()
+        return [torch.cat(parts).index_select(0, order) for parts in zip(*outputs, strict=True)]
+
+    def _run(self, x: Tensor, context: Context, gating: Gating | None) -> Iterator[Tensor]:
         dropping = self.training and self.layerdrop > 0
         dropped = (torch.rand(len(self.layers)) < self.layerdrop).tolist() if dropping else None
         gates = None if gating is None else gating.values.to(x.dtype).T[..., None, None].unbind()

@@ -6,6 +6,7 @@ import torch
 
 from fairseq_ext.data.checkpoints import Checkpoint
 from fairseq_ext.errors import UserError
+from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.gates import select_layers
 from fairseq_ext.models.base import gates_of
 from fairseq_ext.tasks.trained import TrainedModel
@@ -13,9 +14,12 @@ from fairseq_ext.tasks.trained import TrainedModel
 logger = logging.getLogger(__name__)
 
 
-def average(checkpoints: list[Checkpoint]) -> TrainedModel:
-    """Where their masks disagree, the averaged logits choose, with a warning."""
-    first = TrainedModel.from_checkpoint(checkpoints[0])
+def average(checkpoints: list[Checkpoint], pair: Pair | None = None) -> TrainedModel:
+    """Where their masks disagree, the averaged logits choose, with a warning.
+
+    MUiR's pools are expanded first, for `pair`: their alignments differ.
+    """
+    first = TrainedModel.from_checkpoint(checkpoints[0]).expand(pair)
     if len(checkpoints) == 1:
         return first
     totals = {
@@ -23,7 +27,7 @@ def average(checkpoints: list[Checkpoint]) -> TrainedModel:
     }
     masks = {stack: [gates.mask()] for stack, gates in gates_of(first.model).items()}
     for checkpoint in checkpoints[1:]:
-        other = TrainedModel.from_checkpoint(checkpoint)
+        other = TrainedModel.from_checkpoint(checkpoint).expand(pair)
         if _signature(other) != _signature(first):
             raise UserError(
                 f"cannot average {checkpoints[0].path} with {checkpoint.path}: "

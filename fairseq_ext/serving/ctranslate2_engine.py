@@ -6,7 +6,7 @@ from typing import Any
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.exported import read_vocabulary
 from fairseq_ext.formats.languages import Pair
-from fairseq_ext.serving.engine import Scored, Search, Tokens
+from fairseq_ext.serving.engine import Footprint, Scored, Search, Tokens
 
 
 def import_ctranslate2() -> Any:
@@ -29,11 +29,14 @@ class CTranslate2Engine:
 
     def __init__(self, folder: Path, manifest: dict[str, Any], device: str | None = None) -> None:
         self._library = import_ctranslate2()
-        self.folder = folder
+        self.folder, self.manifest = folder, manifest
         self.device = device or "auto"
         self.description = read_vocabulary(folder, list(map(Pair.parse, manifest["pairs"])))
         self.max_source_tokens, self._max_target_tokens = (n - 1 for n in manifest["max_positions"])
         self._translators: dict[Pair, Any] = {}
+
+    def footprint(self, pair: Pair) -> Footprint:
+        return Footprint(*(self.manifest[key][str(pair)] for key in ("depths", "parameters")))
 
     def decode(self, sentences: list[Tokens], pair: Pair, search: Search) -> list[list[Scored]]:
         def run(batch: list[Tokens], forbidding: bool) -> list[Any]:

@@ -6,8 +6,11 @@ from torch import nn
 from fairseq_ext.errors import refuse
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.gates import Gates, select_layers
+from fairseq_ext.models.base import stacks_of
 from fairseq_ext.models.config import STACKS
+from fairseq_ext.models.sharing import parameters_in_use
 from fairseq_ext.models.stack import Stack
+from fairseq_ext.serving.engine import Footprint
 from fairseq_ext.tasks.trained import TrainedModel
 
 _SHUT = -1e4  # a logit whose sigmoid is exactly 0
@@ -59,3 +62,20 @@ def gate_values(stack: Stack, pair: Pair) -> list[float]:
 
 def open_layers(stack: Stack, pair: Pair) -> list[int]:
     return [index for index, gate in enumerate(gate_values(stack, pair)) if gate > 0]
+
+
+def footprint(model: nn.Module, pair: Pair) -> Footprint:
+    """Of any translation model. A pool counts with its parameters in use."""
+
+    def size(module: nn.Module) -> int:
+        return sum(parameter.numel() for parameter in module.parameters())
+
+    parameters, depths = parameters_in_use(model), {}
+    for name, stack in stacks_of(model).items():
+        if isinstance(stack, Stack):
+            kept = open_layers(stack, pair)
+            depths[name] = len(kept)
+            parameters -= sum(size(layer) for i, layer in enumerate(stack.layers) if i not in kept)
+        else:
+            depths[name] = getattr(stack, "num_layers", None) or len(getattr(stack, "layers", ()))
+    return Footprint(depths, parameters)

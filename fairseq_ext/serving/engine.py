@@ -19,10 +19,21 @@ class Search(NamedTuple):
     min_length: int = 1
 
 
+class Footprint(NamedTuple):
+    """What translating one pair uses."""
+
+    depths: dict[str, int]
+    """By stack."""
+    parameters: int
+
+
 class Engine(Protocol):
     description: Description
     gates_by: str | None
     max_source_tokens: int
+
+    def footprint(self, pair: Pair) -> Footprint:
+        """Without the layers that the pair skips."""
 
     def decode(self, sentences: list[Tokens], pair: Pair, search: Search) -> list[list[Scored]]:
         """The hypotheses of each sentence, best first."""

@@ -18,11 +18,12 @@ from fairseq_ext.serving import ctranslate2_export, pruning
 from fairseq_ext.serving.averaging import average
 from fairseq_ext.serving.card import card
 from fairseq_ext.serving.ctranslate2_engine import CTranslate2Engine, model_folder
-from fairseq_ext.serving.depth import open_layers, set_depth
+from fairseq_ext.serving.depth import set_depth
 from fairseq_ext.serving.engine import Engine
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
-from fairseq_ext.serving.models import find_checkpoint, require_translation, save_checkpoint
+from fairseq_ext.serving.models import find_checkpoint, save_checkpoint
 from fairseq_ext.serving.verification import verify
+from fairseq_ext.serving.weights_export import export_weights
 from fairseq_ext.tasks.trained import TrainedModel
 from fairseq_ext.version import __version__
 
@@ -37,6 +38,11 @@ class ExportOptions:
     depth: int | None = None
     encoder_depth: int | None = None
     decoder_depth: int | None = None
+    compact: bool = False
+
+    @property
+    def prunes(self) -> bool:
+        return replace(self, compact=False) != ExportOptions()
 
     def conflicts(self) -> Iterator[str]:
         if self.format not in ("fairseq", "ctranslate2"):
@@ -45,6 +51,8 @@ class ExportOptions:
             yield f"--quantize is int8, not {self.quantize}"
         if self.quantize and self.format != "ctranslate2":
             yield "--quantize needs --format ctranslate2"
+        if self.compact and self.prunes:
+            yield "--compact keeps the whole pool, so it takes no --pair, --format or depth"
 
 
 def export(models: list[Path], out: Path, options: ExportOptions | None = None) -> dict[str, Any]:
@@ -52,10 +60,37 @@ def export(models: list[Path], out: Path, options: ExportOptions | None = None) 
     options = options or ExportOptions()
     refuse("cannot export with these flags", options.conflicts())
     checkpoints = [Checkpoint(find_checkpoint(path)) for path in models]
-    trained = average(checkpoints)
-    require_translation(trained)
-    if not isinstance(trained.model, DeepTransformer):
-        raise UserError(f"export knows Transformers only, and this is --arch {trained.args.arch}")
+    trained = _with_pool(checkpoints) if options.compact else average(checkpoints, options.pair)
+    manifest: dict[str, Any] = {
+        "format": options.format,
+        "quantize": options.quantize,
+        "stock": False,
+        "pairs": list(map(str, trained.description.pairs)),
+        "origin": [{"file": each.path.name, "updates": each.updates} for each in checkpoints],
+        "fairseq_ext": __version__,
+    }
+    if isinstance(trained.model, DeepTransformer) and not options.compact:
+        return _export_pruned(trained, checkpoints[0].data_bin, out, options, manifest)
+    if options.prunes:
+        raise UserError(
+            "--pair, --format and the depths need a Transformer that translates, and this is "
+            f"--arch {trained.args.arch} of --task {trained.description.task}"
+        )
+    return export_weights(trained, checkpoints[-1], out, manifest)
+
+
+def _with_pool(checkpoints: list[Checkpoint]) -> TrainedModel:
+    if len(checkpoints) > 1:
+        raise UserError("--compact takes one checkpoint: pools with other alignments have no mean")
+    trained = TrainedModel.from_checkpoint(checkpoints[0])
+    if trained.description.muir is None:
+        raise UserError(f"--compact needs a model trained with --muir, not {checkpoints[0].path}")
+    return trained
+
+
+def _export_pruned(
+    trained: TrainedModel, data: Path, out: Path, options: ExportOptions, manifest: dict[str, Any]
+) -> dict[str, Any]:
     stacks = {name: getattr(trained.model, name) for name in STACKS}
     trained_depths = {name: len(stack.layers) for name, stack in stacks.items()}
     set_depth(trained, options.depth, {s: getattr(options, f"{s}_depth") for s in STACKS})
@@ -65,25 +100,17 @@ def export(models: list[Path], out: Path, options: ExportOptions | None = None) 
     refuse("cannot export this model", dict.fromkeys(_obstacles(trained, pairs, options)))
 
     source = FairseqEngine(trained, "cpu")
-    manifest: dict[str, Any] = {
-        "format": options.format,
-        "quantize": options.quantize,
-        "stock": False,
+    manifest |= {
         "pairs": list(map(str, pairs)),
-        "depths": {
-            str(pair): {name: len(open_layers(stack, pair)) for name, stack in stacks.items()}
-            for pair in pairs
-        },
+        "depths": {str(pair): source.footprint(pair).depths for pair in pairs},
+        "parameters": {str(pair): source.footprint(pair).parameters for pair in pairs},
         "trained_depths": trained_depths,
         "max_positions": list(trained.model.max_positions()),
-        "origin": [{"file": each.path.name, "updates": each.updates} for each in checkpoints],
-        "fairseq_ext": __version__,
     }
     with replacing(out, exported.MANIFEST, exported.VERSION) as folder:
         exported.write_vocabulary(folder, replace(trained.description, pairs=pairs))
         write = _write_fairseq if options.format == "fairseq" else _write_ctranslate2
         written = write(trained, pairs, options, folder, manifest)
-        data = checkpoints[0].data_bin
         manifest["gaps"] = {
             str(p): verify(source, written, p, data, options.quantize) for p in pairs
         }

@@ -9,7 +9,8 @@ from fairseq.data.data_utils import collate_tokens
 
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import gates_by
-from fairseq_ext.serving.engine import Scored, Search, Tokens
+from fairseq_ext.serving.depth import footprint
+from fairseq_ext.serving.engine import Footprint, Scored, Search, Tokens
 from fairseq_ext.serving.models import require_translation
 from fairseq_ext.tasks.trained import TrainedModel
 
@@ -24,6 +25,9 @@ class FairseqEngine:
         self.gates_by = gates_by(self.model)
         limits = utils.resolve_max_positions(self.task.max_positions(), self.model.max_positions())
         self.max_source_tokens = limits[0] - 1
+
+    def footprint(self, pair: Pair) -> Footprint:
+        return footprint(self.model, pair)
 
     def decode(self, sentences: list[Tokens], pair: Pair, search: Search) -> list[list[Scored]]:
         target = self.task.target_dictionary

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from fairseq.checkpoint_utils import checkpoint_paths
 from fairseq.criterions.cross_entropy import CrossEntropyCriterionConfig
 from fairseq.dataclass.configs import FairseqConfig
 from fairseq.models import ARCH_MODEL_REGISTRY
@@ -33,6 +34,16 @@ def find_checkpoint(path: Path) -> Path:
         if (path / name).is_file():
             return path / name
     raise UserError(f"{path} holds no model: it has none of {', '.join(_IN_A_FOLDER)}")
+
+
+def last_checkpoints(run: Path, count: int) -> list[Path]:
+    """Of those saved every so many updates, or else of those saved by epoch."""
+    if not run.is_dir():
+        raise UserError(f"--last takes a run folder, which {run} is not")
+    for pattern in (r"checkpoint_\d+_(\d+)\.pt", r"checkpoint(\d+)\.pt"):
+        if found := checkpoint_paths(str(run), pattern):
+            return [Path(path) for path in reversed(found[:count])]
+    return [find_checkpoint(run)]
 
 
 def open_model(path: Path, *data_bins: Path) -> TrainedModel:
@@ -77,6 +88,10 @@ def save_checkpoint(
         "optimizer_history": [history],
         "extra_state": {"train_iterator": {"epoch": 1}},
     }
+    write_state(path, state)
+
+
+def write_state(path: Path, state: dict[str, Any]) -> None:
     partial = path.with_name(f".{path.name}.new")
     try:
         with partial.open("wb") as file:

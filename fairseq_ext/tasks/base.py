@@ -15,6 +15,7 @@ from fairseq.tasks import FairseqTask
 from omegaconf import DictConfig
 
 from fairseq_ext.callbacks.base import Callback
+from fairseq_ext.callbacks.muir import search_plan
 from fairseq_ext.callbacks.selection import select_callbacks
 from fairseq_ext.data.vocabulary import make_dictionary, refill
 from fairseq_ext.errors import UserError, refuse
@@ -22,6 +23,7 @@ from fairseq_ext.formats.description import Description
 from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.models.base import DeepModel, gates_of
 from fairseq_ext.models.config import STACKS, gate_schedule
+from fairseq_ext.models.sharing import log_pool, pool_of, share_parameters, sharing_settings
 from fairseq_ext.tasks import checks, fused_adam
 from fairseq_ext.tasks.allocator import keep_freed_memory
 from fairseq_ext.tasks.generation import CommandSubwords
@@ -49,6 +51,7 @@ class CallbackTask(FairseqTask):
         self._run: Any = None
         self._watched_optimizer: Any = None
         self._update = 0
+        self._overflowed = False
 
     @staticmethod
     def data_folder(cfg: Any) -> Path:
@@ -84,31 +87,56 @@ class CallbackTask(FairseqTask):
     def default_schedule(self, args: Namespace, run: Any) -> Schedule:
         return Schedule.for_run(run.optimization.max_update)
 
+    def make_dataset(self, split: str, epoch: int, combine: bool) -> Any:
+        raise NotImplementedError
+
+    def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **_: Any) -> None:
+        self.datasets[split] = self.make_dataset(split, epoch, combine)
+
+    def probe_dataset(self, split: str) -> Any:
+        """A copy of its own for LCA, at an epoch that training never has."""
+        dataset = self.make_dataset(split, 1, combine=split == self._run.dataset.train_subset)
+        dataset.set_epoch(0)
+        return dataset
+
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         run = None if from_checkpoint else self.whole_configuration()
         restoration = None
         if run is not None:
+            if self.cfg.muir:
+                self.description.muir = sharing_settings(self.cfg, self.description.pairs)
             conflicts = [*self.training_conflicts(run), *checks.run_conflicts(cfg, self, run)]
-            restoration = Restoration.find(run.checkpoint, self.description, self.cfg.data)
+            restoration = Restoration.find(
+                run.checkpoint, self.description, self.cfg.get("data", "")
+            )
             if restoration is not None:
                 conflicts += restoration.conflicts(cfg)
             refuse("cannot train with these flags", conflicts)
         model = super().build_model(cfg, from_checkpoint)
+        if self.description.muir is not None:
+            share_parameters(model, self.description.muir)
         if not torch.cuda.is_available():
             keep_freed_memory()
         self.model_reads_pairs = isinstance(model, DeepModel)
         if run is not None:
-            self._prepare_training(model, cfg, run)
+            self._prepare_training(model, cfg, run, restoration)
         if restoration is not None:
             restoration.attach(model)
         return model
 
-    def _prepare_training(self, model: Any, args: Any, run: Any) -> None:
+    def _prepare_training(
+        self, model: Any, args: Any, run: Any, restoration: Restoration | None
+    ) -> None:
         self._run, self._best_metric = run, run.checkpoint.best_checkpoint_metric
         for gates in gates_of(model).values():
             gates.phases.copy_(torch.tensor(gate_schedule(args, self.default_schedule(args, run))))
         if gates_of(model) or any(getattr(args, f"{name}_layerdrop", 0) for name in STACKS):
             run.distributed_training.find_unused_parameters = True
+        if (pool := pool_of(model)) is not None:
+            stored = restoration.old.muir_schedule if restoration and restoration.resuming else None
+            plan = pool.search.plan = search_plan(self.cfg, run, stored)
+            self.description.muir_schedule = {"warmup": plan.warmup, "stop": plan.stop}
+            log_pool(model, pool)
         self.callbacks = select_callbacks(self, model, run)
 
     def filter_indices_by_size(
@@ -146,11 +174,15 @@ class CallbackTask(FairseqTask):
         self._update = update_num
         if optimizer is not self._watched_optimizer:
             self._watch_clipping(optimizer)
+            for callback in self.callbacks:
+                callback.on_start(update_num, criterion, optimizer)
         for callback in self.callbacks:
             callback.before_batch(update_num)
         result = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad)
         for callback in self.callbacks:
             callback.after_batch(optimizer, 0 if ignore_grad else float(result[1]))
+            if not ignore_grad:
+                callback.on_log(result[2])
         return result
 
     def _watch_clipping(self, optimizer: Any) -> None:
@@ -158,10 +190,12 @@ class CallbackTask(FairseqTask):
         self._watched_optimizer, clip = optimizer, optimizer.clip_grad_norm
 
         def tell(norm: float | None) -> None:
+            self._overflowed = norm is None
             for callback in self.callbacks:
-                callback.on_overflow() if norm is None else callback.on_gradients(
-                    norm, self._update
-                )
+                if norm is None:
+                    callback.on_overflow()
+                else:
+                    callback.on_gradients(norm, self._update)
 
         def clip_and_tell(*args: Any, **kwargs: Any) -> Any:
             try:
@@ -186,6 +220,9 @@ class CallbackTask(FairseqTask):
                 fused_adam.fused_step(optimizer)
             else:
                 super().optimizer_step(optimizer, model, update_num)
+        if not self._overflowed:  # --amp takes the step even then, and skips it inside
+            for callback in self.callbacks:
+                callback.after_update(optimizer, update_num + 1)
 
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
         if self.is_training:
@@ -212,6 +249,8 @@ class CallbackTask(FairseqTask):
             return
         if stored.task != self.description.task:
             raise UserError(f"this checkpoint needs --task {stored.task}")
+        if stored.domains != self.description.domains:
+            raise UserError(f"this checkpoint has other domains or data: {stored.domains}")
         for side, dictionary in zip(STACKS, self.dictionaries, strict=True):
             if self._described_by_checkpoint and stored.symbols(side) != dictionary.symbols:
                 raise UserError("the models of an ensemble must have the same vocabulary")

@@ -9,22 +9,49 @@ from typing import Any
 from fairseq.criterions import CRITERION_REGISTRY
 from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY
 
+from fairseq_ext.callbacks.config import callback_conflicts
 from fairseq_ext.criterions.config import distillation_conflicts, regulariser_conflicts
 from fairseq_ext.criterions.latent_depth import LatentDepthCriterion
 from fairseq_ext.methods.depth.schedule import NEVER, Schedule
-from fairseq_ext.models.config import gate_schedule, gated_stacks
+from fairseq_ext.models.config import flag, gate_schedule, gated_stacks
+from fairseq_ext.models.sharing import sharing_conflicts
 from fairseq_ext.models.transformer import DeepTransformer
 
 logger = logging.getLogger(__name__)
+
+_NEED_WHOLE_WEIGHTS = ("lca", "muir", "freeze_embeddings", "freeze_params")
+_OTHER_BACK_ENDS = ("fully_sharded", "slowmo")
 
 
 def run_conflicts(args: Any, task: Any, run: Any) -> Iterator[str]:
     """`args` are the model's flags, and `run` is the whole configuration."""
     yield from _architecture_conflicts(args, task, run)
+    yield from callback_conflicts(task.cfg, run)
+    if task.cfg.muir:
+        yield from sharing_conflicts(task.cfg, args)
+    yield from _back_end_conflicts(args, task.cfg, run)
     if getattr(run.criterion, "_name", None) == "distillation_cross_entropy":
         yield from distillation_conflicts(run.criterion)
         if task.lone_stack is not None:
             yield "--criterion distillation_cross_entropy works only with translation"
+
+
+def _back_end_conflicts(args: Any, cfg: Any, run: Any) -> Iterator[str]:
+    """These methods need every worker to hold the same, whole weights and optimiser."""
+    methods = [flag(name) for name in _NEED_WHOLE_WEIGHTS if cfg[name]]
+    methods += ["gates"] if gated_stacks(args) else []
+    workers = run.distributed_training
+    back_ends = {
+        f"--ddp-backend {workers.ddp_backend}": str(workers.ddp_backend) in _OTHER_BACK_ENDS,
+        "--use-bmuf": run.optimization.use_bmuf,
+        "--zero-sharding": str(workers.zero_sharding) != "none",
+        "--pipeline-model-parallel": workers.pipeline_model_parallel,
+        "--model-parallel-size": run.common.model_parallel_size > 1,
+        "--tpu": run.common.tpu,
+    }
+    for name, is_on in back_ends.items():
+        if is_on and methods:
+            yield f"{name} cannot work with {' or '.join(methods)}: use pytorch_ddp or legacy_ddp"
 
 
 def _architecture_conflicts(args: Any, task: Any, run: Any) -> Iterator[str]:

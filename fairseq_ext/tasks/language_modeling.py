@@ -60,7 +60,7 @@ class ExtLanguageModelingTask(CallbackTask):
             stacks_of(model)[self.lone_stack].default_pair = str(self.pairs[0])
         return model
 
-    def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **_: Any) -> None:
+    def make_dataset(self, split: str, epoch: int, combine: bool) -> Any:
         training = self.is_training and split == self._run.dataset.train_subset
         folders = utils.split_paths(self.cfg.data)
         data = TextBin(Path(folders[(epoch - 1) % len(folders)] if training else folders[0]))
@@ -78,7 +78,7 @@ class ExtLanguageModelingTask(CallbackTask):
                 raise UserError(f"{data.folder} has no split '{split}' in {pair.target}") from None
             parts.append(self.examples(stock.dataset(split)))
         temperature = self.cfg.sampling_temperature if training else None
-        self.datasets[split] = BlocksDataset(parts, pairs, temperature, self.model_reads_pairs)
+        return BlocksDataset(parts, pairs, temperature, self.model_reads_pairs)
 
     def examples(self, blocks: Any) -> Any:
         return blocks

@@ -80,12 +80,26 @@ class Restoration:
             for name in _TIES:
                 if new_args.get(name) and not self.old_args.get(name):
                     yield f"{flag(name)} would tie matrices that differ in {self.path}"
+        yield from self._sharing_conflicts()
+        if self.old.domains != self.new.domains:
+            yield f"{self.path} has other domains or data, {self.old.domains}: use a new --save-dir"
         if self.resuming:
             way_out = "use a new --save-dir, with --finetune-from-model to start from it"
             if set(self.old.pairs) != set(self.new.pairs):
                 yield f"{self.path} is a run on {list_pairs(self.old.pairs)}: {way_out}"
             elif any(self.old.symbols(side) != self.new.symbols(side) for side in STACKS):
                 yield f"{self.path} has another vocabulary than this data-bin: {way_out}"
+
+    def _sharing_conflicts(self) -> Iterator[str]:
+        old, new = self.old.muir, self.new.muir
+        if old is None and new is not None:
+            yield f"{self.path} has plain weights, which --muir cannot start from"
+        elif old is not None and new is None:
+            yield f"{self.path} was trained with --muir: pass it, or export plain weights first"
+        elif old is not None and new is not None:
+            for name in (name for name in old if old[name] != new[name]):
+                what = "the languages with contexts" if name == "rows" else flag(f"muir_{name}")
+                yield f"{what}: {old[name]} in {self.path}, but {new[name]} here"
 
     def attach(self, model: Any) -> None:
         """Have `model` adapt the next weights that it is given."""

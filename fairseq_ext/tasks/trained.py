@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from fairseq.models import ARCH_MODEL_REGISTRY
+from fairseq.models import ARCH_MODEL_REGISTRY, MODEL_DATACLASS_REGISTRY
 from fairseq.models.transformer import TransformerModel
 from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY
+from omegaconf import OmegaConf
 
 from fairseq_ext.data.checkpoints import Checkpoint
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
+from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.config import UNSUPPORTED
+from fairseq_ext.models.sharing import expand
 from fairseq_ext.models.transformer import MODEL_NAME
 
 Weights = dict[str, torch.Tensor]
@@ -29,6 +32,12 @@ class TrainedModel:
     @property
     def description(self) -> Description:
         return self.task.description
+
+    def expand(self, pair: Pair | None = None) -> "TrainedModel":
+        """Trade MUiR's pool, if there is one, for plain weights: those of `pair`."""
+        expand(self.model, pair)
+        self.description.muir = self.description.muir_schedule = None
+        return self
 
     @classmethod
     def from_checkpoint(
@@ -70,7 +79,13 @@ class TrainedModel:
         for name in ("encoder_embed_path", "decoder_embed_path"):
             setattr(args, name, None)  # the weights are about to be replaced
         task = TASK_REGISTRY[description.task](cfg, description)
-        model = task.build_model(args, from_checkpoint=True)
+        is_configured = args.arch in MODEL_DATACLASS_REGISTRY  # by a dataclass, and not by flags
+        flags = (
+            OmegaConf.create({k: v for k, v in vars(args).items() if v is not None and k != "arch"})
+            if is_configured
+            else args
+        )
+        model = task.build_model(flags, from_checkpoint=True)
         if weights is not None:
             model.load_state_dict(dict(weights))
         return cls(task, model.eval(), args)

@@ -49,7 +49,7 @@ class ExtTranslationTask(CallbackTask):
             self.validator = Validator(self, model)
         return model
 
-    def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **_: Any) -> None:
+    def make_dataset(self, split: str, epoch: int, combine: bool) -> Any:
         cfg = self.cfg
         training = self.is_training and split == cfg.train_subset
         folders = utils.split_paths(cfg.data)
@@ -68,7 +68,7 @@ class ExtTranslationTask(CallbackTask):
             # Sorted, so that the order of --lang-pairs changes nothing.
             for pair in sorted(self.pairs)
         ]
-        self.datasets[split] = PairsDataset(
+        return PairsDataset(
             bitexts,
             self.description,
             self.dictionaries,

@@ -80,6 +80,8 @@ class Gates(nn.Module):
         self.lr_scale = lr_scale
         self.soft_select = soft_select
         self.update = 0
+        self.at_probabilities = False
+        """Until the commit, eval mode then uses sigmoid(a), which is smooth, for the mask."""
         self.register_buffer("phases", torch.tensor(schedule))
         self.register_buffer("committed", torch.tensor(0))
 
@@ -129,6 +131,8 @@ class Gates(nn.Module):
         if self.training and not self.committed:
             hard = not self.soft_select and self.update >= self.schedule.soft_update
             return Gating(sample_gates(self.logits()[rows], self.tau, hard), is_mask=False)
+        if self.at_probabilities and not (self.committed or self.soft_select):
+            return Gating(self.logits().sigmoid()[rows], is_mask=False)
         is_mask = bool(self.committed) or not self.soft_select
         return Gating(self.inference_values()[rows], is_mask)
 

@@ -1,0 +1,34 @@
+"""The criterion of ``ext_multitask``."""
+
+from typing import Any
+
+import torch
+from fairseq.criterions import FairseqCriterion, register_criterion
+from fairseq.dataclass import FairseqDataclass
+from torch import Tensor
+
+
+@register_criterion("multitask", dataclass=FairseqDataclass)
+class MultitaskCriterion(FairseqCriterion):
+    """The sum of the domains' mean losses."""
+
+    def forward(
+        self, model: Any, sample: dict[str, Any], reduce: bool = True
+    ) -> tuple[Tensor, int, dict[str, Any]]:
+        outputs, losses = model(**sample["net_input"]), []
+        # Workers must all log the same keys, also for a domain that has run out.
+        log = {f"{n}/{key}": 0.0 for n in self.task.domains for key in ("count", "loss", "score")}
+        for name, output in outputs.items():
+            domain, targets = self.task.domains[name], sample["target"][name]
+            losses.append(domain.loss(output.float(), targets))
+            log[f"{name}/count"] = len(targets)
+            log[f"{name}/loss"] = len(targets) * losses[-1].item()
+            log[f"{name}/score"] = (
+                len(targets) * domain.score(output.detach().float(), targets).item()
+            )
+        loss, examples = torch.stack(losses).sum(), sum(map(len, sample["target"].values()))
+        return loss, 1, {**log, "loss": loss.item(), "sample_size": 1, "nsentences": examples}
+
+    @staticmethod
+    def logging_outputs_can_be_summed() -> bool:
+        return True

@@ -1,0 +1,178 @@
+"""LCA for any training loop."""
+
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fairseq_ext.methods.lca.records import Allocation, Split, Window
+from fairseq_ext.methods.lca.rules import RULES, Path, Values
+from fairseq_ext.methods.lca.weights import Weights
+
+
+class Probe(NamedTuple):
+    """How to measure one loss."""
+
+    draw: Callable[[np.random.Generator], Any]
+    """A fresh batch, independent of the training batches."""
+    loss: Callable[[Any], Tensor | Iterable[Tensor]]
+    """The model's mean loss on it; or terms that add up to that, yielded one at a time."""
+
+
+class Tracker:
+    """Call `step` after each step of the optimiser, and `end_window` after the last.
+
+    `probes` is one Probe, or several by name. `splits` cuts tensors into parts that are counted
+    apart. `update` is how many updates came before.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module | Weights,
+        probes: Probe | Mapping[str, Probe],
+        rule: str = "window",
+        window: int = 15,
+        *,
+        splits: Mapping[str, Split] | None = None,
+        update: int = 0,
+        seed: int = 1,
+    ) -> None:
+        if rule not in RULES or window < 1:
+            raise ValueError(f"the rule is one of {', '.join(RULES)}, and the window at least 1")
+        self.weights = model if isinstance(model, Weights) else Weights(model)
+        self.probes = {"train": probes} if isinstance(probes, Probe) else probes
+        self.rule, self.window, self.seed, self.splits = rule, window, seed, splits or {}
+        self.update = update
+        self._start = _copy(self.weights.read())
+        self.parts = [
+            name
+            for name in self._start
+            for _ in range(int(self.splits[name].labels.max()) + 1 if name in self.splits else 1)
+        ]
+        """The tensor of each part."""
+        self._totals = {name: np.zeros(len(self.parts)) for name in self.probes}
+        self._begin_window()
+
+    def _begin_window(self) -> None:
+        self._window_start = self.update
+        self._allocations: dict[str, Allocation] = {}
+        self._moved = self._flipped = np.zeros(len(self.parts))
+        self._first_move: dict[str, tuple[Tensor, Tensor]] = {}
+
+    def step(self) -> Window | None:
+        """Returns the window that this update ends, if it ends one."""
+        self.update += 1
+        if self.update - self._window_start <= 2:
+            self._watch_direction()
+        if self.rule != "window":
+            self._allocate()
+        return self.end_window() if self.update % self.window == 0 else None
+
+    def end_window(self) -> Window | None:
+        """None if there has been no update since the last one."""
+        if self.update == self._window_start:
+            return None
+        self._first_move = {}
+        if self.rule == "window":
+            self._allocate()
+        span = self._window_start, self.update
+        window = Window(*span, self.rule, self._allocations, self._moved, self._flipped)
+        for name, allocation in self._allocations.items():
+            self._totals[name] += allocation.sums
+        self._begin_window()
+        return window
+
+    def totals(self, group: Callable[[str], str] = str, loss: str = "train") -> dict[str, float]:
+        """The allocation in all ended windows, summed by the `group` of each tensor's name."""
+        sums = dict.fromkeys(map(group, self.parts), 0.0)
+        for name, value in zip(self.parts, self._totals[loss].tolist(), strict=True):
+            sums[group(name)] += value
+        return sums
+
+    def measure(self, loss: str, batch: Any) -> float:
+        """The loss of that name on `batch`, now."""
+        values = {name: _widen(tensor) for name, tensor in self.weights.read().items()}
+        with self.weights.undisturbed(self.seed), torch.no_grad():
+            return self._backward(self.probes[loss], batch, values, 0)
+
+    def _allocate(self) -> None:
+        now = self.weights.read()
+        for name, probe in self.probes.items():
+            # The exact rule keeps to one probe, so that its steps add up to one change of loss.
+            moment = 0 if self.rule == "exact" else self.update
+            rng = np.random.default_rng((self.seed, zlib.crc32(name.encode()), moment))
+            with self.weights.undisturbed(int(rng.integers(2**62))), torch.enable_grad():
+                allocation = self._follow(now, partial(self._backward, probe, probe.draw(rng)))
+            earlier = self._allocations.get(name)
+            self._allocations[name] = allocation if earlier is None else earlier + allocation
+        for name, start in self._start.items():
+            start.copy_(now[name])
+
+    def _follow(self, now: Values, backward: Callable[[Values, float], float]) -> Allocation:
+        path = Path(self._start, now, backward)
+        residual = RULES[self.rule](path)
+
+        def figures(name: str) -> tuple[Tensor, ...]:
+            scalars = path.allocation(name)
+            return scalars, scalars < 0, scalars > 0
+
+        sums, helped, hurt = self._by_part(figures)
+        return Allocation(sums, helped, hurt, residual and abs(residual))
+
+    def _backward(self, probe: Probe, batch: Any, values: Values, weight: float) -> float:
+        def work() -> float:
+            terms, total = probe.loss(batch), 0.0
+            for term in [terms] if isinstance(terms, Tensor) else terms:
+                if term.requires_grad:
+                    (weight * term).backward(inputs=list(values.values()))
+                total += term.item()
+            return total
+
+        return self.weights.run_at(values, work)
+
+    def _watch_direction(self) -> None:
+        """Within the window, so that a resumed run needs nothing from the one before."""
+        now = self.weights.read()
+        if self.update - self._window_start == 1:
+            self._first_move = {
+                name: (after, (after - self._start[name]).sign().char())
+                for name, after in _copy(now).items()
+            }
+            return
+
+        def figures(name: str) -> tuple[Tensor, ...]:
+            between, first = self._first_move.pop(name)
+            agreement = (now[name] - between).sign() * first
+            return agreement != 0, agreement < 0
+
+        self._moved, self._flipped = self._by_part(figures)
+
+    def _by_part(self, figures: Callable[[str], tuple[Tensor, ...]]) -> np.ndarray:
+        """Sums in float64 of the `figures` of each tensor's scalars. [figures, parts]"""
+        columns = []
+        for name in self._start:
+            split = self.splits.get(name)
+            if split is None:
+                columns.append(torch.stack([_sum(each.reshape(1, -1)) for each in figures(name)]))
+                continue
+            rows = (each.movedim(split.dim, 0) for each in figures(name))
+            sums = torch.stack([_sum(each.reshape(len(each), -1)) for each in rows])
+            parts = sums.new_zeros(len(sums), int(split.labels.max()) + 1)
+            columns.append(parts.index_add_(1, split.labels.to(sums.device), sums))
+        return torch.cat(columns, 1).cpu().numpy()
+
+
+def _sum(rows: Tensor) -> Tensor:
+    return rows.sum(1, dtype=torch.float64)
+
+
+def _widen(tensor: Tensor, copy: bool = False) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32), copy=copy)
+
+
+def _copy(values: Values) -> dict[str, Tensor]:
+    return {name: _widen(tensor, copy=True) for name, tensor in values.items()}

@@ -1,0 +1,94 @@
+"""Task ``ext_multitask``: networks of different domains, trained in the same updates."""
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from fairseq import metrics
+from fairseq.tasks import register_task
+from torch import nn
+
+from fairseq_ext.data.steps import Steps
+from fairseq_ext.domains import DOMAINS, Domain
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.description import MULTITASK, Description
+from fairseq_ext.tasks.base import CallbackTask
+from fairseq_ext.tasks.multitask_config import MultitaskConfig
+
+
+@register_task(MULTITASK, dataclass=MultitaskConfig)
+class ExtMultitaskTask(CallbackTask):
+    @classmethod
+    def setup_task(cls, cfg: Any, **kwargs: Any) -> "ExtMultitaskTask":
+        task = cls(cfg, Description([], [], [], task=MULTITASK))
+        task.description.domains = {name: each.outputs for name, each in task.domains.items()}
+        return task
+
+    @cached_property
+    def domains(self) -> dict[str, Domain]:
+        paths = _assignments("--domains", self.cfg.domains)
+        if not paths:
+            raise UserError("name the domains and their data, as in --domains image=cifar,dna=sp1")
+        domains = {name: _kind(name)(Path(paths[name]).expanduser()) for name in sorted(paths)}
+        for name, size in _assignments("--domain-batch-sizes", self.cfg.domain_batch_sizes).items():
+            if name not in domains or not size.isdecimal() or not int(size):
+                raise UserError(f"--domain-batch-sizes {name}={size} needs a domain and a count")
+            domains[name].batch_size = int(size)
+        return domains
+
+    def networks(self) -> dict[str, nn.Module]:
+        return {name: _kind(name).network(n) for name, n in self.description.domains.items()}
+
+    def training_conflicts(self, run: Any) -> Iterator[str]:
+        for section, flag in ((run.model, "--arch"), (run.criterion, "--criterion")):
+            if getattr(section, "_name", None) != "multitask":
+                yield f"--task {MULTITASK} needs {flag} multitask"
+        if run.dataset.batch_size != 1 or run.dataset.max_tokens:
+            yield "pass --batch-size 1, for one batch of each domain, sized by --domain-batch-sizes"
+        if self.cfg.lca_by_pair:
+            yield "--lca-by-pair needs languages; a domain's layers are apart in every view"
+
+    def make_dataset(self, split: str, epoch: int, combine: bool) -> Steps:
+        if split not in ("train", "valid", "test"):
+            raise UserError(f"a domain has the splits train, valid and test, not '{split}'")
+        training = self.is_training and split == "train"
+        return Steps(self.domains, split, self.cfg.seed if training else None, augment=training)
+
+    def probe_dataset(self, split: str) -> Steps:
+        return Steps(self.domains, split, self.cfg.seed + 1)
+
+    def has_sharded_data(self, split: str) -> bool:
+        return False
+
+    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+        def total(key: str) -> float:
+            return float(sum(log.get(key, 0) for log in logging_outputs))
+
+        for name, domain in self.domains.items():
+            if count := total(f"{name}/count"):
+                metrics.log_scalar(f"{name}_loss", total(f"{name}/loss") / count, count, round=4)
+                metrics.log_scalar(f"_{name}_score", total(f"{name}/score") / count, count)
+                metrics.log_derived(f"{name}_{domain.metric}", partial(_metric, name, domain))
+        metrics.log_derived("loss", partial(_summed_loss, list(self.domains)), priority=1)
+
+
+def _metric(name: str, domain: Domain, meters: Any) -> float:
+    return round(domain.summarise(meters[f"_{name}_score"].avg), 4)
+
+
+def _summed_loss(names: list[str], meters: Any) -> float:
+    return round(sum(meters[key].avg for n in names if (key := f"{n}_loss") in meters), 4)
+
+
+def _kind(name: str) -> type[Domain]:
+    if name not in DOMAINS:
+        raise UserError(f"there is no domain '{name}'; there are {', '.join(DOMAINS)}")
+    return DOMAINS[name]
+
+
+def _assignments(flag: str, text: str | None) -> dict[str, str]:
+    items = [item.strip().partition("=") for item in (text or "").split(",") if item.strip()]
+    if not all(name and value for name, _, value in items):
+        raise UserError(f"{flag} takes name=value items between commas, not '{text}'")
+    return {name: value for name, _, value in items}

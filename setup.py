@@ -1,6 +1,6 @@
-"""Installs the .pth file that loads the repairs. All else is in pyproject.toml."""
+"""Installs the .pth file that loads the repairs, and the configs. All else is in pyproject.toml."""
 
-from setuptools import Distribution, setup
+from setuptools import Distribution, find_packages, setup
 
 # setuptools has no public name for this class.
 InstallData: type = Distribution().get_command_class("install_data")
@@ -21,6 +21,8 @@ class DistributionWithData(Distribution):
 
 
 setup(
+    packages=[*find_packages(include=["fairseq_ext*"]), "fairseq_ext.configs"],
+    package_dir={"fairseq_ext.configs": "configs"},
     distclass=DistributionWithData,
     data_files=[("", ["fairseq_ext_repairs.pth"])],
     cmdclass={"install_data": InstallBesidePackages},

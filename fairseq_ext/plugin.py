@@ -1,6 +1,8 @@
 """Importing this module registers every task, architecture and criterion with fairseq."""
 
 import sys
+import traceback
+from pathlib import Path
 from types import TracebackType
 
 import fairseq_ext.criterions.distillation
@@ -11,13 +13,25 @@ import fairseq_ext.tasks.example
 import fairseq_ext.tasks.language_modeling
 import fairseq_ext.tasks.multitask
 import fairseq_ext.tasks.translation  # noqa: F401
-from fairseq_ext.errors import user_error_behind
+from fairseq_ext.data.checkpoints import Checkpoint
+from fairseq_ext.errors import UserError, user_error_behind
 
 _report_crash = sys.excepthook
 
 
+def _bad_checkpoint(trace: TracebackType | None) -> UserError | None:
+    """What is wrong with the file, if fairseq failed while it read one."""
+    for frame, _ in traceback.walk_tb(trace):
+        if frame.f_code.co_name == "load_checkpoint_to_cpu":
+            try:
+                Checkpoint(Path(frame.f_locals["path"]))
+            except UserError as mistake:
+                return mistake
+    return None
+
+
 def _report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    mistake = user_error_behind(error)
+    mistake = user_error_behind(error) or _bad_checkpoint(trace)
     if mistake is None:
         _report_crash(kind, error, trace)
     else:

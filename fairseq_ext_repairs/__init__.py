@@ -32,6 +32,7 @@ REPAIRS = (
     ("fairseq.utils", "commands", "user_dir_by_import"),
     ("fairseq", "commands", "hydra_errors"),
     ("fairseq.dataclass.initialize", "commands", "hydra_flag_models"),
+    ("fairseq_cli.train", "commands", "fresh_run_state"),
 )
 
 _installed = False

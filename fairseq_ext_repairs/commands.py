@@ -77,3 +77,19 @@ def hydra_flag_models(run: Run) -> None:
                 cfg.model = Namespace(**{**settings, "arch": arch})
 
     vars(initialize)["add_defaults"] = add_defaults_and_flags
+
+
+def fresh_run_state(run: Run) -> None:
+    """Under ``--multirun``, a run would inherit the last one's best score and TensorBoard files."""
+    train = run()
+    main = train.main
+
+    @functools.wraps(main)
+    def main_afresh(cfg: Any) -> Any:
+        for function in (train.checkpoint_utils.save_checkpoint, train.should_stop_early):
+            vars(function).pop("best", None)
+        train.progress_bar._close_writers()
+        train.progress_bar._tensorboard_writers.clear()
+        return main(cfg)
+
+    vars(train)["main"] = main_afresh

@@ -1,7 +1,18 @@
 # shellcheck shell=bash
-# Sourced by the recipes.
+# Sourced by the recipes. Each takes:
+#
+#   [SOURCE]      a local archive or folder; without it, the corpus is downloaded
+#   KEY=VALUE     an override of its config, as in system=static or common.seed=2
+#   --small       the size for a CPU
+#   --dry-run     print the commands, and run none
+#   --out DIR     the folder for the data and the runs
+#   --name NAME   the run's subfolder; by default it is named after the overrides
+#   --mirror URL, --no-checksum    for the download
+#   --FLAG ...    from here on, flags for fairseq-train
+#
+# Run a recipe again, and it goes on from where it stopped.
 
-set -euo pipefail
+set -eo pipefail
 
 # Use the checkout's environment unless another one is active.
 venv="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.venv"
@@ -10,8 +21,116 @@ if ! command -v fairseq-ext >/dev/null; then
   PATH="$venv/bin:$PATH"
 fi
 
+fail() {
+  echo "error: $*" >&2
+  exit 2
+}
+
+# read_arguments DEFAULT_OUT ARGUMENT...
+read_arguments() {
+  local default_out=$1 label='' small=''
+  shift
+  source='' out='' name='' dry_run='' stamp='' overrides=() download_flags=() train_flags=()
+  while (($#)); do
+    case $1 in
+      -h | --help) sed -n '2,/^$/s/^# \{0,1\}//p' "$0" "${BASH_SOURCE[0]}" && exit ;;
+      --small) small=-small overrides+=(size=small) ;;
+      --dry-run) dry_run=1 ;;
+      --out) out=${2:?--out needs a folder} && shift ;;
+      --name) name=${2:?--name needs a name} && shift ;;
+      --mirror) download_flags+=("$1" "${2:?--mirror needs an address}") && shift ;;
+      --no-checksum) download_flags+=("$1") ;;
+      *)
+        if [[ $1 == -* || ${#train_flags[@]} -gt 0 ]]; then
+          train_flags+=("$1")
+        elif [[ $1 =~ ^[+~]*([a-z_]+\.)?([a-z_]+)=(.*) && ! -e $1 ]]; then
+          overrides+=("$1")
+          label+=-${BASH_REMATCH[1]:+${BASH_REMATCH[2]}}${BASH_REMATCH[3]}
+        else
+          [[ -z $source ]] || fail "both $source and $1 could be the corpus; give one"
+          source=$1
+        fi
+        ;;
+    esac
+    shift
+  done
+  out=${out:-$default_out$small}
+  label=${label//[^A-Za-z0-9_.-]/}
+  run=$out/${name:-${label#-}}
+  [[ $run != "$out/" ]] || run=$out/run
+}
+
 # Show a command, then run it.
-run() {
-  { printf '\n$'; printf ' %q' "$@"; printf '\n'; } >&2
-  "$@"
+show_and_run() {
+  local word command='' escaped_quote="'\\''"
+  for word; do
+    [[ $word =~ ^[A-Za-z0-9_./:,=+@-]+$ ]] || word="'${word//\'/$escaped_quote}'"
+    command+="$word "
+  done
+  if [[ $dry_run ]]; then
+    echo "${command% }"
+  else
+    printf '\n$ %s\n' "$command" >&2
+    "$@"
+  fi
+}
+
+# step RESULT COMMAND...: skipped if this command made RESULT, and no step before it has run since.
+step() {
+  local result=$1 previous=$stamp
+  shift
+  stamp=$(dirname "$result")/.$(basename "$result").done
+  if [[ $dry_run ]]; then
+    show_and_run "$@"
+  elif [[ -e $result && -f $stamp && $(<"$stamp") == "$*" && ! $previous -nt $stamp ]]; then
+    echo "$result is up to date." >&2
+  else
+    rm -f "$stamp"
+    show_and_run "$@"
+    echo "$*" >"$stamp"
+  fi
+}
+
+# read_flags CONFIG COMMAND: sets `flags` to what the config says for that command.
+read_flags() {
+  local lines line
+  lines=$(fairseq-ext flags "$1" "${overrides[@]}" --for "$2")
+  flags=()
+  while IFS= read -r line; do [[ -z $line ]] || flags+=("$line"); done <<<"$lines"
+}
+
+# download CORPUS PAIRS: sets `source`, unless the user gave one.
+download() {
+  [[ -z $source ]] || return 0
+  source=${DOWNLOADS:-runs/downloads}/$1
+  show_and_run fairseq-ext download "$1" --lang-pairs "$2" --out "$source" "${download_flags[@]}"
+}
+
+# extract CORPUS PAIRS
+extract() {
+  step "$out/raw" fairseq-ext extract "$1" "$source" --lang-pairs "$2" --out "$out/raw"
+  source=$out/raw
+}
+
+# prepare CONFIG [FLAG...]
+prepare() {
+  read_flags "$1" prepare
+  step "$out/data-bin" fairseq-ext prepare "$source" "${@:2}" "${flags[@]}" --out "$out/data-bin"
+}
+
+# train CONFIG [ARGUMENT...]
+train() {
+  read_flags "$1" train
+  step "$run" fairseq-train "${@:2}" "${flags[@]}" --save-dir "$run" \
+    --tensorboard-logdir "$run/tensorboard" "${train_flags[@]}"
+}
+
+# score CONFIG [FLAG...]: average the last checkpoints, translate the test set, and report.
+score() {
+  read_flags "$1" export
+  step "$run/model" fairseq-ext export "$run" "${flags[@]}" --out "$run/model"
+  read_flags "$1" evaluate
+  step "$run/scores" fairseq-ext evaluate "$run/model" --data "$out/data-bin" "${flags[@]}" \
+    "${@:2}" --save "$run/scores"
+  step "$run/report.html" fairseq-ext report "$run" --out "$run/report.html"
 }

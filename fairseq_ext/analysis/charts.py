@@ -27,6 +27,10 @@ def chart(rows: list[dict[str, Any]], width: Any = 380, height: Any = 220) -> An
     return import_altair().Chart({"values": rows}, width=width, height=height)
 
 
+def palette(count: int) -> str:
+    return "tableau10" if count <= 10 else "tableau20"
+
+
 def thinned(items: Sequence[Item], limit: int = _POINTS) -> list[Item]:
     """At most `limit` of them, evenly spaced, with the first and the last."""
     if len(items) <= limit:

@@ -1,49 +1,19 @@
 """sacreBLEU and chrF of a model on a split of a data-bin."""
 
 import logging
-from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
-from sacrebleu.metrics import BLEU, CHRF
-
+from fairseq_ext.analysis.metrics import make_metric
 from fairseq_ext.data.pairs import load_bitext
 from fairseq_ext.data.vocabulary import read_dictionary
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, dictionary_path
 from fairseq_ext.formats.languages import Pair, list_pairs
+from fairseq_ext.formats.scores import METRICS, Evaluation, PairScores
 from fairseq_ext.formats.subwords import join_tokens, subword_marker
 from fairseq_ext.serving.translator import Translator
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass
-class PairScores:
-    bleu: float
-    chrf: float
-    hypotheses: list[str]
-
-
-@dataclass
-class Evaluation:
-    split: str
-    pairs: dict[str, PairScores]
-    signatures: dict[str, str]
-
-    def mean(self, metric: str) -> float:
-        return fmean(getattr(scores, metric) for scores in self.pairs.values())
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "split": self.split,
-            "pairs": {
-                name: {"bleu": each.bleu, "chrf": each.chrf, "sentences": len(each.hypotheses)}
-                for name, each in self.pairs.items()
-            },
-            "mean": {metric: self.mean(metric) for metric in ("bleu", "chrf")},
-            "signatures": self.signatures,
-        }
 
 
 def evaluate(
@@ -51,23 +21,52 @@ def evaluate(
     data: DataBin,
     split: str = "test",
     pairs: list[Pair] | None = None,
+    *,
+    tokenised: bool = False,
+    lowercase: bool = False,
     **options: Any,
 ) -> Evaluation:
-    """Score `pairs`, by default all of the model's that `data` has. Options as in `translate`."""
+    """Score `pairs`, by default all of the model's that `data` has. Options as in `translate`.
+
+    `tokenised` adds the papers' protocol: BLEU on Moses's tokens, perhaps in `lowercase`.
+    """
     chosen = [translator.find_pair(*p) for p in pairs] if pairs else _common_pairs(translator, data)
-    texts = {pair: read_split(translator, data, split, pair) for pair in chosen}
-    bleu, chrf = BLEU(), CHRF()
-    scores = {}
-    for pair, (sources, references) in texts.items():
+    splits = {pair: read_split(translator, data, split, pair) for pair in chosen}
+    metrics = {n: make_metric(n) for n in METRICS if tokenised or n != "tokenised_bleu"}
+    results = {}
+    for pair, (sources, references) in splits.items():
         logger.info("translating %d sentences of %s", len(sources), pair)
         hypotheses = translator.translate(sources, *pair, **options)
-        scores[str(pair)] = PairScores(
-            bleu.corpus_score(hypotheses, [references]).score,
-            chrf.corpus_score(hypotheses, [references]).score,
-            hypotheses,
-        )
-    signatures = {"bleu": str(bleu.get_signature()), "chrf": str(chrf.get_signature())}
-    return Evaluation(split, scores, signatures)
+        given = {"sources": sources, "hypotheses": hypotheses, "references": references}
+        texts = _detokenised(given, pair) if data.is_tokenised else dict(given)
+        for kind in ("hypotheses", "references") if tokenised else ():
+            tokens = given[kind] if data.is_tokenised else _tokenised(given[kind], pair.target)
+            texts[f"tokenised_{kind}"] = [line.lower() for line in tokens] if lowercase else tokens
+        result = results[str(pair)] = PairScores({}, texts, *translator.engine.footprint(pair))
+        for name, metric in metrics.items():
+            outputs, expected = result.scored(name)
+            result.scores[name] = metric.corpus_score(outputs, [expected]).score
+    signatures = {name: str(metric.get_signature()) for name, metric in metrics.items()}
+    if tokenised:
+        signatures["tokenised_bleu"] += "|input:moses" + "-lowercased" * lowercase
+    return Evaluation(split, results, signatures)
+
+
+def _tokenised(lines: list[str], language: str) -> list[str]:
+    from fairseq_ext.formats.moses import tokenise  # takes a second to import
+
+    return [tokenise(line, language) for line in lines]
+
+
+def _detokenised(texts: dict[str, list[str]], pair: Pair) -> dict[str, list[str]]:
+    from fairseq_ext.formats.moses import detokenise
+
+    return {
+        kind: [
+            detokenise(line, pair.source if kind == "sources" else pair.target) for line in lines
+        ]
+        for kind, lines in texts.items()
+    }
 
 
 def _common_pairs(translator: Translator, data: DataBin) -> list[Pair]:

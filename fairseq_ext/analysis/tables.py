@@ -14,6 +14,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
+    "†": r"$\dagger$",
     # After a line end, LaTeX would read these as its arguments.
     "[": "{[}",
     "*": "{*}",
@@ -33,10 +34,13 @@ def to_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     return text.getvalue()
 
 
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_<>\[\]|&$~])", r"\\\1", " ".join(text.split()))
+
+
 def to_markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     def line(cells: Sequence[str]) -> str:
-        escaped = (re.sub(r"([\\`*_<>\[\]|&$~])", r"\\\1", " ".join(c.split())) for c in cells)
-        return f"| {' | '.join(escaped)} |\n"
+        return f"| {' | '.join(map(markdown_text, cells))} |\n"
 
     return line(header) + "|---" + "|--:" * (len(header) - 1) + "|\n" + "".join(map(line, rows))
 

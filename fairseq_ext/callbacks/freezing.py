@@ -54,7 +54,8 @@ def embedding_tables(model: nn.Module) -> list[Tensor]:
 def matching(model: nn.Module, patterns: str) -> list[Tensor]:
     """The parameters that these shell patterns, or their modules' names, stand for."""
     named, pool = dict(model.named_parameters(remove_duplicate=False)), pool_of(model)
-    found, problems = {}, []
+    found: dict[int, Tensor] = {}
+    problems = []
     for pattern in filter(None, map(str.strip, patterns.split(","))):
         matches = {id(p): p for name, p in named.items() if _matches(name, pattern)}
         found |= matches

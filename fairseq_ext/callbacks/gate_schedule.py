@@ -41,7 +41,7 @@ class GateSchedule(Callback):
     @contextmanager
     def around_update(self, optimizer: Any, update: int) -> Iterator[None]:
         learning = not self.gates.committed and (update + 1) % self.update_interval == 0
-        resting = [] if learning else list(self.gates.parameters())
+        resting: list[Tensor] = [] if learning else list(self.gates.parameters())
         if self.gates.committed:
             dead = self._settle_skipped_layers()
             resting += dead if hasattr(optimizer, "fp32_params") else []

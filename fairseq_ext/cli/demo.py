@@ -4,11 +4,14 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
+from fairseq_ext import recipes
+from fairseq_ext.cli.shared import new_progress
 from fairseq_ext.errors import UserError
 
 _MARKER = "demo.txt"
@@ -16,40 +19,45 @@ _CAVEAT = (
     "These are formulaic phrases from the Unicode CLDR, not a benchmark: "
     "the scores show only that the tools work."
 )
-_SIZES = {"test": 100, "valid": 50, "train": 4000}
-_TRAINING = (
-    "--user-dir fairseq_ext --task ext_translation --arch latent_transformer_tiny "
-    "--criterion latent_depth_cross_entropy --target-layers 3 --share-all-embeddings --dropout 0 "
-    "--optimizer adam --adam-betas (0.9,0.98) --clip-norm 1 --lr 0.005 "
-    "--lr-scheduler polynomial_decay --max-tokens 1000 --num-workers 0 "
-    "--no-epoch-checkpoints --log-format json --log-interval 25"
-)
+_SIZES = {"valid": 50, "train": 4000}
 
 
 def demo(
     out: Annotated[Path, Option(help="The folder to work in.")] = Path("runs/demo"),
-    updates: Annotated[int, Option(min=10, help="Updates to train for.")] = 1000,
+    updates: Annotated[int | None, Option(min=10, help="Train for fewer, or more.")] = None,
+    test_phrases: Annotated[int, Option(min=1, max=1000, help="To score in each language.")] = 100,
 ) -> None:
     """Train and use a small model on built-in phrases, offline, in a few minutes."""
     from fairseq_ext.corpus import cldr
 
     _claim(out)
-    raw, data, run = out / "raw", out / "data-bin", out / "run"
+    config = _config(updates)
+    raw, data, run, model = out / "raw", out / "data-bin", out / "run", out / "en-pt"
     pairs = ",".join(f"{cldr.SOURCE}-{target}" for target in cldr.TARGETS)
     _say(f"Writing English phrases and their translations into eight languages to {raw}.")
-    cldr.write_corpus(raw, _SIZES)
-    _run("fairseq-ext", "prepare", raw, "--lang-pairs", pairs, "--vocab-size", 1000, "--out", data)
-    schedule = ["--warmup-updates", updates // 10, "--total-num-update", updates]
-    flags = [*_TRAINING.split(), *schedule, "--max-update", updates, "--save-dir", run]
-    _train(data, *flags, log=out / "train.log", updates=updates)
-    model = run / "checkpoint_best.pt"
-    _run("fairseq-ext", "evaluate", model, "--data", data)
-    _run("fairseq-ext", "layers", model)
+    cldr.write_corpus(raw, {"test": test_phrases, **_SIZES})
+    preparing, training = (recipes.command_flags(config, step) for step in ("prepare", "train"))
+    _run("fairseq-ext", "prepare", raw, "--lang-pairs", pairs, *preparing, "--out", data)
+    total = config["optimization"]["max_update"]
+    _train(data, *training, "--save-dir", run, log=out / "train.log", updates=total)
+    _run("fairseq-ext", "evaluate", run, "--data", data, "--save", run / "scores")
+    _run("fairseq-ext", "layers", run)
+    _run("fairseq-ext", "export", run, "--pair", "en-pt", "--out", model)
     phrases = "".join((raw / "test.en").read_text(encoding="utf-8").splitlines(keepends=True)[:4])
-    print(f"Phrases that training never saw:\n{phrases}", end="", flush=True)
-    for target in ("pt", "ru"):
-        _run("fairseq-ext", "translate", model, "-s", "en", "-t", target, text=phrases)
-    print(f"\n{_CAVEAT}")
+    print(f"\nPhrases that training never saw:\n{phrases}", end="", flush=True)
+    _run("fairseq-ext", "translate", model, text=phrases)
+    print(f"\n{_CAVEAT}", flush=True)
+    if find_spec("altair") and find_spec("vl_convert"):
+        _run("fairseq-ext", "report", run, "--out", out / "report.html")
+    else:
+        _say("The report needs the extra for charts: pip install '.[charts]' in the checkout.")
+
+
+def _config(updates: int | None) -> dict[str, Any]:
+    if updates is None:
+        return recipes.compose("demo")
+    schedule = f"optimization.max_update={updates}", f"lr_scheduler.warmup_updates={updates // 10}"
+    return recipes.compose("demo", schedule)
 
 
 def _claim(out: Path) -> None:
@@ -79,16 +87,13 @@ def _run(program: str, *arguments: object, text: str = "") -> None:
 
 
 def _train(*arguments: object, log: Path, updates: int) -> None:
-    from rich.console import Console
-    from rich.progress import Progress
-
     command = _announce("fairseq-train", *arguments)
     with (
         log.open("w", encoding="utf-8") as file,
         subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=file, encoding="utf-8"
         ) as training,
-        Progress(console=Console(stderr=True)) as progress,
+        new_progress() as progress,
     ):
         bar = progress.add_task("Training", total=updates)
         for line in training.stdout or ():

@@ -4,7 +4,9 @@ from typing import Annotated
 from typer import Option
 
 from fairseq_ext.cli import shared
+from fairseq_ext.errors import UserError
 from fairseq_ext.formats.languages import parse_pairs
+from fairseq_ext.formats.scores import METRICS
 
 
 def evaluate(
@@ -16,7 +18,11 @@ def evaluate(
     length_penalty: shared.LengthPenalty = 1.0,
     batch_size: shared.BatchSize = 64,
     device: shared.Device = None,
-    save: Annotated[Path | None, Option(help="A folder for the translations.")] = None,
+    tokenised: Annotated[
+        bool, Option("--tokenised", "--tokenized", help="Also the papers' BLEU, on Moses tokens.")
+    ] = False,
+    lowercase: Annotated[bool, Option("--lowercase", help="Lower-case those tokens.")] = False,
+    save: Annotated[Path | None, Option(help="A folder for the texts and the scores.")] = None,
     as_json: shared.AsJson = False,
 ) -> None:
     """Score each pair with sacreBLEU and chrF, on detokenised text."""
@@ -24,27 +30,35 @@ def evaluate(
     from fairseq_ext.formats.databin import DataBin
     from fairseq_ext.serving.loading import load_translator
 
+    if lowercase and not tokenised:
+        raise UserError("--lowercase belongs to the papers' protocol, so it needs --tokenised")
     data_bin = DataBin(data)
     if save is not None:
-        save.mkdir(parents=True, exist_ok=True)
+        save.mkdir(parents=True, exist_ok=True)  # fails before the work, not after it
     result = evaluate(
         load_translator(model, device, data),
         data_bin,
         split,
         parse_pairs(lang_pairs) if lang_pairs else None,
+        tokenised=tokenised,
+        lowercase=lowercase,
         beam=beam,
         length_penalty=length_penalty,
         batch_size=batch_size,
     )
-    table = shared.new_table("pair", "BLEU", "chrF", "sentences")
-    for pair, each in result.pairs.items():
-        table.add_row(pair, f"{each.bleu:.2f}", f"{each.chrf:.2f}", f"{len(each.hypotheses):,}")
-        if save is not None:
-            text = "".join(f"{line}\n" for line in each.hypotheses)
-            (save / f"{split}.{pair}.txt").write_text(text, encoding="utf-8")
+    if save is not None:
+        result.save(save)
     if as_json:
         shared.print_json(result.to_json())
         return
-    table.add_row("mean", f"{result.mean('bleu'):.2f}", f"{result.mean('chrf'):.2f}")
+    table = shared.new_table("pair", *map(METRICS.__getitem__, result.signatures), "sentences")
+    for pair, each in result.pairs.items():
+        scores = (f"{score:.2f}" for score in each.scores.values())
+        table.add_row(pair, *scores, f"{len(each.texts['hypotheses']):,}")
+    table.add_row("mean", *(f"{result.mean(metric):.2f}" for metric in result.signatures))
     shared.print_table(table)
-    print(f"\nBLEU {result.signatures['bleu']}\nchrF {result.signatures['chrf']}")
+    print("", *(f"{METRICS[name]} {text}" for name, text in result.signatures.items()), sep="\n")
+    if data_bin.is_tokenised:
+        print("The corpus came tokenised, so BLEU and chrF are against detokenised references.")
+    if tokenised:
+        print("Tokenised BLEU is the papers' protocol, and is not comparable with sacreBLEU.")

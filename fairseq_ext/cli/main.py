@@ -8,14 +8,18 @@ from typing import Annotated
 import typer
 
 from fairseq_ext.cli import (
+    compare,
     convert,
     demo,
     download,
     evaluate,
     export,
+    extract,
+    flags,
     layers,
     lca,
     prepare,
+    report,
     sharing,
     translate,
 )
@@ -26,11 +30,15 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     demo.demo,
     download.download,
+    extract.extract,
     prepare.prepare,
+    flags.flags,
     layers.layers,
     lca.lca,
     sharing.sharing,
     evaluate.evaluate,
+    compare.compare,
+    report.report,
     export.export,
     translate.translate,
     convert.convert,

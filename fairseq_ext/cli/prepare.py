@@ -3,10 +3,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fairseq_ext.cli.shared import new_table, print_table
+from fairseq_ext.cli.shared import new_progress, new_table, print_table
 from fairseq_ext.corpus.options import PrepareOptions as Defaults
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.languages import Language, parse_languages, parse_pairs
+from fairseq_ext.formats.extracted import read_extracted
+from fairseq_ext.formats.languages import Language, Pair, parse_languages, parse_pairs
 
 
 def prepare(
@@ -35,22 +36,25 @@ def prepare(
         int, Option(help="Pairs to carve for a missing valid or test set; at most 5% each.")
     ] = Defaults.held_out,
     encoding: Annotated[str | None, Option(help="Of the files that are not UTF-8.")] = None,
+    tokenised: Annotated[
+        bool, Option("--tokenised", help="The text is Moses-tokenised; evaluate undoes that.")
+    ] = False,
     seed: Annotated[int, Option(help="Chooses the carved sentences.")] = Defaults.seed,
 ) -> None:
     """Turn raw text into a data-bin."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from fairseq_ext.corpus.prepare import prepare
     from fairseq_ext.formats.databin import SPLITS
 
+    described = read_extracted(raw)
+    if lang_pairs is None and langs is None and described:
+        lang_pairs = ",".join(described["pairs"])
     if (lang_pairs is None) == (langs is None):
         raise UserError("give either --lang-pairs, for parallel text, or --langs, for monolingual")
-    wanted = (
-        parse_pairs(lang_pairs or "")
-        if langs is None
-        else list(map(Language, parse_languages(langs)))
-    )
+    wanted: list[Pair] | list[Language]
+    if langs is None:
+        wanted = parse_pairs(lang_pairs or "")
+    else:
+        wanted = list(map(Language, parse_languages(langs)))
     options = Defaults(
         vocab_size=vocab_size,
         subword_type=subword_type,
@@ -62,8 +66,9 @@ def prepare(
         held_out=held_out,
         encoding=encoding,
         seed=seed,
+        tokenised=tokenised or described.get("tokenised", False),
     )
-    with Progress(console=Console(stderr=True)) as progress:
+    with new_progress() as progress:
         summary = prepare(raw, wanted, out, options, progress)
 
     table = new_table("language" if langs else "pair", *SPLITS, "dropped")

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from rich import box
 from rich.console import Console
+from rich.progress import Progress
 from rich.table import Table
 
 Model = Annotated[Path, typer.Argument(help="A checkpoint, a run folder or an exported folder.")]
@@ -19,6 +20,10 @@ LengthPenalty = Annotated[
 ]
 BatchSize = Annotated[int, typer.Option(help="Sentences decoded at once.")]
 Device = Annotated[str | None, typer.Option(help="cpu or cuda (default: a GPU if there is one).")]
+
+
+def new_progress() -> Progress:
+    return Progress(console=Console(stderr=True))
 
 
 def new_table(first: str, *numbers: str) -> Table:

@@ -30,9 +30,9 @@ def translate(
     from fairseq_ext.serving.loading import load_translator
 
     if file is None:
-        lines = decode_lines(sys.stdin.buffer, "the input", encoding)
+        lines = decode_lines(sys.stdin.buffer, "the input", encoding, shorten=True)
     else:
-        lines = read_lines(file, encoding)
+        lines = read_lines(file, encoding, shorten=True)
     if buffer_size is None:
         buffer_size = 1 if file is None and sys.stdin.isatty() else 2000
     results = load_translator(model, device).stream(

@@ -17,6 +17,7 @@ class PrepareOptions:
     held_out: int = 1000
     encoding: str | None = None
     seed: int = 1
+    tokenised: bool = False
 
     def conflicts(self) -> Iterator[str]:
         for name in ("vocab_size", "subword_temperature", "max_length", "held_out"):

@@ -38,7 +38,7 @@ class Source:
         for lines in zip_longest(*(read_lines(path, encoding) for path in self.paths)):
             counts = [count + (line is not None) for count, line in zip(counts, lines, strict=True)]
             if None not in lines:
-                yield lines
+                yield lines[0], lines[1]
             # Editors leave blank lines at the end of a file; those pair with nothing.
             elif any(line and line.strip() for line in lines):
                 unmatched = True

@@ -70,7 +70,9 @@ def load_bitext(
     for language, side, dictionary in zip(pair, (stock.src, stock.tgt), dictionaries, strict=True):
         # Raw text is numbered as it is read, and so by the model's dictionary already.
         is_numbered = side is not None and dataset_impl != "raw"
-        mapping = id_mapping(dictionary_path(folder, language), dictionary) if is_numbered else None
+        mapping = (
+            id_mapping(dictionary_path(folder, language), dictionary, side) if is_numbered else None
+        )
         sides.append(side if mapping is None else _Renumbered(side, mapping))
     return Bitext(pair, *sides)
 

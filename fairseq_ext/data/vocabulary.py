@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 from fairseq.data import Dictionary
@@ -11,6 +12,8 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, dictionary_path
 from fairseq_ext.formats.description import Description, language_token
 from fairseq_ext.formats.languages import Pair
+
+_SAMPLED_SENTENCES = 100
 
 
 def read_dictionary(path: Path) -> Dictionary:
@@ -63,9 +66,19 @@ def _union_of_words(data: DataBin, languages: list[str]) -> list[str]:
     return list(dict.fromkeys(word for each in dictionaries for word in each.symbols))
 
 
-def id_mapping(path: Path, model_dictionary: Dictionary) -> Tensor | None:
-    """The model's id for each id of the dictionary at `path`; None where they are the same."""
+def id_mapping(path: Path, model_dictionary: Dictionary, sentences: Any) -> Tensor | None:
+    """The model's id for each id of the dictionary at `path`; None where they are the same.
+
+    A sample of the `sentences` that it numbers shows whether it is too small for them.
+    """
     words = read_dictionary(path).symbols
+    sample = range(0, len(sentences), len(sentences) // _SAMPLED_SENTENCES + 1)
+    highest = max((int(sentences[index].max()) for index in sample), default=0)
+    if highest >= len(words):
+        raise UserError(
+            f"{path} has {len(words)} symbols, but the text beside it uses number {highest}; "
+            "restore the dictionary that the text was binarised with"
+        )
     if words == model_dictionary.symbols[: len(words)]:
         return None
     # fairseq-preprocess pads a dictionary with words that no sentence holds.

@@ -77,6 +77,11 @@ class DataBin(_Folder):
             names = sorted({match[1] for match in matches if match})
         self.pairs = [Pair.parse(name) for name in names]
 
+    @property
+    def is_tokenised(self) -> bool:
+        """Had Moses tokenised the text before `prepare` saw it?"""
+        return self.manifest.get("options", {}).get("tokenised", False)
+
     def require(self, pair: Pair) -> None:
         """Refuse a pair for whose languages there is no dictionary."""
         if not set(pair) <= set(self.languages):

@@ -14,6 +14,8 @@ from typing import Any
 from fairseq_ext.errors import UserError
 
 COMPRESSIONS: dict[str, Any] = {".gz": gzip.open, ".xz": lzma.open}
+MAX_LINE = 1_000_000
+"""Characters."""
 
 _BYTE_ORDER_MARKS = (  # UTF-32's begins like UTF-16's, so it comes first
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
@@ -31,7 +33,7 @@ def clean(text: str) -> str:
     return unicodedata.normalize("NFC", _BREAKS.sub(" ", text)).strip()
 
 
-def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+def read_lines(path: Path, encoding: str | None = None, shorten: bool = False) -> Iterator[str]:
     """The lines of a file, without their ends. `encoding` applies if it is not UTF-8."""
     opener = COMPRESSIONS.get(path.suffix.lower(), open)
     try:
@@ -39,13 +41,18 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
             with opener(path, "rb") as stream:
                 encoding = None if _is_utf8(stream) else encoding
         with opener(path, "rb") as stream:
-            yield from decode_lines(stream, str(path), encoding)
+            yield from decode_lines(stream, str(path), encoding, shorten)
     except (gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError) as error:
         raise UserError(f"{path} is cut off, or is not a {path.suffix} file: {error}") from None
 
 
-def decode_lines(stream: Any, name: str, encoding: str | None = None) -> Iterator[str]:
-    """Only a line feed ends a line, except in a file that has carriage returns alone."""
+def decode_lines(
+    stream: Any, name: str, encoding: str | None = None, shorten: bool = False
+) -> Iterator[str]:
+    """Only a line feed ends a line, except in a file that has carriage returns alone.
+
+    A line longer than MAX_LINE is refused, unless one may `shorten` it.
+    """
     buffered = io.BufferedReader(stream, _BLOCK) if not hasattr(stream, "peek") else stream
     head = buffered.peek(_BLOCK)
     marked = next((codec for marks, codec in _BYTE_ORDER_MARKS if head.startswith(marks)), None)
@@ -54,10 +61,19 @@ def decode_lines(stream: Any, name: str, encoding: str | None = None) -> Iterato
     number = 0
     try:
         text = io.TextIOWrapper(buffered, codec, "surrogateescape", newline=line_end)
-        for line in text:
+        while line := text.readline(MAX_LINE + len("\r\n")):
             if _NOT_TEXT.search(line):
                 raise UnicodeError
             number += 1
+            if len(line.rstrip("\r\n")) > MAX_LINE:
+                if not shorten:
+                    raise UserError(
+                        f"{name}, line {number}, is longer than the limit of {MAX_LINE:,} "
+                        "characters; put one sentence or paragraph on each line"
+                    )
+                rest = line
+                while rest and not rest.endswith(line_end):
+                    rest = text.readline(MAX_LINE)
             yield line.rstrip("\r\n").replace("\ufeff", "")
     except LookupError:
         raise UserError(f"--encoding {encoding} is not an encoding that Python knows") from None

@@ -55,6 +55,7 @@ class MethodConfig(FairseqDataclass):
     decoder_latent_layer: bool = option(False, "learn which decoder layers to use")
     gates_by: GatesBy = option("pair", "what a row of gates belongs to")
     target_layers: Optional[int] = option(None, "layers to keep in each gated stack")
+    target_share: Optional[float] = option(None, "the same as a share, where no count is given")
     encoder_target_layers: Optional[int] = option(None, "layers to keep in the encoder")
     decoder_target_layers: Optional[int] = option(None, "layers to keep in the decoder")
     soft_update: Optional[int] = option(
@@ -83,7 +84,10 @@ def gated_stacks(args: Namespace) -> list[str]:
 
 def target_depth(args: Namespace, stack: str) -> int | None:
     own = getattr(args, f"{stack}_target_layers")
-    return args.target_layers if own is None else own
+    depth = args.target_layers if own is None else own
+    if depth is None and args.target_share is not None:
+        return max(1, round(args.target_share * getattr(args, f"{stack}_layers")))
+    return depth
 
 
 def gate_schedule(args: Namespace, defaults: Schedule) -> Schedule:

@@ -23,7 +23,7 @@ def model_conflicts(args: Namespace) -> Iterator[str]:
     for stack in STACKS:
         yield from _stack_conflicts(args, stack)
     if not gated_stacks(args):
-        for name in ("target_layers", "soft_select", *Schedule._fields):
+        for name in ("target_layers", "target_share", "soft_select", *Schedule._fields):
             if getattr(args, name):
                 yield f"{flag(name)} needs --decoder-latent-layer or --encoder-latent-layer"
     for name in ("sampling_tau", "gate_lr_scale", "gate_update_interval"):
@@ -32,6 +32,8 @@ def model_conflicts(args: Namespace) -> Iterator[str]:
     for name in Schedule._fields:
         if (getattr(args, name) or 0) < 0:
             yield f"{flag(name)} must not be negative"
+    if args.target_share is not None and not 0 < args.target_share <= 1:
+        yield "--target-share must be above 0 and at most 1"
     if args.soft_select and args.commit_update is not None:
         yield "--soft-select never fixes a mask, so drop it or --commit-update"
     for name, choices in CHOICES.items():

@@ -72,9 +72,9 @@ def share_parameters(model: nn.Module, settings: Settings) -> Pool:
         models, outputs = dict(_layers(model)), []
     side, by = settings["block"], settings["contexts_by"]
     own = {name: settings[name] for name in Sharing.__dataclass_fields__}
-    sharing = Sharing(**own | {"block": (side, side), "rows": tuple(settings["rows"])})
+    own.update(block=(side, side), rows=tuple(settings["rows"]))
     try:
-        pool = reparameterise(models, sharing, exclude=outputs)  # type: ignore[arg-type]
+        pool = reparameterise(models, Sharing(**own), exclude=outputs)
     except ValueError as error:
         raise UserError(f"{error}; choose a --muir-block that divides the model's widths") from None
     model.muir = pool

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -49,11 +49,16 @@ class Stack(nn.Module):
     """What the encoder and the decoder have in common."""
 
     cfg: Any
+    padding_idx: int
     layers: nn.ModuleList
     gates: Gates | None
     rows_of_weights: RowsOfWeights | None = None
     default_pair: str | None = None
     """For callers that name no pair."""
+
+    if TYPE_CHECKING:  # the rest comes from fairseq's classes, which have no types
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def finish_stack(self, sizes: Any) -> None:
         """Call after the stock constructor."""

@@ -37,7 +37,7 @@ class Translator:
         return [str(pair) for pair in self.engine.description.pairs]
 
     @overload
-    def translate(  # type: ignore[overload-overlap]
+    def translate(
         self, sentences: str, source: str | None = ..., target: str | None = ..., **options: Any
     ) -> str: ...
 

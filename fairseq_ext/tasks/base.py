@@ -4,6 +4,7 @@ import math
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.models.base import DeepModel, gates_of
 from fairseq_ext.models.config import STACKS, gate_schedule
 from fairseq_ext.models.sharing import log_pool, pool_of, share_parameters, sharing_settings
-from fairseq_ext.tasks import checks, fused_adam
+from fairseq_ext.tasks import checks, fused_adam, pair_losses
 from fairseq_ext.tasks.allocator import keep_freed_memory
 from fairseq_ext.tasks.generation import CommandSubwords
 from fairseq_ext.tasks.restoring import Restoration
@@ -128,6 +129,12 @@ class CallbackTask(FairseqTask):
         self, model: Any, args: Any, run: Any, restoration: Restoration | None
     ) -> None:
         self._run, self._best_metric = run, run.checkpoint.best_checkpoint_metric
+        if (
+            restoration
+            and restoration.resuming
+            and 0 < run.optimization.max_update <= restoration.updates
+        ):
+            run.optimization.max_epoch = -1  # fairseq would take one more update before it looks
         for gates in gates_of(model).values():
             gates.phases.copy_(torch.tensor(gate_schedule(args, self.default_schedule(args, run))))
         if gates_of(model) or any(getattr(args, f"{name}_layerdrop", 0) for name in STACKS):
@@ -223,6 +230,17 @@ class CallbackTask(FairseqTask):
         if not self._overflowed:  # --amp takes the step even then, and skips it inside
             for callback in self.callbacks:
                 callback.after_update(optimizer, update_num + 1)
+
+    def valid_step(self, sample: Any, model: Any, criterion: Any) -> Any:
+        step = partial(super().valid_step, model=model, criterion=criterion)
+        loss, sample_size, log = step(sample)
+        if len(self.pairs) > 1:
+            log.update(pair_losses.measure(self, sample, log, lambda part: step(part)[2]))
+        return loss, sample_size, log
+
+    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+        super().reduce_metrics(logging_outputs, criterion)
+        pair_losses.log(self, logging_outputs)
 
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
         if self.is_training:

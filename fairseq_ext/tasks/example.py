@@ -71,7 +71,7 @@ class ExampleTask(ExtTranslationTask):
     def build_criterion(self, cfg: Any) -> Any:
         if getattr(cfg, "_name", None) not in _STOCK_CRITERIA:
             return super().build_criterion(cfg)
-        ours = LatentDepthCriterionConfig()
+        ours: Any = LatentDepthCriterionConfig()
         for given in (self.cfg, cfg):
             vars(ours).update({name: given[name] for name in vars(ours) if name in given})
         return LatentDepthCriterion(ours, self)

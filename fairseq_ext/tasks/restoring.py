@@ -49,6 +49,7 @@ class Restoration:
         checkpoint = Checkpoint(path)
         self.path = path
         self.resuming = resuming
+        self.updates = checkpoint.updates
         self.old_args = vars(checkpoint.settings("model"))
         if self.old_args:  # a stock Transformer has neither flag
             self.old_args = {"norm_type": "layernorm", "residual": "plain"} | self.old_args

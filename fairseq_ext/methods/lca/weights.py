@@ -53,7 +53,7 @@ class Weights:
         return values
 
     def _generate(self) -> dict[str, Tensor]:
-        values = {}
+        values: dict[str, Tensor] = {}
         for pool, names in self._sites.items():
             for row in pool.sharing.rows:
                 weights = pool.generate(row)

@@ -111,8 +111,9 @@ class Pool(nn.Module):
 
     def blocks(self, row: str, mixed: bool = False) -> Tensor:
         """[L, m * n], in fp32 under half precision."""
-        modules = self.scaled_modules
-        modules = modules.to(torch.promote_types(modules.dtype, torch.float32))
+        modules = self.scaled_modules.to(
+            torch.promote_types(self.scaled_modules.dtype, torch.float32)
+        )
         if self.contexts is None:
             return modules[:, 0].index_select(0, self.search.candidates[:, 0])
         contexts = self.contexts[self.sharing.rows.index(row)].to(modules.dtype) * self.lr_scale

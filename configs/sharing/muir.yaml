@@ -1,0 +1,4 @@
+# @package _global_
+task:
+  muir: true
+  muir_generation: 15

@@ -1,0 +1,3 @@
+# @package _global_
+model:
+  decoder_layerdrop: 0.5

@@ -1,0 +1,22 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def report(
+    runs: Annotated[list[Path], Argument(help="Run folders; several stand side by side.")],
+    out: Annotated[
+        Path | None, Option(help="Default: report.html, in the run if there is one.")
+    ] = None,
+    data: Annotated[Path | None, Option(help="The data-bin for samples, if it has moved.")] = None,
+    charts: Annotated[Path | None, Option(help="Also write each chart into this folder.")] = None,
+    chart_format: Annotated[str, Option(help="svg or png.")] = "svg",
+) -> None:
+    """Write one offline HTML page of all that a run recorded."""
+    from fairseq_ext.analysis.report.page import write_report
+
+    if out is None:
+        out = (runs[0] if len(runs) == 1 and runs[0].is_dir() else Path()) / "report.html"
+    write_report(runs, out, data, charts, chart_format)
+    print(f"Wrote {out}.")

@@ -1,0 +1,1 @@
+"""Public corpora, each in the layout in which it is published."""

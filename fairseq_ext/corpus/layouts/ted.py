@@ -1,0 +1,49 @@
+"""TED talks (Qi et al., 2018): one table of 59 languages, or a folder for each pair."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from fairseq_ext.corpus.layouts.files import Files, Row
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.languages import Pair, fold
+from fairseq_ext.formats.lines import clean, read_lines
+
+_SPLITS = {"train": "train", "valid": "dev", "test": "test"}
+_MISSING = ("__NULL__", "_ _ NULL _ _")
+
+
+def read_ted(files: Files, pairs: list[Pair]) -> Iterator[Row]:
+    """Of those `pairs` that the archive has."""
+    if files.find("all_talks_train.tsv"):
+        for split, name in _SPLITS.items():
+            yield from _read_table(files.require(f"all_talks_{name}.tsv"), split, pairs)
+        return
+    for pair in pairs:
+        folders = ("_to_".join(order) for order in (pair, pair.reversed()))
+        folder = next((f for f in folders if files.find(f"{f}/{pair.source}.train")), None)
+        if folder is not None:
+            yield from files.splits({s: f"{folder}/{{}}.{n}" for s, n in _SPLITS.items()}, pair)
+
+
+def _read_table(path: Path, split: str, pairs: list[Pair]) -> Iterator[Row]:
+    """Nothing is quoted in it."""
+    lines = read_lines(path)
+    header = [fold(name.strip()) for name in next(lines, "").split("\t")]
+    columns = {
+        pair: [header.index(fold(language)) for language in pair]
+        for pair in pairs
+        if set(map(fold, pair)) <= set(header)
+    }
+    for number, line in enumerate(lines, 2):
+        cells = line.split("\t")
+        if any(cells[len(header) :]):
+            raise UserError(f"{path.name}, line {number}, has more columns than the header")
+        cells += [""] * (len(header) - len(cells))
+        for pair, places in columns.items():
+            source, target = (clean(cells[place]) for place in places)
+            if _is_present(source) and _is_present(target):
+                yield split, pair, (source, target)
+
+
+def _is_present(cell: str) -> bool:
+    return bool(cell) and not any(mark in cell for mark in _MISSING)

@@ -35,7 +35,9 @@ def main(raw: Path, out: Path, seeds: int = 3) -> None:
         view = lca.view(out / f"{rule}-1")
         error = abs(view.sums.sum() / exact.sums.sum() - 1)
         rows.append([rule, f"{error:.1%}", f"{_kendalls_tau(view.sums, exact.sums):.2f}"])
-    common.print_markdown(["Rule", "Error of the total", f"Tau over {len(exact.groups)} layers"], rows)
+    common.print_markdown(
+        ["Rule", "Error of the total", f"Tau over {len(exact.groups)} layers"], rows
+    )
     print(f"exact: {exact.errors}")
     for seed in others:
         print(f"window, seed {seed}: {lca.view(out / f'window-{seed}').errors}")
@@ -53,7 +55,9 @@ def _small_data_bin(raw: Path, out: Path) -> Path:
 
 def _kendalls_tau(first: np.ndarray, second: np.ndarray) -> float:
     pairs = combinations(range(len(first)), 2)
-    return float(np.mean([np.sign((first[i] - first[j]) * (second[i] - second[j])) for i, j in pairs]))
+    return float(
+        np.mean([np.sign((first[i] - first[j]) * (second[i] - second[j])) for i, j in pairs])
+    )
 
 
 if __name__ == "__main__":

@@ -31,9 +31,14 @@ def main(data: Path, rounds: int = 5) -> None:
         turns = take_turns(runs, 3, 2 * WINDOW)
         count = re.findall(r"model params: ([\d,]+)", runs[PLAIN].log.read_text())[0]
     copy = 4 * int(count.replace(",", ""))
-    extra = [(a.peak_bytes - b.peak_bytes) / copy for a, b in zip(turns["LCA"], turns[PLAIN], strict=True)]
+    extra = [
+        (a.peak_bytes - b.peak_bytes) / copy
+        for a, b in zip(turns["LCA"], turns[PLAIN], strict=True)
+    ]
     header = ["After so many updates", *(str(2 * WINDOW * n) for n in (1, 2, 3))]
-    common.print_markdown(header, [[f"Further copies of {count} weights", *(f"{n:.1f}" for n in extra)]])
+    common.print_markdown(
+        header, [[f"Further copies of {count} weights", *(f"{n:.1f}" for n in extra)]]
+    )
 
 
 if __name__ == "__main__":

@@ -32,7 +32,9 @@ def main(data: Path, out: Path, updates: int = 1200) -> None:
     print(f"{layers.errors}\nThe ranking holds from update {layers.ranking_settled}.\n")
     rows = [[row["group"], f"{row['per_parameter']:.1e}"] for row in words.rows()]
     common.print_markdown(["Rows, by count", "Nats a parameter"], rows)
-    common.print_markdown(["", "Test BLEU"], [[r.name, f"{mean_bleu(r, data):.2f}"] for r in (run, twin)])
+    common.print_markdown(
+        ["", "Test BLEU"], [[r.name, f"{mean_bleu(r, data):.2f}"] for r in (run, twin)]
+    )
     charts.save_chart(lca_charts.overview(layers, "layer", False), out / "lca-by-layer.png")
     charts.save_chart(lca_charts.frequency(words), out / "lca-by-frequency.png")
 

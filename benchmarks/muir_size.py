@@ -21,8 +21,8 @@ TRAINING = (
 )
 LSTM = (
     "--task ext_language_modeling --arch lstm_lm --tokens-per-sample 35 --max-tokens 700 "
-    "--decoder-layers 2 --decoder-embed-dim 128 --decoder-out-embed-dim 128 --max-tokens-valid 7000 "
-    "--share-decoder-input-output-embed --valid-subset test"
+    "--decoder-layers 2 --decoder-embed-dim 128 --decoder-out-embed-dim 128 "
+    "--max-tokens-valid 7000 --share-decoder-input-output-embed --valid-subset test"
 )
 TRANSFORMER = (
     "--task ext_translation -s es -t en --arch deep_transformer --share-all-embeddings --dropout 0 "

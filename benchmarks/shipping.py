@@ -2,6 +2,7 @@
 
 import statistics
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -23,14 +24,14 @@ def main(checkpoint: Path, data: Path, depths: str = "2,3,4,6,8") -> None:
     pairs = gated.engine.description.pairs
     texts = {pair: read_split(gated, DataBin(data), "test", pair) for pair in pairs}
 
-    def measure(options: ExportOptions | None, one_for_each_pair: bool) -> list[str]:
-        scores, sizes, seconds = [], [], 0.0
+    def measure(options: ExportOptions | None) -> list[str]:
+        sizes: list[int] = []
+        scores, seconds = [], 0.0
         with tempfile.TemporaryDirectory() as scratch:
             for pair, (sources, references) in texts.items():
                 model = checkpoint if options is None else Path(scratch)
-                if options is not None and (one_for_each_pair or not sizes):
-                    chosen = {"pair": pair} if one_for_each_pair else {}
-                    export([checkpoint], model, ExportOptions(**vars(options) | chosen))
+                if options is not None:
+                    export([checkpoint], model, replace(options, pair=pair))
                 files = model.rglob("*") if model.is_dir() else [model]
                 sizes.append(sum(path.stat().st_size for path in files))
                 translator: Translator = fairseq_ext.load(model, "cpu")
@@ -43,17 +44,14 @@ def main(checkpoint: Path, data: Path, depths: str = "2,3,4,6,8") -> None:
         return [f"{statistics.fmean(scores):.2f}", f"{max(sizes) / 1e6:.1f}", f"{speed:.0f}"]
 
     forms = {
-        "Gated checkpoint, all pairs": (None, False),
-        "Pruned, for each pair": (ExportOptions(), True),
-        "CTranslate2 int8, for each pair": (
-            ExportOptions(format="ctranslate2", quantize="int8"),
-            True,
-        ),
+        "Gated checkpoint, all pairs": None,
+        "Pruned, for each pair": ExportOptions(),
+        "CTranslate2 int8, for each pair": ExportOptions(format="ctranslate2", quantize="int8"),
     }
     columns = ["BLEU", "MB", "Sentences/s"]
-    common.print_markdown(["", *columns], [[name, *measure(*how)] for name, how in forms.items()])
+    common.print_markdown(["", *columns], [[name, *measure(how)] for name, how in forms.items()])
     rows = [
-        [depth, *measure(ExportOptions(None, "ctranslate2", "int8", int(depth)), True)]
+        [depth, *measure(ExportOptions(None, "ctranslate2", "int8", int(depth)))]
         for depth in depths.split(",")
     ]
     common.print_markdown(["`--depth`, int8", *columns], rows)

@@ -14,11 +14,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from fairseq import checkpoint_utils
-from fairseq.logging import progress_bar
-
 from fairseq_ext.cli.main import main
 
+ROOT = Path(__file__).parent.parent
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 PLUGIN = "--user-dir fairseq_ext --task ext_translation"
 SIZES = (
@@ -57,13 +55,7 @@ def _captured():
 def fairseq(command, *arguments):
     """Run ``fairseq-<command>``; return its ``out`` and its ``log``."""
     with patch.object(sys, "argv", [f"fairseq-{command}", *words(*arguments)]), _captured() as run:
-        module = importlib.import_module(f"fairseq_cli.{command}")
-        # fairseq keeps the state of a run on its functions and modules.
-        for function in (checkpoint_utils.save_checkpoint, vars(module).get("should_stop_early")):
-            getattr(function, "__dict__", {}).pop("best", None)
-        progress_bar._close_writers()
-        progress_bar._tensorboard_writers.clear()
-        module.cli_main()
+        importlib.import_module(f"fairseq_cli.{command}").cli_main()
     return run
 
 
@@ -115,3 +107,9 @@ def spawn(*command, env=None, **options):
         check=False,
         **options,
     )
+
+
+def documented(page, mark):
+    """The Python example of a page of the docs that holds `mark`."""
+    blocks = (ROOT / "docs" / page).read_text(encoding="utf-8").split("```python\n")[1:]
+    return next(code for block in blocks if mark in (code := block.partition("```")[0]))

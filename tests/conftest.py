@@ -1,4 +1,8 @@
+import functools
+import http.server
 import os
+import threading
+from types import SimpleNamespace
 
 # The models are tiny, and the tests run side by side.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -10,6 +14,17 @@ from tests.commands import GATED, ok, train
 from tests.hasten import hasten_hydra
 
 hasten_hydra()
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Serves its ``folder`` at its ``url``, on loopback."""
+    (folder := tmp_path / "site").mkdir()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield SimpleNamespace(folder=folder, url=f"http://127.0.0.1:{server.server_port}")
+        server.shutdown()
 
 
 @pytest.fixture(scope="session")

@@ -21,7 +21,8 @@ from tests.commands import GATED, PLUGIN, ext, ok, train
 STATIC = f"{PLUGIN} --arch deep_transformer --disable-validation"
 NOISY = (
     f"{GATED} --target-layers 2 --dropout 0.2 --share-all-embeddings --update-freq 2 "
-    "--max-tokens 200 --max-update 24 --commit-update 14 --save-interval-updates 9 --max-valid-steps 1"
+    "--max-tokens 200 --max-update 24 --commit-update 14 --save-interval-updates 9 "
+    "--max-valid-steps 1"
 )
 WATCHED = f"{NOISY} --lca --lca-window 4 --lca-loss both --lca-by-pair --lca-fixed-batches 2"
 

@@ -11,6 +11,7 @@ from torch.nn.functional import mse_loss
 from fairseq_ext.methods.lca import Probe, Tracker, rules
 from fairseq_ext.methods.lca.records import Split
 from fairseq_ext.methods.muir import Plan, Sharing, reparameterise
+from tests.commands import documented
 
 
 def allocate(loss, start, end, rule):
@@ -128,3 +129,10 @@ def test_under_muir_the_generated_weights_get_the_allocation():
     assert not any("pool" in name for name in totals)
     change = mse_loss(whole.eval().net(x), y).item() - before
     assert sum(totals.values()) == pytest.approx(change, rel=0.02)
+
+
+def test_the_example_in_the_docs_accounts_for_the_change_of_loss():
+    names = {}
+    exec(documented("lca.md", "Tracker("), names)
+    change = names["loss"](slice(None)).item() - names["initial_loss"]
+    assert sum(names["tracker"].totals().values()) == pytest.approx(change, rel=0.05)

@@ -14,6 +14,7 @@ from fairseq_ext.methods.muir.blocks import assemble, cut
 from fairseq_ext.methods.muir.compact import pack
 from fairseq_ext.methods.muir.search import Search
 from fairseq_ext.methods.muir.settings import MODES
+from tests.commands import documented
 
 
 class Everything(nn.Module):
@@ -180,3 +181,10 @@ def test_the_search_finds_related_tasks_where_chance_does_not():
         for method in muir_synthetic.METHODS
     }
     assert errors["MUiR"] < errors["single tasks"] / 4 < errors["random selection"]
+
+
+def test_the_example_in_the_docs_shares_modules_and_ends_with_plain_weights():
+    names = {}
+    exec(documented("muir.md", "reparameterise("), names)
+    assert names["modules_in_use"] < 16
+    assert type(names["first"][0].weight) is nn.Parameter

@@ -3,13 +3,14 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from fairseq_ext import UserError
 from fairseq_ext.analysis import lca
 from fairseq_ext.domains import DOMAINS
 from tests import toy
-from tests.commands import MULTITASK, fairseq, logged, ok
+from tests.commands import MULTITASK, ROOT, documented, fairseq, logged, ok, spawn
 
 
 @pytest.fixture(scope="module")
@@ -80,3 +81,22 @@ def test_mistakes_are_named(folders, tmp_path):
             train(broken, name, tmp_path, "--max-update 1")
     with pytest.raises(UserError, match=r"(?s)--criterion multitask.*--batch-size 1"):
         train(folders, "image", tmp_path, "--criterion cross_entropy --batch-size 8")
+
+
+def test_the_domain_in_the_docs_trains(folders, tmp_path):
+    exec(documented("muir.md", "class Digits"), {})
+    rng = np.random.default_rng(0)
+    for split in ("train", "valid"):
+        labels = rng.integers(10, size=200)
+        np.savez(tmp_path / split, inputs=np.eye(64)[labels], labels=labels)
+    flags = "--muir --muir-generation 9 --max-update 150 --lr 0.005 --validate-interval 9 --no-save"
+    run = train({"digits": tmp_path}, "digits", tmp_path, flags)
+    assert float(logged(run, "valid")[-1]["valid_digits_error"]) < 20
+
+
+def test_the_recipe_takes_the_domains_that_it_finds(tmp_path):
+    toy.write_domains(tmp_path)[0].rename(tmp_path / "cifar10")
+    settings = "sharing=hierarchical", "optimization.max_update=2", "--out", tmp_path / "out"
+    run = spawn(ROOT / "scripts/muir_domains.sh", tmp_path, *settings)
+    assert run.returncode == 0, run.stderr
+    assert "test_image_error" in run.stdout

@@ -1,92 +1,77 @@
-"""The demo, the Tatoeba recipe and set-up, as a user runs them."""
+"""The shell recipes, from a download to the report."""
 
-import functools
-import http.server
-import threading
-import zipfile
-from pathlib import Path
+import json
+import shlex
 
 import pytest
 
-from fairseq_ext.corpus import cldr
-from tests import toy
-from tests.commands import SIZES, ext, ok, spawn, words
+from tests import corpora
+from tests.commands import ROOT, spawn
 
-ROOT = Path(__file__).parent.parent
-
-
-@pytest.fixture
-def archives(raw, tmp_path):
-    """In the layout of manythings.org."""
-    folder = tmp_path / "site"
-    folder.mkdir()
-    for language, code in (("es", "spa"), ("de", "deu")):
-        rows = zip(
-            *(toy.lines(raw / f"train.{side}")[:100] for side in ("en", language)), strict=True
-        )
-        with zipfile.ZipFile(folder / f"{code}-eng.zip", "w") as archive:
-            archive.writestr(f"{code}.txt", "".join(f"{a}\t{b}\tCC-BY\n" for a, b in rows))
-    return folder
+TINY = (
+    "optimization.max_update=4 lr_scheduler.warmup_updates=1 bpe.vocab_size=100 generation.beam=1 "
+    "model.encoder_layers=1 model.decoder_layers=2 model.encoder_embed_dim=16"
+).split()
 
 
-@pytest.fixture
-def site(archives):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=archives)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-def test_download_keeps_only_whole_archives(site, archives, tmp_path):
-    (archives / "fra-eng.zip").write_text("<html>Moved</html>")
-    command = "download tatoeba --mirror", site, "--out", tmp_path / "raw", "--lang-pairs"
-    ok(*command, "en-es,de-en")
-    assert "did not send a zip archive" in ext(*command, "en-fr").error
-    assert "404" in ext(*command, "en-sv").error
-    assert sorted(p.name for p in (tmp_path / "raw").iterdir()) == ["deu-eng.zip", "spa-eng.zip"]
-
-
-def test_the_tatoeba_recipe_runs_on_manythings_archives(archives, tmp_path):
-    settings = {"OUT": str(tmp_path / "a folder"), "TARGETS": "es", "UPDATES": "20"}
-    run = spawn(ROOT / "scripts/tatoeba.sh", archives, *words(SIZES), env=settings)
+def recipe(name, folder, *arguments):
+    run = spawn(ROOT / f"scripts/{name}.sh", *arguments, cwd=folder, env={"TARGETS": "es"})
     assert run.returncode == 0, run.stderr
-    assert "decoder: committed" in run.stdout
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "pairs"),
+    [
+        ("tatoeba", [], ["en-es"]),
+        ("ted", ["--many-to-one"], ["az-en", "pt-en"]),
+        ("iwslt14", [], ["de-en"]),
+        ("iwslt15", [], ["en-vi"]),
+        ("multi30k", [], ["de-en"]),
+    ],
+)
+def test_a_recipe_runs_from_its_download_to_its_report(name, options, pairs, raw, site, tmp_path):
+    corpora.write(site.folder, getattr(corpora, name)(raw))
+    out = tmp_path / "a user's folder"
+    settings = "--small", "--mirror", site.url, "--no-checksum", "--out", out, "--name", "run"
+    run = recipe(name, tmp_path, *options, *TINY, *settings, "--save-interval-updates", "3")
+    assert list(json.loads((out / "run/scores/test.json").read_text())["pairs"]) == pairs
+    origin = json.loads((out / "run/model/export.json").read_text())["origin"]
+    assert origin[0]["updates"] == 3
     assert "tok:13a" in run.stdout
+    assert "Sample translations" in (out / "run/report.html").read_text()
 
 
-def test_the_demo_corpus_repeats_no_phrase_in_any_language(tmp_path):
-    cldr.write_corpus(tmp_path, {"test": 100, "train": 400})
-    for language in (cldr.SOURCE, *cldr.TARGETS):
-        phrases = toy.lines(tmp_path / f"test.{language}") + toy.lines(
-            tmp_path / f"train.{language}"
-        )
-        assert len(set(phrases)) == len(phrases) == 500
+def test_a_recipe_goes_on_from_where_it_stopped(raw, tmp_path):
+    (archive,) = corpora.write(tmp_path / "local", corpora.ted_pairs(raw)).iterdir()
+    command = "ted", tmp_path, archive, "--small", *TINY, "--name", "run"
+    folder = tmp_path / "runs/ted-related-one-to-many-small/run"
+    folder.mkdir(parents=True)
+    (folder / "model").write_text("in the way")
+    stopped = spawn(ROOT / "scripts/ted.sh", *command[2:], cwd=tmp_path)
+    assert "has no en-tr, en-be" in stopped.stderr
+    assert "choose another --out" in stopped.stderr
+    (folder / "model").unlink()
+    ran = [line.split()[2] for line in recipe(*command).stderr.splitlines() if line[:2] == "$ "]
+    assert ran == ["export", "evaluate", "report"]
 
 
-def test_the_demo_shows_its_commands_and_results(tmp_path, monkeypatch, capfd):
-    monkeypatch.setattr("fairseq_ext.cli.demo._SIZES", {"test": 2, "valid": 2, "train": 100})
-    run = ok("demo --updates 20 --out", tmp_path / "demo")
-    printed = capfd.readouterr()
-    assert "$ fairseq-train" in printed.err
-    for part in ("BLEU", "en-az", "decoder: committed"):
-        assert part in printed.out
-    assert "not a benchmark" in run.out
-
-
-def test_the_demo_leaves_a_users_folder_alone(tmp_path):
-    (tmp_path / "run").mkdir()
-    assert "choose another --out" in ext("demo --out", tmp_path).error
-    assert [path.name for path in tmp_path.iterdir()] == ["run"]
-
-
-def test_setup_names_a_missing_compiler_and_an_unsupported_python(tmp_path):
-    def failure(**settings):
-        return spawn(ROOT / "scripts/setup.sh", tmp_path / "venv", env=settings).stderr
-
-    old = tmp_path / "python"
-    old.write_text('#!/bin/sh\n[ "$1" = -V ] && echo Python 3.8.1 || exit 1\n')
-    old.chmod(0o755)
-    assert "is Python 3.8.1, and fairseq-ext needs 3.10 to 3.13" in failure(PYTHON=str(old))
-    assert "there is no C++ compiler" in failure(CXX="no-such-compiler")
-    assert not (tmp_path / "venv").exists()
+def test_a_dry_run_prints_the_commands_and_writes_nothing(tmp_path):
+    arguments = (
+        "--diverse",
+        "system=latent_both",
+        "common.seed=2",
+        "--lca",
+        "--dry-run",
+        "--x",
+        "it's",
+    )
+    commands = list(map(shlex.split, recipe("ted", tmp_path, *arguments).stdout.splitlines()))
+    steps = [command[1] if command[0] == "fairseq-ext" else command[0] for command in commands]
+    assert steps == "download extract prepare fairseq-train export evaluate report".split()
+    assert "en-bs,en-mr,en-hi,en-mk,en-el,en-bg,en-fr,en-ko" in commands[1]
+    assert commands[3][-3:] == ["--lca", "--x", "it's"]
+    assert {"--encoder-latent-layer", "runs/ted-diverse-one-to-many/latent_both-seed2"} < {
+        *commands[3]
+    }
+    assert not list(tmp_path.iterdir())

@@ -8,8 +8,7 @@ import pytest
 import torch
 
 from fairseq_ext_repairs import REPAIRS, SWITCH
-from tests import toy
-from tests.commands import GATED, OPTIMISER, SCRIPTS, SIZES, fairseq, hypotheses, spawn, words
+from tests.commands import GATED, OPTIMISER, SIZES, fairseq, hypotheses, spawn, words
 
 OLD_HYDRA = version("hydra-core").startswith("1.0.")
 STOCK = f"--arch transformer -s en -t es {SIZES} {OPTIMISER} --max-update 2"
@@ -82,11 +81,18 @@ CASES = {
         "FileNotFoundError",
     ),
 }
-TESTED_BELOW = {"load_on_every_rank", "ddp_on_cpu", "hydra_errors", "hydra_flag_models"}
+# In test_workers.py, test_configs.py and below.
+TESTED_APART = {
+    "load_on_every_rank",
+    "ddp_on_cpu",
+    "hydra_errors",
+    "hydra_flag_models",
+    "fresh_run_state",
+}
 
 
 def test_every_repair_has_a_case():
-    assert {repair for *_, repair in REPAIRS} == set(CASES) | TESTED_BELOW
+    assert {repair for *_, repair in REPAIRS} == set(CASES) | TESTED_APART
 
 
 def python(code, data, folder, off=""):
@@ -149,30 +155,6 @@ def test_stock_commands_work_on_our_data_bin(data, tmp_path):
     assert "bleu" in validated.out + validated.log
 
 
-def two_workers(data, folder, flags, off=""):
-    launch = (
-        "torchrun --nnodes 1 --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
-    )
-    workers = "--cpu --distributed-backend gloo --distributed-world-size 2 --save-dir"
-    command = words(
-        launch, "--local-addr 127.0.0.1", SCRIPTS / "fairseq-train", data, workers, folder
-    )
-    return spawn(*command, *words(flags), env={SWITCH: off})
-
-
-def test_two_cpu_workers_train_and_resume_under_the_default_back_end(data, tmp_path):
-    flags = f"{GATED} {SIZES} {OPTIMISER} --target-layers 1 --commit-update 2 --max-update"
-    assert "device_ids" in two_workers(data, tmp_path, f"{flags} 3", off="ddp_on_cpu").stderr
-    first = two_workers(data, tmp_path, f"{flags} 3")
-    assert first.returncode == 0, first.stderr
-    assert (
-        "DictConfig" in two_workers(data, tmp_path, f"{flags} 5", off="load_on_every_rank").stderr
-    )
-    resumed = two_workers(data, tmp_path, f"{flags} 5")
-    assert resumed.returncode == 0, resumed.stderr
-    assert "@ 3 updates" in resumed.stdout
-
-
 def hydra_train(data, folder, task, arch, *overrides, off=""):
     sizes = words(SIZES)
     model = "".join(
@@ -200,21 +182,6 @@ def test_hydra_trains_the_stock_model_and_shows_its_errors(data, tmp_path):
     assert "NoneType" in shown
     assert "etype" not in shown
     assert hydra_train(*stock).returncode == 0
-
-
-def test_flags_and_hydra_train_the_same_model(data, tmp_path):
-    plugin = "common.user_dir=fairseq_ext", "criterion._name=latent_depth_cross_entropy"
-    ours = data, tmp_path, "ext_translation", "latent_transformer_ted", *plugin
-    misspelt = hydra_train(*ours, "+model.target_layer=2")
-    assert "did you mean target_layers?" in misspelt.stderr
-    assert "Traceback" not in misspelt.stderr
-    run = hydra_train(*ours, "+model.target_layers=2")
-    assert run.returncode == 0, run.stderr
-    flags = "--arch latent_transformer_ted --target-layers 2 -s en -t es --max-update 2"
-    fairseq("train", data, GATED, SIZES, OPTIMISER, flags, "--save-dir", tmp_path / "flags")
-    toy.assert_same_weights(
-        *(tmp_path / name / "checkpoint_last.pt" for name in ("hydra", "flags"))
-    )
 
 
 def test_a_users_mistake_in_a_fairseq_command_has_no_traceback(data, tmp_path):

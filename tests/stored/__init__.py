@@ -1,0 +1,1 @@
+"""Samples of each stored format, as earlier releases wrote them."""

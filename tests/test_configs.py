@@ -1,0 +1,76 @@
+"""The Hydra configs, as flags and under fairseq-hydra-train."""
+
+import shlex
+
+import pytest
+
+from fairseq_ext import recipes
+from fairseq_ext_repairs import SWITCH
+from tests import toy
+from tests.commands import ext, fairseq, logged, ok, spawn
+
+TINY = (
+    "size=small model.encoder_embed_dim=16 optimization.max_update=3 task.eval_bleu=false".split()
+)
+
+
+def flags(config, *overrides):
+    return shlex.join(ok("flags", config, *overrides).out.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("config", "overrides", "is_gated"),
+    [
+        ("ted", "system=latent_decoder", True),
+        ("ted", "system=wide norm=simple", False),
+        ("ted", "system=dlcl norm=detach_mean", False),
+        ("ted", "system=static depth=e36_d12 norm=detach_variance", False),
+        ("ted", "system=layerdrop depth=e12_d36 norm=detach", False),
+        ("ted", "system=latent_both depth=e24_d24", True),
+        ("ted", "depth=e12_d100", True),
+        ("iwslt14", "", False),
+        ("iwslt15", "", False),
+        ("multi30k", "norm=none", False),
+    ],
+)
+def test_a_paper_size_config_takes_an_update(config, overrides, is_gated, data, tmp_path):
+    once = "--max-update 1 --commit-update 1 " if is_gated else "--max-update 1 "
+    once += "--update-freq 1 --max-tokens 20 --no-save --disable-validation --num-workers 0"
+    given = flags(config, overrides, "task.eval_bleu=false")
+    run = fairseq("train", data, given, once, "--log-format json --save-dir", tmp_path)
+    (stats,) = logged(run, "train")
+    assert stats["train_num_updates"] == "1"
+    assert 0 < float(stats["train_gnorm"]) < float("inf")
+    assert ("train_decoder_depth" in stats) == is_gated
+
+
+def test_mistakes_in_overrides_are_named():
+    assert "latent_both" in ext("flags ted system=latent").error
+    assert "model.layers" in ext("flags ted model.layers=3").error
+    assert "there are demo, iwslt14" in ext("flags wmt").error
+
+
+def hydra_train(data, folder, *overrides, off=""):
+    config = "--config-dir", recipes.config_folder(), "--config-name", "ted"
+    command = "fairseq-hydra-train", *config, f"task.data={data}", *TINY, *overrides
+    return spawn(*command, cwd=folder, env={SWITCH: off})
+
+
+def test_a_multirun_over_seeds_trains_what_the_flags_train(data, tmp_path):
+    """Of the two orders, one gives the second run a worse loss than the first one's best."""
+    sweep = "--multirun", "common.seed=1,2,1"
+    for name, off in (("repaired", ""), ("stock", "fresh_run_state")):
+        run = hydra_train(data, tmp_path, *sweep, f"hydra.sweep.dir={name}", off=off)
+        assert run.returncode == 0, run.stderr
+    assert len(list(tmp_path.glob("repaired/*/checkpoints/checkpoint_best.pt"))) == 3
+    assert len(list(tmp_path.glob("stock/*/checkpoints/checkpoint_best.pt"))) < 3
+    fairseq("train", data, flags("ted", *TINY, "common.seed=2"), "--save-dir", tmp_path)
+    toy.assert_same_weights(
+        tmp_path / "checkpoint_last.pt", tmp_path / "repaired/1/checkpoints/checkpoint_last.pt"
+    )
+
+
+def test_hydra_names_a_misspelt_key(data, tmp_path):
+    run = hydra_train(data, tmp_path, "+model.target_layer=2")
+    assert "did you mean target_layers?" in run.stderr
+    assert "Traceback" not in run.stderr

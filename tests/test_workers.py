@@ -1,0 +1,122 @@
+"""Two gloo workers under torchrun, with gates, LCA and MUiR."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from fairseq_ext import UserError
+from fairseq_ext.analysis import lca
+from fairseq_ext_repairs import SWITCH
+from tests import toy
+from tests.commands import GATED, OPTIMISER, ROOT, SIZES, logged, ok, spawn, train, words
+from tests.worker import train_without_noise
+
+BACK_ENDS = ("legacy_ddp", "pytorch_ddp")
+WORKERS = "--distributed-backend gloo --distributed-world-size 2"
+# Five batches an epoch, so that its last update is uneven, and of one sentence each, so that it
+# leaves out the other pair's layers. A large epsilon keeps Adam from magnifying rounding errors.
+TRAINING = (
+    f"{GATED} {SIZES} {OPTIMISER} --cpu --log-format json --dropout 0 --adam-eps 1e-3 "
+    "--batch-size 1 --target-layers 1 --soft-update 2 --anneal-updates 2 --commit-update 6 "
+    "--save-interval-updates 4 --save-interval 9 --validate-interval 9 --batch-size-valid 64 "
+    "--muir --muir-warmup 1 --muir-generation 3 --muir-stop-update 10 "
+    "--lca --lca-window 2 --lca-fixed-batches 2"
+)
+
+
+@pytest.fixture(scope="module")
+def few(raw, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("few")
+    for language, size in (("es", 3), ("de", 2)):
+        for split in ("train", "valid", "test"):
+            rows = zip(
+                *(toy.lines(raw / f"{split}.{s}")[:size] for s in ("en", language)), strict=True
+            )
+            text = "".join(f"{a}\t{b}\n" for a, b in rows)
+            (folder / f"{split}.en-{language}.tsv").write_text(text, encoding="utf-8")
+    ok("prepare", folder, "--lang-pairs en-es,en-de --out", folder / "bin")
+    return folder / "bin"
+
+
+def launch(folder, commands, off=""):
+    (folder / "commands.json").write_text(json.dumps(commands))
+    options = (
+        "--nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+    )
+    command = words("-m torch.distributed.run --nnodes 1", options, "-m tests.worker")
+    return spawn(sys.executable, *command, folder / "commands.json", cwd=ROOT, env={SWITCH: off})
+
+
+@pytest.fixture(scope="module")
+def together(few, tmp_path_factory):
+    folder, commands = tmp_path_factory.mktemp("workers"), {}
+    for back_end in BACK_ENDS:
+        for name, run, updates in (
+            ("whole", "whole", 12),
+            ("half", "resumed", 8),
+            ("resumed", "resumed", 12),
+        ):
+            commands[f"{back_end}-{name}"] = (
+                f"{few} {TRAINING} {WORKERS} --ddp-backend {back_end} --max-update {updates} "
+                f"--save-dir {folder}/{back_end}-{run}"
+            )
+    run = launch(folder, commands)
+    assert run.returncode == 0, run.stderr
+    return folder
+
+
+@pytest.fixture(scope="module")
+def alone(few, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    run, weights = train_without_noise(
+        few, TRAINING, "--update-freq 2 --max-update 12 --save-dir", folder
+    )
+    assert logged(run, "train")[0]["train_num_updates"] == "3"
+    masks = [mask for name, mask in weights.items() if name.endswith(".mask")]
+    assert not torch.equal(*masks), "the pairs must keep different layers"
+    return folder, weights
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+def test_both_workers_hold_the_same_weights_and_a_resume_changes_nothing(together, back_end):
+    first, *others = (
+        torch.load(path)
+        for run in ("whole", "resumed")
+        for path in together.glob(f"{back_end}-{run}.?.pt")
+    )
+    assert len(others) == 3
+    for weights in others:
+        torch.testing.assert_close(weights, first, rtol=0, atol=0)
+    assert toy.lca_records(together / f"{back_end}-resumed") == toy.lca_records(
+        together / f"{back_end}-whole"
+    )
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+def test_two_workers_equal_one_with_two_batches_an_update(together, alone, back_end):
+    folder, weights = alone
+    run = together / f"{back_end}-whole"
+    torch.testing.assert_close(
+        toy.weights(run / "checkpoint_last.pt"), weights, rtol=1e-3, atol=1e-4
+    )
+    np.testing.assert_allclose(lca.view(run).by_window, lca.view(folder).by_window, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("repair", "symptom"), [("ddp_on_cpu", "device_ids"), ("load_on_every_rank", "DictConfig")]
+)
+def test_workers_fail_without_their_repair(together, few, tmp_path, repair, symptom):
+    restore = (
+        f"--restore-file {together}/pytorch_ddp-whole/checkpoint_last.pt --save-dir {tmp_path}"
+    )
+    flags = f"{few} {TRAINING} {WORKERS} --max-update 13 {restore}"
+    assert symptom in launch(tmp_path, {"run": flags}, off=repair).stderr
+
+
+@pytest.mark.parametrize("flag", ["--ddp-backend slowmo", "--use-bmuf", "--zero-sharding os"])
+def test_a_back_end_that_cannot_work_is_refused_at_the_start(few, tmp_path, flag):
+    with pytest.raises(UserError, match=f"{flag.split()[0]}.* cannot work with gates"):
+        train(few, tmp_path, GATED, "--max-update 5", flag)

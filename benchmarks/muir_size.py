@@ -49,7 +49,8 @@ def main(text: Path, data: Path, out: Path, updates: int = 1000) -> None:
     training = TRAINING.format(updates=updates)
     models: dict[str, tuple[str, Sizes, int]] = {
         "Transformer": (f"{data} {training} {TRANSFORMER}", _transformer_sizes, 64),
-        "LSTM": (f"{text} {training} {LSTM}", _lstm_sizes, 128),
+        # Wider than the embeddings: at equal widths fairseq drops a projection that the rest have.
+        "LSTM": (f"{text} {training} {LSTM}", _lstm_sizes, 144),
     }
 
     def command(name: str, width: int) -> str:

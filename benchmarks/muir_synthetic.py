@@ -20,7 +20,7 @@ def error(
     """The mean of the tasks' test RMSE, at the generation that is best on the validation rows."""
     torch.manual_seed(seed)
     directions = nn.functional.normalize(torch.randn(GROUPS, INPUTS), dim=1)
-    truth = directions.repeat_interleave(TASKS // GROUPS, 0) * torch.empty(TASKS, 1).uniform_(1, 8)
+    truth = directions.repeat_interleave(TASKS // GROUPS, 0) * 8 ** torch.rand(TASKS, 1)
     train, valid, test = (torch.empty(TASKS, rows, INPUTS).uniform_(-1, 1) for rows in (10, 5, 50))
     model = nn.Linear(INPUTS, TASKS, bias=False)  # a row for each task, and a block for each row
     everything, pool = nn.ModuleList([model]), None

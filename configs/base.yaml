@@ -1,5 +1,5 @@
 # @package _global_
-# What every translation recipe starts from.
+# What all translation recipes have. Hydra 1.0 merges it over the recipe, so they share no key.
 common:
   user_dir: fairseq_ext
   seed: 1

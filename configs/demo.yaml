@@ -1,20 +1,19 @@
 # @package _global_
 # The model of fairseq-ext demo.
 defaults:
-  - base
   - _self_
+  - base
 
-common:
-  log_format: json
-  log_interval: 25
 bpe:
   vocab_size: 1000
 task:
   lca: true
-criterion:
-  label_smoothing: 0.0
 model:
-  _name: latent_transformer_tiny
+  encoder_layers: 2
+  decoder_layers: 6
+  encoder_embed_dim: 64
+  encoder_ffn_embed_dim: 256
+  decoder_latent_layer: true
   target_layers: 3
   share_all_embeddings: true
   dropout: 0.0

@@ -1,8 +1,8 @@
 # @package _global_
 # IWSLT14 German to English, after Xu et al. (2019).
 defaults:
-  - base
   - _self_
+  - base
   - size: null
   - system: static
   - depth: null

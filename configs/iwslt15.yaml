@@ -1,8 +1,8 @@
 # @package _global_
 # IWSLT15 English to Vietnamese. Ours, as Xu et al. released none: De-En's, with a table for each side.
 defaults:
-  - base
   - _self_
+  - base
   - size: null
   - system: static
   - depth: null

@@ -1,8 +1,8 @@
 # @package _global_
 # Multi30k German to English. Ours: IWSLT14's, scaled down to 29,000 captions.
 defaults:
-  - base
   - _self_
+  - base
   - size: null
   - system: static
   - depth: null

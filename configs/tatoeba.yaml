@@ -1,8 +1,8 @@
 # @package _global_
 # Tatoeba, English to several languages, sized for a CPU.
 defaults:
-  - base
   - _self_
+  - base
   - size: null
   - system: latent_decoder
   - depth: null

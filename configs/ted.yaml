@@ -1,8 +1,8 @@
 # @package _global_
 # TED talks, after Li et al. (2020). The vocabulary, the sampling and the run's length are ours.
 defaults:
-  - base
   - _self_
+  - base
   - size: null
   - system: latent_decoder
   - depth: null

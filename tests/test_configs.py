@@ -3,6 +3,7 @@
 import shlex
 
 import pytest
+import yaml
 
 from fairseq_ext import recipes
 from fairseq_ext_repairs import SWITCH
@@ -57,10 +58,10 @@ def hydra_train(data, folder, *overrides, off=""):
 
 
 def test_a_multirun_over_seeds_trains_what_the_flags_train(data, tmp_path):
-    """Of the two orders, one gives the second run a worse loss than the first one's best."""
-    sweep = "--multirun", "common.seed=1,2,1"
+    """In this order of seeds, some run is worse than one before it."""
     for name, off in (("repaired", ""), ("stock", "fresh_run_state")):
-        run = hydra_train(data, tmp_path, *sweep, f"hydra.sweep.dir={name}", off=off)
+        sweep = "common.seed=1,2,1", f"hydra.sweep.dir={name}", "--multirun"
+        run = hydra_train(data, tmp_path, *sweep, off=off)
         assert run.returncode == 0, run.stderr
     assert len(list(tmp_path.glob("repaired/*/checkpoints/checkpoint_best.pt"))) == 3
     assert len(list(tmp_path.glob("stock/*/checkpoints/checkpoint_best.pt"))) < 3
@@ -74,3 +75,12 @@ def test_hydra_names_a_misspelt_key(data, tmp_path):
     run = hydra_train(data, tmp_path, "+model.target_layer=2")
     assert "did you mean target_layers?" in run.stderr
     assert "Traceback" not in run.stderr
+
+
+def test_no_recipe_sets_a_key_that_the_base_would_override():
+    folder = recipes.config_folder()
+    base = yaml.safe_load((folder / "base.yaml").read_text())
+    for path in folder.glob("*.yaml"):
+        own = yaml.safe_load(path.read_text())
+        for section in base if "base" in own.get("defaults", ()) else ():
+            assert not base[section].keys() & own.get(section, {}).keys(), path

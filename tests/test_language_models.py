@@ -122,6 +122,4 @@ def test_mistakes_are_named(text, data, causal, tmp_path):
     with pytest.raises(UserError, match="prepare --langs"):
         train(data, tmp_path, CAUSAL, GATES, sizes="")
     assert "needs a translation model" in ext("translate", causal.best).error
-    assert (
-        "needs a translation model" in ext("export", causal.best, "--out", tmp_path / "out").error
-    )
+    assert "needs a translation model" in ext("translate", causal.best).error

@@ -34,10 +34,20 @@ def test_a_recipe_runs_from_its_download_to_its_report(name, options, pairs, raw
     corpora.write(site.folder, getattr(corpora, name)(raw))
     out = tmp_path / "a user's folder"
     settings = "--small", "--mirror", site.url, "--no-checksum", "--out", out, "--name", "run"
-    run = recipe(name, tmp_path, *options, *TINY, *settings, "--save-interval-updates", "3")
+    run = recipe(
+        name,
+        tmp_path,
+        *options,
+        *TINY,
+        *settings,
+        "--save-interval-updates",
+        "3",
+        "--max-tokens",
+        "150",
+    )
     assert list(json.loads((out / "run/scores/test.json").read_text())["pairs"]) == pairs
     origin = json.loads((out / "run/model/export.json").read_text())["origin"]
-    assert origin[0]["updates"] == 3
+    assert [each["updates"] for each in origin] == [3, 4]
     assert "tok:13a" in run.stdout
     assert "Sample translations" in (out / "run/report.html").read_text()
 

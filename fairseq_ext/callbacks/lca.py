@@ -67,9 +67,9 @@ class LossChangeAllocation(Callback):
     def _sampler(self, split: str) -> Sampler:
         dataset, batching = self.task.probe_dataset(split), self.run.dataset
         limits = self.task.max_positions(), self.model.max_positions(), batching.max_tokens
-        indices, _ = dataset.filter_indices_by_size(
-            np.arange(len(dataset)), utils.resolve_max_positions(*limits)
-        )
+        indices = np.arange(len(dataset))
+        if (longest := utils.resolve_max_positions(*limits)) is not None:
+            indices, _ = dataset.filter_indices_by_size(indices, longest)
         return Sampler(dataset, indices, batching.max_tokens, batching.batch_size)
 
     def _samplers(self, training: Sampler) -> Iterator[tuple[str, Sampler]]:

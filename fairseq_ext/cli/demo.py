@@ -54,10 +54,13 @@ def demo(
 
 
 def _config(updates: int | None) -> dict[str, Any]:
-    if updates is None:
-        return recipes.compose("demo")
-    schedule = f"optimization.max_update={updates}", f"lr_scheduler.warmup_updates={updates // 10}"
-    return recipes.compose("demo", schedule)
+    overrides = ["common.log_format=json", "common.log_interval=20"]  # for the progress bar
+    if updates is not None:
+        overrides += [
+            f"optimization.max_update={updates}",
+            f"lr_scheduler.warmup_updates={updates // 10}",
+        ]
+    return recipes.compose("demo", overrides)
 
 
 def _claim(out: Path) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import repeat, zip_longest
 from pathlib import Path
 
 from fairseq_ext.corpus import manythings
@@ -34,14 +34,18 @@ class Source:
             yield (first, second) if pair == self.languages else (second, first)
 
     def _side_by_side(self, encoding: str | None) -> Iterator[tuple[str, str]]:
-        counts, unmatched = [0, 0], False
+        """Editors leave blank lines at the end of a file; those pair with nothing."""
+        counts, unmatched, waiting_blanks = [0, 0], False, 0
         for lines in zip_longest(*(read_lines(path, encoding) for path in self.paths)):
             counts = [count + (line is not None) for count, line in zip(counts, lines, strict=True)]
-            if None not in lines:
-                yield lines[0], lines[1]
-            # Editors leave blank lines at the end of a file; those pair with nothing.
-            elif any(line and line.strip() for line in lines):
+            if not any(line and line.strip() for line in lines):
+                waiting_blanks += 1
+            elif None in lines:
                 unmatched = True
+            else:
+                yield from repeat(("", ""), waiting_blanks)
+                yield lines[0], lines[1]
+                waiting_blanks = 0
         if unmatched:
             raise UserError(
                 f"{self.paths[0]} has {counts[0]} lines, but {self.paths[1]} has {counts[1]}; "

@@ -37,12 +37,15 @@ def find_checkpoint(path: Path) -> Path:
 
 
 def last_checkpoints(run: Path, count: int) -> list[Path]:
-    """Of those saved every so many updates, or else of those saved by epoch."""
+    """Of those saved every so many updates, or else by epoch; the very last is among them."""
     if not run.is_dir():
         raise UserError(f"--last takes a run folder, which {run} is not")
     for pattern in (r"checkpoint_\d+_(\d+)\.pt", r"checkpoint(\d+)\.pt"):
-        if found := checkpoint_paths(str(run), pattern):
-            return [Path(path) for path in reversed(found[:count])]
+        if found := [Path(path) for path in reversed(checkpoint_paths(str(run), pattern))]:
+            last = run / "checkpoint_last.pt"
+            if last.is_file() and Checkpoint(last).updates > Checkpoint(found[-1]).updates:
+                found.append(last)
+            return found[-count:]
     return [find_checkpoint(run)]
 
 

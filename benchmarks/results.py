@@ -1,0 +1,79 @@
+"""Latent depth and the norms against their baselines: three seeds each, through the recipes."""
+
+import subprocess
+import sys
+from itertools import combinations
+from pathlib import Path
+from statistics import fmean
+
+import typer
+
+from benchmarks import common
+from benchmarks.runs import run_recipes
+from fairseq_ext.analysis.layers import describe_layers
+from fairseq_ext.serving.models import open_model
+
+SEEDS = (1, 2, 3)
+KEPT, FULL = 4, 8
+# Each system's settings were chosen on the validation loss of seed 1; docs/results.md has the trials.
+DEPTH_SYSTEMS = {
+    "static-4": f"system=static model.decoder_layers={KEPT}",
+    "static-8": f"system=static model.decoder_layers={FULL}",
+    "layerdrop": f"system=layerdrop model.decoder_layers={FULL}",
+    "latent": f"system=latent_decoder model.decoder_layers={FULL}",
+}
+RELATED = ({"en-es", "en-fr"}, {"en-de", "en-nl"})
+NORMS = ("layernorm", "simple", "detach", "adanorm")
+NORM_SIZE = (
+    "bpe.vocab_size=2000 model.decoder_layers=2 optimization.max_update=800 task.eval_bleu=false"
+)
+
+app = typer.Typer()
+
+
+@app.command()
+def depth(raw: Path, out: Path) -> None:
+    """RAW holds Tatoeba's es, fr, de and nl with English."""
+    _train("tatoeba", raw, out, DEPTH_SYSTEMS)
+    for run in (out / f"layerdrop-seed{seed}" for seed in SEEDS):
+        pruned = run.with_name(f"pruned-{run.name}")
+        _ext("export", run, "--last", 2, "--depth", KEPT, "--out", pruned)
+        _ext("evaluate", pruned, "--data", out / "data-bin", "--save", pruned / "scores")
+    _compare(out, [*DEPTH_SYSTEMS, "pruned-layerdrop"])
+    _compare(out, ["pruned-layerdrop", "latent"])
+    distances: dict[bool, list[int]] = {True: [], False: []}
+    for seed in SEEDS:
+        rows = describe_layers(open_model(out / f"latent-seed{seed}").model)["decoder"]["rows"]
+        for first, second in combinations(rows, 2):
+            distances[{first, second} in RELATED].append(rows[first]["hamming"][second])
+    means = [f"{fmean(each):.2f} ({min(each)} to {max(each)})" for each in distances.values()]
+    common.print_markdown(["Hamming distance", "Related", "Unrelated"], [["", *means]])
+
+
+@app.command()
+def norms(raw: Path, out: Path) -> None:
+    """RAW holds Multi30k."""
+    _train("multi30k", raw, out, {norm: f"norm={norm} {NORM_SIZE}" for norm in NORMS})
+    _compare(out, list(NORMS))
+
+
+def _train(recipe: str, raw: Path, out: Path, systems: dict[str, str]) -> None:
+    runs = {
+        f"{name}-seed{seed}": [str(raw), "--small", *overrides.split(), f"common.seed={seed}"]
+        for seed in SEEDS
+        for name, overrides in systems.items()
+    }
+    run_recipes(recipe, out, runs)
+
+
+def _compare(out: Path, systems: list[str]) -> None:
+    print(_ext("compare", *(f"{n}={out}/{n}-seed*/" for n in systems), "--format", "markdown"))
+
+
+def _ext(*arguments: object) -> str:
+    command = [sys.executable, "-m", "fairseq_ext", *map(str, arguments)]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+if __name__ == "__main__":
+    app()

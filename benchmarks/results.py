@@ -15,7 +15,7 @@ from fairseq_ext.serving.models import open_model
 
 SEEDS = (1, 2, 3)
 KEPT, FULL = 4, 8
-# Each system's settings were chosen on the validation loss of seed 1; docs/results.md has the trials.
+# Chosen on the validation loss of seed 1; docs/results.md has the trials.
 DEPTH_SYSTEMS = {
     "static-4": f"system=static model.decoder_layers={KEPT}",
     "static-8": f"system=static model.decoder_layers={FULL}",

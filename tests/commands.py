@@ -6,6 +6,7 @@ import io
 import json
 import logging
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -68,8 +69,8 @@ def train(data, save_dir, *arguments, sizes=SIZES):
 
 def logged(run, tag):
     """The statistics that a training run logged under ``train_inner``, ``train`` or ``valid``."""
-    lines = [line for line in run.log.splitlines() if line.startswith(f"{tag} | {{")]
-    return [json.loads(line.partition(" | ")[2]) for line in lines]
+    found = re.findall(rf"(?:^|\| ){tag} \| (\{{.*)", run.log + run.out, re.MULTILINE)
+    return list(map(json.loads, found))
 
 
 def hypotheses(run, kind="D"):

@@ -51,7 +51,7 @@ def test_evaluate_equals_sacrebleu_and_fairseq_generate(raw, data, unsure, tmp_p
 def test_fairseq_validate_repeats_the_training_runs_scores(data, learned):
     flags = "--max-tokens 300 --log-format json --path"
     run = fairseq("validate", data, PLUGIN, flags, learned.last)
-    again = json.loads((run.out + run.log).rpartition(" | {")[2].join("{ "))
+    again = logged(run, "valid")[-1]
     final = logged(learned, "valid")[-1]
     for key in ("valid_loss", "valid_bleu_en-de", "valid_bleu"):
         assert again[key] == final[key]

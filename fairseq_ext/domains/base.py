@@ -15,7 +15,7 @@ _HELD_OUT = 10  # one training example in so many
 
 
 class Domain(ABC):
-    """``class Mine(Domain, name="mine")`` makes ``--domains mine=PATH`` work.
+    """``class Mine(Domain, key="mine")`` makes ``--domains mine=PATH`` work.
 
     The defaults are those of a classifier.
     """
@@ -25,9 +25,9 @@ class Domain(ABC):
     batch_size = 32
     metric = "error"
 
-    def __init_subclass__(cls, name: str, **options: Any) -> None:
+    def __init_subclass__(cls, key: str, **options: Any) -> None:
         super().__init_subclass__(**options)
-        DOMAINS[name] = cls
+        DOMAINS[key] = cls
 
     def __init__(self, path: Path) -> None:
         self.path = path

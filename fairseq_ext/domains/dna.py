@@ -31,7 +31,7 @@ class DeepBind(nn.Module):
         return self.output(self.dense(motifs).relu())[:, 0]
 
 
-class Binding(Domain, name="dna"):
+class Binding(Domain, key="dna"):
     """Where the training file holds only bound sequences, a shuffled copy of each is unbound."""
 
     metric = "squared_error"

@@ -14,7 +14,7 @@ _SIDE, _MARGIN = 32, 4
 _RECORD = 1 + 3 * _SIDE**2  # a label, then the red, green and blue planes
 
 
-class Images(Domain, name="image"):
+class Images(Domain, key="image"):
     outputs = 10
     batch_size = 128
 

@@ -30,7 +30,7 @@ class LanguageModel(nn.Module):
         return self.output(self.dropout(self.lstm(self.dropout(self.embedding(tokens)))[0]))
 
 
-class Text(Domain, name="text"):
+class Text(Domain, key="text"):
     """The text is cut into pieces of 35 tokens, and the LSTM starts each from rest."""
 
     batch_size = 20

@@ -77,5 +77,6 @@ def distances(stacks: Stacks) -> Any:
     grid = charts.chart(cells, alt.Step(30), alt.Step(22)).encode(
         alt.X("other:N", title=None), alt.Y("row:N", title=None)
     )
-    shades = alt.Color("layers:Q", legend=None).scale(range=["#ffffff", "#eda265"])
+    domain = [0, max(1, *(cell["layers"] for cell in cells))]
+    shades = alt.Color("layers:Q", legend=None).scale(domain=domain, range=["#ffffff", "#eda265"])
     return grid.mark_rect(stroke="#eee").encode(shades) + grid.mark_text().encode(text="layers:Q")

@@ -11,6 +11,13 @@ _COLUMNS = 60  # of a heat map over time
 _NATS = "nats a token (negative helped)"
 
 
+def _colour(field: str, title: str, limit: float) -> Any:
+    """Blue helped and red hurt, on one scale, so that white is 0."""
+    domain = [-limit, limit] if limit else [-1, 1]
+    colour = charts.import_altair().Color(field, title=title)
+    return colour.scale(scheme="redblue", reverse=True, domain=domain, clamp=True)
+
+
 def totals(view: View) -> Any:
     alt = charts.import_altair()
     rows = [row for row in view.rows() if row["group"] != OTHER]
@@ -40,7 +47,7 @@ def over_time(view: View) -> Any:
         if group != OTHER
     ]
     # The first windows are far larger than the rest, and would leave those white.
-    limit = float(np.quantile(np.abs([cell["rate"] for cell in cells]), 0.9)) or 1.0
+    limit = float(np.quantile(np.abs([cell["rate"] for cell in cells]), 0.9))
     return (
         charts.chart(cells, height=alt.Step(13))
         .mark_rect()
@@ -48,9 +55,7 @@ def over_time(view: View) -> Any:
             alt.X("start:Q", title="update").scale(nice=False).axis(grid=False),
             alt.X2("stop:Q"),
             alt.Y("group:N", sort=None, title=None),
-            alt.Color("rate:Q", title="nats an update")
-            .scale(scheme="redblue", reverse=True, domain=[-limit, limit], clamp=True)
-            .legend(format=".0e"),
+            _colour("rate:Q", "nats an update", limit).legend(format=".0e"),
         )
     )
 
@@ -85,7 +90,7 @@ def heads(view: View) -> Any:
         .encode(
             alt.X("head:O").axis(labelAngle=0),
             alt.Y("attention:N", sort=None, title=None),
-            alt.Color("sum:Q", title="nats").scale(scheme="redblue", reverse=True, domainMid=0),
+            _colour("sum:Q", "nats", max(abs(cell["sum"]) for cell in cells)),
         )
     )
 
@@ -121,7 +126,7 @@ def by_pair(views: dict[str, View]) -> Any:
         .encode(
             alt.X("pair:N", title=None),
             alt.Y("group:N", sort=None, title=None),
-            alt.Color("sum:Q", title="nats").scale(scheme="redblue", reverse=True, domainMid=0),
+            _colour("sum:Q", "nats", max(abs(cell["sum"]) for cell in cells)),
         )
     )
 

@@ -124,7 +124,7 @@ SECTIONS = {
         ),
         Panel(
             "LCA by word frequency",
-            "The lower a point, the more each weight of words that frequent lowered the loss.",
+            "The lower a point, the more the rows of words with that count lowered the loss.",
             _lca("frequency", lca_charts.frequency),
         ),
         Panel(

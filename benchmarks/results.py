@@ -25,7 +25,7 @@ DEPTH_SYSTEMS = {
 RELATED = ({"en-es", "en-fr"}, {"en-de", "en-nl"})
 NORMS = ("layernorm", "simple", "detach", "adanorm")
 NORM_SIZE = (
-    "bpe.vocab_size=2000 model.decoder_layers=2 optimization.max_update=800 task.eval_bleu=false"
+    "bpe.vocab_size=2000 model.decoder_layers=2 optimization.max_update=600 task.eval_bleu=false"
 )
 
 app = typer.Typer()
@@ -38,7 +38,7 @@ def depth(raw: Path, out: Path) -> None:
     for run in (out / f"layerdrop-seed{seed}" for seed in SEEDS):
         pruned = run.with_name(f"pruned-{run.name}")
         _ext("export", run, "--last", 2, "--depth", KEPT, "--out", pruned)
-        _ext("evaluate", pruned, "--data", out / "data-bin", "--save", pruned / "scores")
+        _ext("evaluate", pruned, "--data", out / "data-bin", "--beam", 1, "--save", pruned / "scores")
     _compare(out, [*DEPTH_SYSTEMS, "pruned-layerdrop"])
     _compare(out, ["pruned-layerdrop", "latent"])
     distances: dict[bool, list[int]] = {True: [], False: []}
@@ -59,7 +59,7 @@ def norms(raw: Path, out: Path) -> None:
 
 def _train(recipe: str, raw: Path, out: Path, systems: dict[str, str]) -> None:
     runs = {
-        f"{name}-seed{seed}": [str(raw), "--small", *overrides.split(), f"common.seed={seed}"]
+        f"{name}-seed{seed}": [str(raw), "--small", "generation.beam=1", *overrides.split(), f"common.seed={seed}"]
         for seed in SEEDS
         for name, overrides in systems.items()
     }

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -73,6 +74,8 @@ def main(arguments: list[str] | None = None) -> None:
     handler.setFormatter(_Formatter())
     handler.addFilter(lambda r: r.levelno >= logging.WARNING or r.name.startswith("fairseq_ext"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
+    # fairseq's own layers cause this one, and the user can do nothing about it.
+    warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8")
     try:

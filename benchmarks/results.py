@@ -15,7 +15,6 @@ from fairseq_ext.serving.models import open_model
 
 SEEDS = (1, 2, 3)
 KEPT, FULL = 4, 8
-# Chosen on the validation loss of seed 1; docs/results.md has the trials.
 DEPTH_SYSTEMS = {
     "static-4": f"system=static model.decoder_layers={KEPT}",
     "static-8": f"system=static model.decoder_layers={FULL}",
@@ -25,7 +24,7 @@ DEPTH_SYSTEMS = {
 RELATED = ({"en-es", "en-fr"}, {"en-de", "en-nl"})
 NORMS = ("layernorm", "simple", "detach", "adanorm")
 NORM_SIZE = (
-    "bpe.vocab_size=2000 model.decoder_layers=2 optimization.max_update=600 task.eval_bleu=false"
+    "bpe.vocab_size=2000 model.decoder_layers=2 optimization.max_update=1500 task.eval_bleu=false"
 )
 
 app = typer.Typer()
@@ -38,7 +37,9 @@ def depth(raw: Path, out: Path) -> None:
     for run in (out / f"layerdrop-seed{seed}" for seed in SEEDS):
         pruned = run.with_name(f"pruned-{run.name}")
         _ext("export", run, "--last", 2, "--depth", KEPT, "--out", pruned)
-        _ext("evaluate", pruned, "--data", out / "data-bin", "--beam", 1, "--save", pruned / "scores")
+        _ext(
+            "evaluate", pruned, "--data", out / "data-bin", "--beam", 1, "--save", pruned / "scores"
+        )
     _compare(out, [*DEPTH_SYSTEMS, "pruned-layerdrop"])
     _compare(out, ["pruned-layerdrop", "latent"])
     distances: dict[bool, list[int]] = {True: [], False: []}
@@ -59,7 +60,13 @@ def norms(raw: Path, out: Path) -> None:
 
 def _train(recipe: str, raw: Path, out: Path, systems: dict[str, str]) -> None:
     runs = {
-        f"{name}-seed{seed}": [str(raw), "--small", "generation.beam=1", *overrides.split(), f"common.seed={seed}"]
+        f"{name}-seed{seed}": [
+            str(raw),
+            "--small",
+            "generation.beam=1",
+            *overrides.split(),
+            f"common.seed={seed}",
+        ]
         for seed in SEEDS
         for name, overrides in systems.items()
     }

@@ -10,10 +10,12 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import pytest
 
 from tests import toy
-from tests.commands import GATED, ok, train
-from tests.hasten import hasten_hydra
+from tests.commands import GATED, ROOT, ok, train
+from tests.startup.hasten import hasten
 
-hasten_hydra()
+hasten()
+os.environ["PYTHONPATH"] = str(ROOT / "tests/startup")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture

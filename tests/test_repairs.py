@@ -116,12 +116,13 @@ def test_a_case_fails_without_its_repair(repair, data, tmp_path):
     assert symptom in run.stderr
 
 
-def test_python_starts_without_importing_anything_heavy_and_the_switch_disarms_all(tmp_path):
+def test_python_starts_without_importing_anything_heavy_and_the_switch_disarms_all():
     code = (
         "print(len(sys.modules['fairseq_ext_repairs.hooks']._watchers) > 0, 'torch' in sys.modules)"
     )
-    assert python(code, "", tmp_path).stdout == "True False\n"
-    assert python(code, "", tmp_path, off="1").stdout == "False False\n"
+    for off, expected in (("", "True False\n"), ("1", "False False\n")):
+        bare = {SWITCH: off, "PYTHONPATH": ""}
+        assert spawn(sys.executable, "-c", f"import sys; {code}", env=bare).stdout == expected
 
 
 @pytest.mark.parametrize(

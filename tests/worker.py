@@ -9,7 +9,6 @@ from unittest.mock import patch
 import torch
 
 from tests.commands import fairseq
-from tests.hasten import hasten_hydra
 
 
 def train_without_noise(*arguments):
@@ -31,7 +30,6 @@ def train_without_noise(*arguments):
 
 
 if __name__ == "__main__":
-    hasten_hydra()
     commands = Path(sys.argv[1])
     for name, flags in json.loads(commands.read_text()).items():
         _, weights = train_without_noise(flags)

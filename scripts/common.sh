@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Sourced by the recipes. Each takes:
+#
+# Every recipe takes:
 #
 #   [SOURCE]      a local archive or folder; without it, the corpus is downloaded
 #   KEY=VALUE     an override of its config, as in system=static or common.seed=2
@@ -26,6 +27,8 @@ fail() {
   exit 2
 }
 
+print_header() { sed -n '2,/^$/s/^# \{0,1\}//p' "$1"; }
+
 # read_arguments DEFAULT_OUT ARGUMENT...
 read_arguments() {
   local default_out=$1 label='' small=''
@@ -33,7 +36,7 @@ read_arguments() {
   source='' out='' name='' dry_run='' stamp='' overrides=() download_flags=() train_flags=()
   while (($#)); do
     case $1 in
-      -h | --help) sed -n '2,/^$/s/^# \{0,1\}//p' "$0" "${BASH_SOURCE[0]}" && exit ;;
+      -h | --help) print_header "$0" && print_header "${BASH_SOURCE[0]}" && exit ;;
       --small) small=-small overrides+=(size=small) ;;
       --dry-run) dry_run=1 ;;
       --out) out=${2:?--out needs a folder} && shift ;;

@@ -84,9 +84,10 @@ def save_system(folder, error_rate, seed, pairs=("en-de", "en-es"), corpus=0):
 
 def test_compare_gives_means_standard_errors_and_significance(tmp_path):
     base = [save_system(tmp_path / f"base-{seed}", 0.3, seed) for seed in (1, 2)]
+    (tmp_path / "base-1.log").touch()  # the pattern's final slash passes it over
     save_system(tmp_path / "better", 0.1, 3)
     save_system(tmp_path / "alike", 0.3, 4)
-    systems = f"better={tmp_path}/better alike={tmp_path}/alike 'base={tmp_path}/base-*'"
+    systems = f"better={tmp_path}/better alike={tmp_path}/alike 'base={tmp_path}/base-*/'"
     twin = f"twin={tmp_path}/base-1,{tmp_path}/base-2"
     result = json.loads(ok("compare", systems, twin, "--baseline base --json").out)
     means = {system["name"]: system["scores"]["mean"] for system in result["systems"]}

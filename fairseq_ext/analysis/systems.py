@@ -1,5 +1,6 @@
 """Finds the scores of the systems that a user names."""
 
+import os
 from glob import glob
 from pathlib import Path
 
@@ -15,7 +16,7 @@ def find_systems(arguments: list[str]) -> dict[str, list[Path]]:
         if "=" in argument and not Path(argument).exists():
             name, _, listed = argument.rpartition("=")
         for pattern in [listed] if Path(listed).exists() else listed.split(","):
-            expanded = str(Path(pattern).expanduser())
+            expanded = os.path.expanduser(pattern)  # noqa: PTH111  (keeps a final slash)
             found = [expanded] if Path(expanded).exists() else sorted(glob(expanded))  # noqa: PTH207
             if not pattern or not found:
                 raise UserError(f"'{pattern}' matches nothing; write a system as NAME=RUN,RUN")

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fairseq_ext.errors import UserError
+from fairseq_ext.formats.folders import replacing_file
 
 BLUE, RED = "#3b6ea8", "#c8503c"
 
@@ -56,6 +57,5 @@ def save_chart(drawn: Any, path: Path) -> None:
     kind = path.suffix.lower().lstrip(".")
     if kind not in ("svg", "png"):
         raise UserError(f"a chart is written as .svg or .png, which {path} is not")
-    content = render(drawn, kind)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
+    with replacing_file(path) as partial:
+        partial.write_bytes(render(drawn, kind))

@@ -99,6 +99,9 @@ def compare(
         raise UserError(f"--metric is one of {', '.join(METRICS)}, not {metric}")
     if baseline not in systems:
         raise UserError(f"--baseline {baseline} is none of {', '.join(systems)}")
+    for name, seeds in systems.items():
+        if any(metric not in seed.signatures for seed in seeds):
+            raise UserError(f"{name} has no {metric}; score it with evaluate --tokenised")
     anchor = _median(systems[baseline], metric)
     problems = (
         f"{name} {problem}"
@@ -114,14 +117,10 @@ def compare(
 
 
 def _median(seeds: list[Evaluation], metric: str) -> Evaluation:
-    if any(metric not in seed.signatures for seed in seeds):
-        raise UserError(f"not all runs have {metric}; score them with evaluate --tokenised")
     return sorted(seeds, key=lambda seed: seed.mean(metric))[(len(seeds) - 1) // 2]
 
 
 def _mismatch(seed: Evaluation, anchor: Evaluation, metric: str) -> str | None:
-    if metric not in seed.signatures:
-        return f"has no {metric}; score it with evaluate --tokenised"
     if set(seed.pairs) != set(anchor.pairs):
         return f"has the pairs {', '.join(seed.pairs)}, not {', '.join(anchor.pairs)}"
     if any(

@@ -28,6 +28,7 @@ class LossChangeAllocation(Callback):
         self.task, self.model, self.run, self.board = task, model, run, board
         self.gates = list(gates_of(model).values())
         self.started = False
+        self._checked_at: int | None = None
 
     def on_start(self, update: int, criterion: Any, optimizer: Any) -> None:
         cfg, seed = self.task.cfg, self.run.common.seed
@@ -133,12 +134,15 @@ class LossChangeAllocation(Callback):
             self.store.flush(_PATIENCE_AT_A_SAVE)
 
     def _check(self, commits: bool = False) -> None:
+        update = self.tracker.update
+        if update == self._checked_at:
+            return
+        self._checked_at = update
         self._record(self.tracker.end_window())
         arriving = leaving = {name: self._measure(name) for name in self.fixed}
         if commits:
             self.soft_gates = False
             leaving = {name: self._measure(name) for name in self.fixed}
-        update = self.tracker.update
         self.store.add_checks([Check(n, update, arriving[n], leaving[n]) for n in self.fixed])
 
     def _record(self, window: Window | None) -> None:

@@ -8,6 +8,7 @@ from fairseq.modules import MultiheadAttention
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from torch import Tensor, nn
 
+from fairseq_ext.callbacks.freezing import embedding_tables
 from fairseq_ext.formats.lca_store import Part
 from fairseq_ext.methods.lca.records import Split
 from fairseq_ext.models.layer import STOCK_DUPLICATES
@@ -31,7 +32,7 @@ def divide(
 ) -> tuple[list[Part], dict[str, Split]]:
     """The parts of `values` in their order, and how to cut them. `tokens` counts a sample."""
     modules, counts = dict(model.named_modules()), _row_counts(model, tokens)
-    tables = {id(each.weight) for each in modules.values() if isinstance(each, nn.Embedding)}
+    tables = set(map(id, embedding_tables(model)))
     sparse = {name for name, parameter in model.named_parameters() if id(parameter) in tables}
     parts, splits = [], {}
     for name, tensor in values.items():

@@ -16,6 +16,11 @@ from fairseq_ext.formats.lines import clean, read_lines
 _SPLIT_NAMES = {"train": ("train",), "valid": ("valid", "dev", "val"), "test": ("test",)}
 
 
+def plain_name(name: str) -> str:
+    """The form in which names are equal whatever their case or compression."""
+    return re.sub(r"\.(gz|xz)$", "", fold(name))
+
+
 @dataclass(frozen=True)
 class Source:
     """One table, or a file for each language; either way in the order of `languages`."""
@@ -77,7 +82,7 @@ class RawFolder:
             files = [path for path in self._unpack(raw).rglob("*") if path.is_file()]
         self.files: dict[str, list[Path]] = {}
         for path in sorted(files):
-            self.files.setdefault(re.sub(r"\.(gz|xz)$", "", fold(path.name)), []).append(path)
+            self.files.setdefault(plain_name(path.name), []).append(path)
 
     def sources(self, pair: Pair) -> dict[str, Source]:
         """By split. Only ``train`` is sure to be there."""

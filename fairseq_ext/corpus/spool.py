@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from fairseq_ext.formats.folders import replacing_file
 from fairseq_ext.formats.languages import Language, Pair
 
 Sentences = tuple[str, ...]
@@ -22,12 +23,14 @@ class Spool:
 
     def write(self, split: str, rows: Iterable[Sentences]) -> None:
         """`rows` may come from reading the same split."""
-        partial, size = self.folder / "partial", 0
-        with partial.open("w", encoding="utf-8", newline="\n") as file:
+        size = 0
+        with (
+            replacing_file(self._path(split)) as partial,
+            partial.open("w", encoding="utf-8", newline="\n") as file,
+        ):
             for row in rows:
                 file.write("\t".join(row) + "\n")
                 size += 1
-        partial.replace(self._path(split))
         self.sizes[split] = size
 
     def read(self, split: str) -> Iterator[Sentences]:

@@ -1,4 +1,4 @@
-"""Output folders that describe themselves, and appear whole or not at all."""
+"""Outputs that appear whole or not at all, and folders that describe themselves."""
 
 import json
 import shutil
@@ -26,6 +26,19 @@ def write_manifest(path: Path, version: int, content: dict[str, Any]) -> None:
     files = sorted(entry.name for entry in path.parent.iterdir())
     manifest = {"format_version": version, **content, "files": files}
     path.write_text(json.dumps(manifest, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def replacing_file(path: Path) -> Iterator[Path]:
+    """Yield a free path, whose file takes the place of `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.new")
+    partial.unlink(missing_ok=True)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairseq_ext.errors import UserError
+from fairseq_ext.formats.folders import replacing_file
 from fairseq_ext.formats.versions import check_version
 from fairseq_ext.methods.lca.records import Window
 
@@ -168,12 +169,10 @@ class Store:
 
 
 def _create(path: Path, parts: list[Part]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.new")
-    for leftover in (partial, Path(f"{partial}-journal"), Path(f"{path}-journal")):
-        leftover.unlink(missing_ok=True)
-    with closing(sqlite3.connect(partial)) as db, db:
-        for statement in _SCHEMA:
-            db.execute(statement)
-        db.executemany("INSERT INTO parts VALUES (?,?,?,?,?,?)", parts)
-    partial.replace(path)
+    with replacing_file(path) as partial:
+        for database in (partial, path):  # SQLite would play an old journal into the new file
+            Path(f"{database}-journal").unlink(missing_ok=True)
+        with closing(sqlite3.connect(partial)) as db, db:
+            for statement in _SCHEMA:
+                db.execute(statement)
+            db.executemany("INSERT INTO parts VALUES (?,?,?,?,?,?)", parts)

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.folders import read_manifest
+from fairseq_ext.formats.folders import read_manifest, replacing_file
 from fairseq_ext.formats.lines import read_lines
 
 VERSION = 1
@@ -64,7 +64,7 @@ class Evaluation:
 
     def save(self, folder: Path) -> None:
         """The scores go first and come last, so they never stand beside other translations."""
-        path, partial = folder / f"{self.split}.json", folder / f".{self.split}.json.new"
+        path = folder / f"{self.split}.json"
         folder.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
         for name, each in self.pairs.items():
@@ -72,8 +72,8 @@ class Evaluation:
                 text = "".join(f"{line}\n" for line in lines)
                 (folder / f"{self.split}.{name}.{_TEXTS[kind]}").write_bytes(text.encode())
         content = {"format_version": VERSION, **self.to_json()}
-        partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
-        partial.replace(path)
+        with replacing_file(path) as partial:
+            partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
     @classmethod
     def find(cls, folder: Path, split: str = "test") -> "Evaluation | None":

@@ -100,10 +100,11 @@ def _export_pruned(
     refuse("cannot export this model", dict.fromkeys(_obstacles(trained, pairs, options)))
 
     source = FairseqEngine(trained, "cpu")
+    footprints = {str(pair): source.footprint(pair) for pair in pairs}
     manifest |= {
         "pairs": list(map(str, pairs)),
-        "depths": {str(pair): source.footprint(pair).depths for pair in pairs},
-        "parameters": {str(pair): source.footprint(pair).parameters for pair in pairs},
+        "depths": {pair: each.depths for pair, each in footprints.items()},
+        "parameters": {pair: each.parameters for pair, each in footprints.items()},
         "trained_depths": trained_depths,
         "max_positions": list(trained.model.max_positions()),
     }

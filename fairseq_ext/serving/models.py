@@ -16,6 +16,7 @@ from fairseq_ext.data.checkpoints import Checkpoint
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import TRANSLATION, Description
 from fairseq_ext.formats.exported import CHECKPOINT, read_export
+from fairseq_ext.formats.folders import replacing_file
 from fairseq_ext.models.transformer import MODEL_NAME
 from fairseq_ext.tasks.trained import TrainedModel, Weights
 from fairseq_ext.tasks.translation_config import ExtTranslationConfig
@@ -95,12 +96,8 @@ def save_checkpoint(
 
 
 def write_state(path: Path, state: dict[str, Any]) -> None:
-    partial = path.with_name(f".{path.name}.new")
     try:
-        with partial.open("wb") as file:
+        with replacing_file(path) as partial, partial.open("wb") as file:
             torch.save(state, file)
-        partial.replace(path)
     except RuntimeError as error:  # how torch reports a full disk
         raise UserError(f"cannot write {path}; is the disk full? ({error})") from None
-    finally:
-        partial.unlink(missing_ok=True)

@@ -13,6 +13,7 @@ from fairseq_ext.analysis import charts
 from fairseq_ext.analysis.report.panels import LCA, SECTIONS, Panel
 from fairseq_ext.analysis.report.run import Run
 from fairseq_ext.errors import UserError
+from fairseq_ext.formats.folders import replacing_file
 from fairseq_ext.formats.scores import METRICS
 from fairseq_ext.version import __version__
 
@@ -36,10 +37,12 @@ def write_report(
         drawn = panel.draw(runs[name])
         if drawn is None:
             return None
+        svg = charts.render(drawn, "svg")
         if chart_folder is not None:
             stem = _slug(f"{name} {panel.title}" if len(runs) > 1 else panel.title)
-            charts.save_chart(drawn, chart_folder / f"{stem}.{chart_format}")
-        return base64.b64encode(charts.render(drawn, "svg")).decode()
+            with replacing_file(chart_folder / f"{stem}.{chart_format}") as partial:
+                partial.write_bytes(svg if chart_format == "svg" else charts.render(drawn, "png"))
+        return base64.b64encode(svg).decode()
 
     sections = []
     for heading, panels in SECTIONS.items():
@@ -55,13 +58,8 @@ def write_report(
         metrics=METRICS,
         version=__version__,
     )
-    out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f".{out.name}.new")
-    try:
+    with replacing_file(out) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
-        partial.replace(out)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _names(paths: list[Path]) -> dict[str, Path]:

@@ -34,6 +34,7 @@ class Run:
             raise UserError(f"there is no run at {path}")
         self.path, self._data = path, data
         self.folder = path if path.is_dir() else path.parent
+        self._lca_views: dict[str, lca.View] = {}
         self.history = journal.Journal(self.folder / journal.HISTORY).read()
         self.gradients = journal.Journal(self.folder / journal.GRADIENT_STATS).read()
         if not (self.history or self.checkpoint or self.lca_losses or self.scores):
@@ -72,7 +73,9 @@ class Run:
         return sorted(lca_store.Store(self.folder).last_updates()) if has_store else []
 
     def lca(self, by: str) -> lca.View | None:
-        view = lca.view(self.folder, by) if self.lca_losses else None
+        if by not in self._lca_views and self.lca_losses:
+            self._lca_views[by] = lca.view(self.folder, by)
+        view = self._lca_views.get(by)
         return None if view is None or view.groups == [lca.OTHER] else view
 
     def facts(self) -> dict[str, str]:

@@ -1,10 +1,9 @@
 """What the layouts share: finding files at any depth, and reading two of them side by side."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairseq_ext.corpus.sources import Source
+from fairseq_ext.corpus.sources import Source, plain_name
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.languages import Pair, fold
 
@@ -18,7 +17,7 @@ class Files:
     def __init__(self, folder: Path, origin: Path) -> None:
         self.origin = origin
         self.paths = {
-            "/" + re.sub(r"\.(gz|xz)$", "", fold(path.relative_to(folder.parent).as_posix())): path
+            "/" + plain_name(path.relative_to(folder.parent).as_posix()): path
             for path in sorted(folder.rglob("*"), key=lambda path: (len(path.parts), path))
             if path.is_file()
         }

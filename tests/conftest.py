@@ -1,6 +1,12 @@
 import functools
 import http.server
 import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
 import threading
 from types import SimpleNamespace
 
@@ -8,14 +14,37 @@ from types import SimpleNamespace
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
+from filelock import FileLock
 
 from tests import toy
 from tests.commands import GATED, ROOT, ok, train
+from tests.startup import forking
 from tests.startup.hasten import hasten
 
 hasten()
 os.environ["PYTHONPATH"] = str(ROOT / "tests/startup")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+@pytest.fixture(scope="session")
+def fork_server():
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address := f"{folder}/socket")
+        listener.listen()
+        command = sys.executable, forking.__file__, str(listener.fileno())
+        # Python remembers whether its streams can seek, and those of a command may not.
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with subprocess.Popen(command, pass_fds=[listener.fileno()], **pipes) as server:
+            listener.close()  # so that a dead server refuses its clients
+            yield address
+            server.kill()
+            assert server.wait() == -signal.SIGKILL, server.stderr.read().decode()
+
+
+@pytest.fixture
+def quick_starts(fork_server, monkeypatch):
+    """For tests that start many commands."""
+    monkeypatch.setenv(forking.ADDRESS, fork_server)
 
 
 @pytest.fixture
@@ -42,9 +71,18 @@ def data(raw, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def learned(data, tmp_path_factory):
-    """A gated model that has learned both pairs, through fairseq-train."""
-    folder = tmp_path_factory.mktemp("learned")
+def learned(data, tmp_path_factory, worker_id):
+    """A gated model that has learned both pairs. The first worker to ask trains it for all."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own if worker_id == "master" else own.parent) / "learned"
+    record = folder.with_suffix(".pickle")
+    with FileLock(folder.with_suffix(".lock")):
+        if not record.exists():
+            record.write_bytes(pickle.dumps(_learn(data, folder)))
+        return pickle.loads(record.read_bytes())
+
+
+def _learn(data, folder):
     return train(
         data,
         folder,

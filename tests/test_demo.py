@@ -14,7 +14,7 @@ def test_the_demo_corpus_repeats_no_phrase_in_any_language(tmp_path):
         assert len(set(phrases)) == len(phrases) == 500
 
 
-def test_the_demo_shows_its_commands_and_results(tmp_path, monkeypatch, capfd):
+def test_the_demo_shows_its_commands_and_results(tmp_path, monkeypatch, capfd, quick_starts):
     monkeypatch.setattr("fairseq_ext.cli.demo._SIZES", {"valid": 2, "train": 100})
     run = ok("demo --updates 20 --test-phrases 2 --out", tmp_path / "demo")
     printed = capfd.readouterr()

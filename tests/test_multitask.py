@@ -94,7 +94,7 @@ def test_the_domain_in_the_docs_trains(folders, tmp_path):
     assert float(logged(run, "valid")[-1]["valid_digits_error"]) < 20
 
 
-def test_the_recipe_takes_the_domains_that_it_finds(tmp_path):
+def test_the_recipe_takes_the_domains_that_it_finds(tmp_path, quick_starts):
     toy.write_domains(tmp_path)[0].rename(tmp_path / "cifar10")
     settings = "sharing=hierarchical", "optimization.max_update=2", "--out", tmp_path / "out"
     run = spawn(ROOT / "scripts/muir_domains.sh", tmp_path, *settings)

@@ -30,7 +30,11 @@ def recipe(name, folder, *arguments):
         ("multi30k", [], ["de-en"]),
     ],
 )
-def test_a_recipe_runs_from_its_download_to_its_report(name, options, pairs, raw, site, tmp_path):
+def test_a_recipe_runs_from_its_download_to_its_report(
+    name, options, pairs, raw, site, tmp_path, request
+):
+    if name != "tatoeba":  # in which each command starts from nothing
+        request.getfixturevalue("quick_starts")
     corpora.write(site.folder, getattr(corpora, name)(raw))
     out = tmp_path / "a user's folder"
     settings = "--small", "--mirror", site.url, "--no-checksum", "--out", out, "--name", "run"
@@ -52,7 +56,7 @@ def test_a_recipe_runs_from_its_download_to_its_report(name, options, pairs, raw
     assert "Sample translations" in (out / "run/report.html").read_text()
 
 
-def test_a_recipe_goes_on_from_where_it_stopped(raw, tmp_path):
+def test_a_recipe_goes_on_from_where_it_stopped(raw, tmp_path, quick_starts):
     (archive,) = corpora.write(tmp_path / "local", corpora.ted_pairs(raw)).iterdir()
     command = "ted", tmp_path, archive, "--small", *TINY, "--name", "run"
     folder = tmp_path / "runs/ted-related-one-to-many-small/run"

@@ -14,12 +14,23 @@ from fairseq_ext.analysis.layers import describe_layers
 from fairseq_ext.serving.models import open_model
 
 SEEDS = (1, 2, 3)
-KEPT, FULL = 4, 8
+KEPT = 2  # of the 4 decoder layers of --small
+DEPTH_LENGTH = (
+    "optimization.max_update=3000 checkpoint.save_interval_updates=500 "
+    "checkpoint.keep_interval_updates=1"
+)
+# Each system's best settings on the validation set; docs/results.md lists those tried.
+RATE = "optimization.lr=[0.012] lr_scheduler.warmup_updates=400"
+STATIC = "system=static optimization.lr=[0.02] lr_scheduler.warmup_updates=800"
+OPEN_GATES = (
+    "+model.gate_init=4 +model.gate_lr_scale=100 "
+    "+model.soft_update=100 +model.anneal_updates=50 +model.commit_update=250"
+)
 DEPTH_SYSTEMS = {
-    "static-4": f"system=static model.decoder_layers={KEPT}",
-    "static-8": f"system=static model.decoder_layers={FULL}",
-    "layerdrop": f"system=layerdrop model.decoder_layers={FULL}",
-    "latent": f"system=latent_decoder model.decoder_layers={FULL}",
+    "static-shallow": f"{STATIC} model.decoder_layers={KEPT}",
+    "static-full": STATIC,
+    "layerdrop": f"system=layerdrop model.decoder_layerdrop=0.25 {RATE}",
+    "latent": f"system=latent_decoder {OPEN_GATES} {RATE}",
 }
 RELATED = ({"en-es", "en-fr"}, {"en-de", "en-nl"})
 NORMS = ("layernorm", "simple", "detach", "adanorm")
@@ -33,10 +44,10 @@ app = typer.Typer()
 @app.command()
 def depth(raw: Path, out: Path) -> None:
     """RAW holds Tatoeba's es, fr, de and nl with English."""
-    _train("tatoeba", raw, out, DEPTH_SYSTEMS)
+    _train("tatoeba", raw, out, DEPTH_SYSTEMS, DEPTH_LENGTH)
     for run in (out / f"layerdrop-seed{seed}" for seed in SEEDS):
         pruned = run.with_name(f"pruned-{run.name}")
-        _ext("export", run, "--last", 2, "--depth", KEPT, "--out", pruned)
+        _ext("export", run / "checkpoint_last.pt", "--depth", KEPT, "--out", pruned)
         _ext(
             "evaluate", pruned, "--data", out / "data-bin", "--beam", 1, "--save", pruned / "scores"
         )
@@ -54,17 +65,17 @@ def depth(raw: Path, out: Path) -> None:
 @app.command()
 def norms(raw: Path, out: Path) -> None:
     """RAW holds Multi30k."""
-    _train("multi30k", raw, out, {norm: f"norm={norm} {NORM_SIZE}" for norm in NORMS})
+    _train("multi30k", raw, out, {norm: f"norm={norm}" for norm in NORMS}, NORM_SIZE)
     _compare(out, list(NORMS))
 
 
-def _train(recipe: str, raw: Path, out: Path, systems: dict[str, str]) -> None:
+def _train(recipe: str, raw: Path, out: Path, systems: dict[str, str], shared: str) -> None:
     runs = {
         f"{name}-seed{seed}": [
             str(raw),
             "--small",
             "generation.beam=1",
-            *overrides.split(),
+            *f"{shared} {overrides}".split(),
             f"common.seed={seed}",
         ]
         for seed in SEEDS

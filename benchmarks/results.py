@@ -20,17 +20,19 @@ DEPTH_LENGTH = (
     "checkpoint.keep_interval_updates=1"
 )
 # Each system's best settings on the validation set; docs/results.md lists those tried.
-RATE = "optimization.lr=[0.012] lr_scheduler.warmup_updates=400"
-STATIC = "system=static optimization.lr=[0.02] lr_scheduler.warmup_updates=800"
+LOW_RATE = "optimization.lr=[0.012] lr_scheduler.warmup_updates=400"
+HIGH_RATE = "optimization.lr=[0.02] lr_scheduler.warmup_updates=800"
 OPEN_GATES = (
     "+model.gate_init=4 +model.gate_lr_scale=100 "
     "+model.soft_update=100 +model.anneal_updates=50 +model.commit_update=250"
 )
 DEPTH_SYSTEMS = {
-    "static-shallow": f"{STATIC} model.decoder_layers={KEPT}",
-    "static-full": STATIC,
-    "layerdrop": f"system=layerdrop model.decoder_layerdrop=0.25 {RATE}",
-    "latent": f"system=latent_decoder {OPEN_GATES} {RATE}",
+    "static-shallow": f"system=static {HIGH_RATE} model.decoder_layers={KEPT}",
+    # A control: the rate moves BLEU more than it moves the loss that chose it.
+    "static-shallow-low-rate": f"system=static {LOW_RATE} model.decoder_layers={KEPT}",
+    "static-full": f"system=static {LOW_RATE}",
+    "layerdrop": f"system=layerdrop model.decoder_layerdrop=0.25 {HIGH_RATE}",
+    "latent": f"system=latent_decoder {OPEN_GATES} {LOW_RATE}",
 }
 RELATED = ({"en-es", "en-fr"}, {"en-de", "en-nl"})
 NORMS = ("layernorm", "simple", "detach", "adanorm")
@@ -51,8 +53,7 @@ def depth(raw: Path, out: Path) -> None:
         _ext(
             "evaluate", pruned, "--data", out / "data-bin", "--beam", 1, "--save", pruned / "scores"
         )
-    _compare(out, [*DEPTH_SYSTEMS, "pruned-layerdrop"])
-    _compare(out, ["pruned-layerdrop", "latent"])
+    _compare(out, [*DEPTH_SYSTEMS, "pruned-layerdrop"], baseline="latent")
     distances: dict[bool, list[int]] = {True: [], False: []}
     for seed in SEEDS:
         rows = describe_layers(open_model(out / f"latent-seed{seed}").model)["decoder"]["rows"]
@@ -66,7 +67,7 @@ def depth(raw: Path, out: Path) -> None:
 def norms(raw: Path, out: Path) -> None:
     """RAW holds Multi30k."""
     _train("multi30k", raw, out, {norm: f"norm={norm}" for norm in NORMS}, NORM_SIZE)
-    _compare(out, list(NORMS))
+    _compare(out, list(NORMS), baseline="layernorm")
 
 
 def _train(recipe: str, raw: Path, out: Path, systems: dict[str, str], shared: str) -> None:
@@ -84,8 +85,9 @@ def _train(recipe: str, raw: Path, out: Path, systems: dict[str, str], shared: s
     run_recipes(recipe, out, runs)
 
 
-def _compare(out: Path, systems: list[str]) -> None:
-    print(_ext("compare", *(f"{n}={out}/{n}-seed*/" for n in systems), "--format", "markdown"))
+def _compare(out: Path, systems: list[str], baseline: str) -> None:
+    runs = (f"{name}={out}/{name}-seed*/" for name in systems)
+    print(_ext("compare", *runs, "--baseline", baseline, "--format", "markdown"))
 
 
 def _ext(*arguments: object) -> str:

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import torch
 
-from fairseq_ext.analysis.tables import to_markdown
-
 PAIRS = "en-es,en-fr,en-de,en-nl"
 PLUGIN = "--user-dir fairseq_ext --task ext_translation"
 OURS = f"{PLUGIN} --arch latent_transformer --criterion latent_depth_cross_entropy"
@@ -74,4 +72,7 @@ def print_machine() -> None:
 
 
 def print_markdown(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    print(to_markdown(header, [list(map(str, row)) for row in rows]), flush=True)
+    """For the docs. Unlike `to_markdown`, it leaves the cells' own markup as it is."""
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)

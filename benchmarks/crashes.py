@@ -16,7 +16,7 @@ import torch
 import typer
 
 from benchmarks import common
-from fairseq_ext.data.checkpoints import Checkpoint
+from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.formats.journal import HISTORY, Journal
 from fairseq_ext.formats.lca_store import FILE
 

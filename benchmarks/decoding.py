@@ -12,12 +12,12 @@ import typer
 
 import fairseq_ext
 from benchmarks import common
+from fairseq_ext.checkpoints.conversion import convert
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.prepare import prepare
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.languages import Pair, parse_pairs
 from fairseq_ext.formats.subwords import Subwords
-from fairseq_ext.serving.conversion import convert
 from fairseq_ext.serving.engine import Search
 from fairseq_ext.serving.export import ExportOptions, export
 

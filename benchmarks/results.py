@@ -11,7 +11,7 @@ import typer
 from benchmarks import common
 from benchmarks.runs import run_recipes
 from fairseq_ext.analysis.layers import describe_layers
-from fairseq_ext.serving.models import open_model
+from fairseq_ext.checkpoints.finding import open_model
 
 SEEDS = (1, 2, 3)
 KEPT = 2  # of the 4 decoder layers of --small

@@ -7,6 +7,7 @@ from importlib import import_module
 from os import PathLike
 from typing import TYPE_CHECKING
 
+from fairseq_ext import aliases
 from fairseq_ext.errors import UserError
 from fairseq_ext.version import __version__
 from fairseq_ext_repairs import install
@@ -28,6 +29,10 @@ def load(model: str | PathLike[str], device: str | None = None) -> Translator:
     return load_translator(model, device)
 
 
+def __getattr__(name: str) -> object:
+    return aliases.submodule(__name__, name)
+
+
 def _register_after(import_fairseq: Run) -> None:
     import_fairseq()
     import_module("fairseq_ext.plugin")
@@ -36,6 +41,7 @@ def _register_after(import_fairseq: Run) -> None:
 # Register as soon as both packages are loaded, in either order, so that the
 # methods and the command line's help never pay for importing fairseq.
 install()
+aliases.install()
 if "fairseq" in sys.modules:
     import_module("fairseq_ext.plugin")
 else:

@@ -13,7 +13,7 @@ import fairseq_ext.tasks.example
 import fairseq_ext.tasks.language_modeling
 import fairseq_ext.tasks.multitask
 import fairseq_ext.tasks.translation  # noqa: F401
-from fairseq_ext.data.checkpoints import Checkpoint
+from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.errors import UserError, user_error_behind
 
 _report_crash = sys.excepthook

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from fairseq_ext.criterions.config import LatentDepthCriterionConfig
 from fairseq_ext.criterions.latent_depth import LatentDepthCriterion
 from fairseq_ext.methods import cross_entropy
-from fairseq_ext.tasks import fused_adam
+from fairseq_ext.training import fused_adam
 from tests import toy
 
 NO_WEIGHTS = {"sparsity_weight": 0, "depth_weight": 0, "share_weight": 0, "entropy_weight": 0}

@@ -6,12 +6,13 @@ import torch
 from torch.testing import assert_close
 
 import fairseq_ext
-from fairseq_ext.data.checkpoints import Checkpoint
+from fairseq_ext.checkpoints.finding import open_model
+from fairseq_ext.checkpoints.reading import Checkpoint
+from fairseq_ext.checkpoints.saving import model_flags, save_checkpoint
+from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.serving import pruning
 from fairseq_ext.serving.engine import Search
-from fairseq_ext.serving.models import model_flags, open_model, save_checkpoint
-from fairseq_ext.tasks.trained import TrainedModel
 from tests import toy
 from tests.commands import GATED, PLUGIN, ext, fairseq, hypotheses, ok, spawn, train, words
 

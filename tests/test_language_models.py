@@ -8,8 +8,8 @@ import torch
 from torch.testing import assert_close
 
 from fairseq_ext import UserError
+from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.methods.norms import NORM_TYPES
-from fairseq_ext.serving.models import open_model
 from tests import toy
 from tests.commands import ext, fairseq, hypotheses, logged, ok, train
 

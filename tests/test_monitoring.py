@@ -8,7 +8,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fairseq_ext import UserError
-from fairseq_ext.tasks import fused_adam
+from fairseq_ext.training import fused_adam
 from tests import toy
 from tests.commands import PLUGIN, logged, train
 

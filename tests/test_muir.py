@@ -10,8 +10,8 @@ import torch
 
 from fairseq_ext import UserError
 from fairseq_ext.callbacks import masters
+from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.formats.languages import Pair
-from fairseq_ext.serving.models import open_model
 from tests import toy
 from tests.commands import GATED, PLUGIN, ext, fairseq, hypotheses, logged, ok, train
 

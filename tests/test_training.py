@@ -7,8 +7,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import fairseq_ext
 from fairseq_ext import UserError
+from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.data.sampling import epoch_sample, quotas
-from fairseq_ext.serving.models import open_model
 from tests import toy
 from tests.commands import GATED, PLUGIN, fairseq, hypotheses, logged, ok, train
 

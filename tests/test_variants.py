@@ -8,10 +8,10 @@ from torch.testing import assert_close
 
 import fairseq_ext
 from fairseq_ext import UserError
+from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.methods.norms import NORM_TYPES, Norm
 from fairseq_ext.methods.residuals import DeepNorm, LayerHistory
 from fairseq_ext.models.presets import PRESETS
-from fairseq_ext.serving.models import open_model
 from tests import toy
 from tests.commands import GATED, PLUGIN, ext, fairseq, hypotheses, logged, ok, train
 

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from fairseq.data.data_utils import collate_tokens
 
+from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.languages import parse_pairs
 from fairseq_ext.models.base import gates_of
-from fairseq_ext.tasks.trained import TrainedModel
 
 WORDS = {
     "en": "red green blue cat dog bird runs sings sleeps here".split(),

@@ -10,7 +10,7 @@ def convert(
     data: Annotated[Path | None, Option(help="Its data-bin, if that has moved.")] = None,
 ) -> None:
     """Convert a checkpoint of fairseq's latent-depth example."""
-    from fairseq_ext.serving.conversion import convert
+    from fairseq_ext.checkpoints.conversion import convert
 
     convert(checkpoint, out, data)
     print(f"Wrote {out}.")

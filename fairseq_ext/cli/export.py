@@ -26,8 +26,8 @@ def export(
     ] = False,
 ) -> None:
     """Write a pruned model to a folder that holds all that it needs."""
+    from fairseq_ext.checkpoints.finding import last_checkpoints
     from fairseq_ext.serving.export import ExportOptions, export
-    from fairseq_ext.serving.models import last_checkpoints
 
     if last is not None:
         checkpoints = [path for run in checkpoints for path in last_checkpoints(run, last)]

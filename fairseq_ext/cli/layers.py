@@ -18,7 +18,7 @@ def layers(
 ) -> None:
     """Show which pair uses which layer."""
     from fairseq_ext.analysis.layers import describe_layers
-    from fairseq_ext.serving.models import open_model
+    from fairseq_ext.checkpoints.finding import open_model
 
     stacks = describe_layers(open_model(checkpoint).model)
     if as_json:

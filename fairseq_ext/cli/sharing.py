@@ -16,8 +16,8 @@ def sharing(
     """Show which layers and tasks share MUiR's modules."""
     from fairseq_ext.analysis.charts import save_chart
     from fairseq_ext.analysis.sharing import describe_sharing, sharing_chart
+    from fairseq_ext.checkpoints.finding import open_model
     from fairseq_ext.models.sharing import pool_of
-    from fairseq_ext.serving.models import open_model
 
     pool = pool_of(open_model(checkpoint).model)
     if pool is None:

@@ -17,6 +17,7 @@ EOS = "</s>"
 MASK = "<mask>"
 TRANSLATION = "ext_translation"
 MULTITASK = "ext_multitask"
+EXAMPLE_TASK = "multilingual_translation_latent_depth"
 
 
 def language_token(language: str) -> str:

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from fairseq.modules import LearnedPositionalEmbedding
 
+from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.description import EOS
 from fairseq_ext.serving.ctranslate2_engine import import_ctranslate2
 from fairseq_ext.serving.pruning import methods_beyond_stock
-from fairseq_ext.tasks.trained import TrainedModel
 
 QUANTISATIONS = ("int8",)
 

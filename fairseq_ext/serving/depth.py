@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import refuse
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.gates import Gates, select_layers
@@ -11,7 +12,6 @@ from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.sharing import parameters_in_use
 from fairseq_ext.models.stack import Stack
 from fairseq_ext.serving.engine import Footprint
-from fairseq_ext.tasks.trained import TrainedModel
 
 _SHUT = -1e4  # a logit whose sigmoid is exactly 0
 

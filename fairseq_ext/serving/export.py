@@ -6,7 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fairseq_ext.data.checkpoints import Checkpoint
+from fairseq_ext.checkpoints.averaging import average
+from fairseq_ext.checkpoints.finding import find_checkpoint
+from fairseq_ext.checkpoints.reading import Checkpoint
+from fairseq_ext.checkpoints.saving import save_checkpoint
+from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats import exported
 from fairseq_ext.formats.folders import replacing, write_manifest
@@ -15,16 +19,13 @@ from fairseq_ext.models.base import gates_by
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.transformer import MODEL_NAME, DeepTransformer
 from fairseq_ext.serving import ctranslate2_export, pruning
-from fairseq_ext.serving.averaging import average
 from fairseq_ext.serving.card import card
 from fairseq_ext.serving.ctranslate2_engine import CTranslate2Engine, model_folder
 from fairseq_ext.serving.depth import set_depth
 from fairseq_ext.serving.engine import Engine
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
-from fairseq_ext.serving.models import find_checkpoint, save_checkpoint
 from fairseq_ext.serving.verification import verify
 from fairseq_ext.serving.weights_export import export_weights
-from fairseq_ext.tasks.trained import TrainedModel
 from fairseq_ext.version import __version__
 
 logger = logging.getLogger(__name__)

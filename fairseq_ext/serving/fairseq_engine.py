@@ -7,12 +7,12 @@ import torch
 from fairseq import utils
 from fairseq.data.data_utils import collate_tokens
 
+from fairseq_ext.checkpoints.finding import require_translation
+from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import gates_by
 from fairseq_ext.serving.depth import footprint
 from fairseq_ext.serving.engine import Footprint, Scored, Search, Tokens
-from fairseq_ext.serving.models import require_translation
-from fairseq_ext.tasks.trained import TrainedModel
 
 
 class FairseqEngine:

@@ -22,8 +22,8 @@ def load_translator(
 
     import torch
 
+    from fairseq_ext.checkpoints.finding import open_model
     from fairseq_ext.serving.fairseq_engine import FairseqEngine
-    from fairseq_ext.serving.models import open_model
 
     if device == "cuda" and not torch.cuda.is_available():
         raise UserError("torch finds no GPU here; use the device cpu")

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from fairseq_ext.checkpoints.saving import model_flags
+from fairseq_ext.checkpoints.trained import StateDict, TrainedModel
 from fairseq_ext.formats.description import EOS, Description
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.norms import Norm
 from fairseq_ext.models.config import GATE_FLAGS, STACKS
 from fairseq_ext.models.transformer import MODEL_NAME
 from fairseq_ext.serving.depth import gate_values, open_layers
-from fairseq_ext.serving.models import model_flags
-from fairseq_ext.tasks.trained import TrainedModel, Weights
 
 _BRANCH_OUTPUTS = ("self_attn.out_proj.", "encoder_attn.out_proj.", "fc2.")
 
@@ -22,7 +22,7 @@ _BRANCH_OUTPUTS = ("self_attn.out_proj.", "encoder_attn.out_proj.", "fc2.")
 class Pruned(NamedTuple):
     description: Description
     args: Namespace
-    weights: Weights
+    weights: StateDict
 
 
 def obstacles_to_pruning(trained: TrainedModel, pair: Pair) -> Iterator[str]:
@@ -83,7 +83,7 @@ def prune_to_pair(trained: TrainedModel, pair: Pair) -> Pruned:
     return Pruned(description, args, weights)
 
 
-def _neutral_gains(module: nn.Module, prefix: str) -> Weights:
+def _neutral_gains(module: nn.Module, prefix: str) -> StateDict:
     """What makes a stock LayerNorm compute each child of `module` that is a norm without them."""
     return {
         f"{prefix}{name}.{part}": fill(child.width)
@@ -94,7 +94,7 @@ def _neutral_gains(module: nn.Module, prefix: str) -> Weights:
 
 
 def _fold_language_tokens(
-    trained: TrainedModel, pair: Pair, args: Namespace, weights: Weights
+    trained: TrainedModel, pair: Pair, args: Namespace, weights: StateDict
 ) -> None:
     """Stock fairseq ends the source with EOS, starts the decoder from it, and has only words."""
     description, (source, target) = trained.description, trained.task.dictionaries
@@ -132,6 +132,6 @@ def prune_unused(trained: TrainedModel) -> Pruned:
     return Pruned(trained.description, args, weights)
 
 
-def _outside_layers(trained: TrainedModel) -> Weights:
+def _outside_layers(trained: TrainedModel) -> StateDict:
     weights = trained.model.state_dict()
     return {key: t for key, t in weights.items() if key.split(".")[1] not in ("layers", "gates")}

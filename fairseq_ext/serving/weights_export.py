@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 
-from fairseq_ext.data.checkpoints import Checkpoint
+from fairseq_ext.checkpoints.reading import Checkpoint
+from fairseq_ext.checkpoints.saving import write_state
+from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats import exported
 from fairseq_ext.formats.folders import replacing, write_manifest
@@ -13,8 +15,6 @@ from fairseq_ext.methods.lca.weights import Weights
 from fairseq_ext.methods.muir.compact import pack
 from fairseq_ext.models.sharing import pool_of
 from fairseq_ext.serving.card import weights_card
-from fairseq_ext.serving.models import write_state
-from fairseq_ext.tasks.trained import TrainedModel
 
 _TOLERANCE = 1e-5
 

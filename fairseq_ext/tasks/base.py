@@ -18,6 +18,7 @@ from omegaconf import DictConfig
 from fairseq_ext.callbacks.base import Callback
 from fairseq_ext.callbacks.muir import search_plan
 from fairseq_ext.callbacks.selection import select_callbacks
+from fairseq_ext.checkpoints.restoring import Restoration
 from fairseq_ext.data.vocabulary import make_dictionary, refill
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.description import Description
@@ -25,10 +26,10 @@ from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.models.base import DeepModel, gates_of
 from fairseq_ext.models.config import STACKS, gate_schedule
 from fairseq_ext.models.sharing import log_pool, pool_of, share_parameters, sharing_settings
-from fairseq_ext.tasks import checks, fused_adam, pair_losses
-from fairseq_ext.tasks.allocator import keep_freed_memory
-from fairseq_ext.tasks.generation import CommandSubwords
-from fairseq_ext.tasks.restoring import Restoration
+from fairseq_ext.tasks import checks
+from fairseq_ext.training import fused_adam, pair_losses
+from fairseq_ext.training.allocator import keep_freed_memory
+from fairseq_ext.training.generation import CommandSubwords
 
 _UNRANKED = "best_from_commit"
 

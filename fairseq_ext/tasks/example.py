@@ -11,6 +11,7 @@ from fairseq.tasks import register_task
 from fairseq_ext.criterions.config import LatentDepthCriterionConfig, regulariser_conflicts
 from fairseq_ext.criterions.latent_depth import LatentDepthCriterion
 from fairseq_ext.errors import UserError
+from fairseq_ext.formats.description import EXAMPLE_TASK
 from fairseq_ext.methods.depth.schedule import NEVER, Schedule
 from fairseq_ext.models.config import gate_schedule
 from fairseq_ext.models.transformer import MODEL_NAME
@@ -19,8 +20,6 @@ from fairseq_ext.tasks.example_config import ExampleConfig
 from fairseq_ext.tasks.translation import ExtTranslationTask
 
 logger = logging.getLogger(__name__)
-
-EXAMPLE_TASK = "multilingual_translation_latent_depth"
 
 # The example's README names the second, and a stock preset has filled in its sizes by now.
 _STOCK_ARCHITECTURES = ("multilingual_transformer", "multilingual_transformer_iwslt_de_en")

@@ -18,9 +18,9 @@ from fairseq_ext.formats.description import TRANSLATION, the_only_pair
 from fairseq_ext.formats.languages import Pair, list_pairs, parse_pairs, spell_like
 from fairseq_ext.models.base import gates_by
 from fairseq_ext.tasks.base import CallbackTask
-from fairseq_ext.tasks.generation import WordsOnlyEnsemble, empty_hypothesis
 from fairseq_ext.tasks.translation_config import ExtTranslationConfig, translation_conflicts
-from fairseq_ext.tasks.validation import Validator
+from fairseq_ext.training.bleu import Validator
+from fairseq_ext.training.generation import WordsOnlyEnsemble, empty_hypothesis
 
 
 @register_task(TRANSLATION, dataclass=ExtTranslationConfig)
@@ -100,7 +100,7 @@ class ExtTranslationTask(CallbackTask):
         )
 
     def load_teacher(self, path: Path, pairs: list[Pair]) -> Any:
-        from fairseq_ext.tasks.teacher import Teacher  # which builds a task such as this one
+        from fairseq_ext.criterions.teacher import Teacher  # which builds a task such as this one
 
         return Teacher(path, pairs, self.description, self.data_folder(self.cfg))
 

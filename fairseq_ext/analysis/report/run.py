@@ -8,7 +8,9 @@ from typing import Any
 from fairseq_ext.analysis import lca
 from fairseq_ext.analysis.layers import describe_layers
 from fairseq_ext.analysis.scores import read_split
-from fairseq_ext.data.checkpoints import Checkpoint
+from fairseq_ext.checkpoints.finding import find_checkpoint
+from fairseq_ext.checkpoints.reading import Checkpoint
+from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats import journal, lca_store
 from fairseq_ext.formats.databin import DataBin
@@ -16,9 +18,7 @@ from fairseq_ext.formats.description import TRANSLATION
 from fairseq_ext.formats.scores import Evaluation
 from fairseq_ext.models.sharing import parameters_in_use
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
-from fairseq_ext.serving.models import find_checkpoint
 from fairseq_ext.serving.translator import Translator
-from fairseq_ext.tasks.trained import TrainedModel
 
 logger = logging.getLogger(__name__)
 

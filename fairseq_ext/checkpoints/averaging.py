@@ -4,12 +4,12 @@ import logging
 
 import torch
 
-from fairseq_ext.data.checkpoints import Checkpoint
+from fairseq_ext.checkpoints.reading import Checkpoint
+from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.gates import select_layers
 from fairseq_ext.models.base import gates_of
-from fairseq_ext.tasks.trained import TrainedModel
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from fairseq.models.transformer import TransformerModel
 from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY
 from omegaconf import OmegaConf
 
-from fairseq_ext.data.checkpoints import Checkpoint
+from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.languages import Pair
@@ -20,7 +20,7 @@ from fairseq_ext.models.config import UNSUPPORTED
 from fairseq_ext.models.sharing import expand
 from fairseq_ext.models.transformer import MODEL_NAME
 
-Weights = dict[str, torch.Tensor]
+StateDict = dict[str, torch.Tensor]
 
 
 @dataclass
@@ -66,7 +66,7 @@ class TrainedModel:
 
     @classmethod
     def build(
-        cls, description: Description, args: Namespace, weights: Weights | None = None
+        cls, description: Description, args: Namespace, weights: StateDict | None = None
     ) -> "TrainedModel":
         """A model in eval mode, from its training flags."""
         args = copy(args)

@@ -6,19 +6,18 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from fairseq_ext.data.checkpoints import Checkpoint
+from fairseq_ext.checkpoints.reading import Checkpoint
+from fairseq_ext.checkpoints.saving import model_flags, save_checkpoint
+from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.data.vocabulary import describe
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.formats.description import language_token
+from fairseq_ext.formats.description import EXAMPLE_TASK, language_token
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.gates import Gates, select_layers
 from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.transformer import MODEL_NAME
-from fairseq_ext.serving.models import model_flags, save_checkpoint
-from fairseq_ext.tasks.example import EXAMPLE_TASK
-from fairseq_ext.tasks.trained import TrainedModel
 
 logger = logging.getLogger(__name__)
 

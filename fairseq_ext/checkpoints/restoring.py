@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from fairseq_ext.data.checkpoints import Checkpoint
+from fairseq_ext.checkpoints.reading import Checkpoint
+from fairseq_ext.checkpoints.trained import StateDict
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import EOS, Description
 from fairseq_ext.formats.languages import list_pairs
@@ -18,8 +18,6 @@ from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.config import STACKS, flag, gate_schedule
 
 logger = logging.getLogger(__name__)
-
-Weights = dict[str, Tensor]
 
 _PER_STACK = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads", "normalize_before")
 _SHAPE_OF_NETWORK = (
@@ -105,7 +103,7 @@ class Restoration:
     def attach(self, model: Any) -> None:
         """Have `model` adapt the next weights that it is given."""
 
-        def adapt(_: Any, weights: Weights, *rest: Any) -> None:
+        def adapt(_: Any, weights: StateDict, *rest: Any) -> None:
             hook.remove()
             if self.resuming:
                 self._keep_schedule(model, weights)
@@ -115,7 +113,7 @@ class Restoration:
 
         hook = model.register_load_state_dict_pre_hook(adapt)
 
-    def _keep_schedule(self, model: Any, weights: Weights) -> None:
+    def _keep_schedule(self, model: Any, weights: StateDict) -> None:
         """A larger ``--max-update`` must not move the phases; only their own flags do."""
         for stack in gates_of(model):
             key = f"{stack}.gates.phases"
@@ -123,7 +121,7 @@ class Restoration:
                 stored = Schedule(*weights[key].tolist())
                 weights[key] = torch.tensor(gate_schedule(model.args, stored))
 
-    def _carry_vocabulary(self, model: Any, weights: Weights) -> None:
+    def _carry_vocabulary(self, model: Any, weights: StateDict) -> None:
         """Match rows by symbol. A new language's token starts as the old start symbols did."""
         for key, fresh in model.state_dict().items():
             side, module = [*key.split("."), ""][:2]
@@ -147,7 +145,7 @@ class Restoration:
             known = sum(symbol in old_rows for symbol in symbols)
             logger.info("%s: %d of %d rows come from %s", key, known, len(symbols), self.path)
 
-    def _carry_gates(self, model: Any, weights: Weights) -> None:
+    def _carry_gates(self, model: Any, weights: StateDict) -> None:
         """Rows that the checkpoint has keep their logits. All go through the phases again."""
         stored = {key: weights.pop(key) for key in list(weights) if ".gates." in key}
         for stack, gates in gates_of(model).items():

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairseq_ext.data.checkpoints import Checkpoint
+from fairseq_ext.checkpoints.reading import Checkpoint
+from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import gates_by
-from fairseq_ext.tasks.trained import TrainedModel
 
 
 class Teacher:

@@ -1,0 +1,3 @@
+"""Opening, saving, restoring and converting checkpoints: the only code that knows their layout."""
+
+import fairseq  # noqa: F401  (first, as it triggers the registration that imports this package)

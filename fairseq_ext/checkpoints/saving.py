@@ -1,0 +1,60 @@
+"""Saves a model as a checkpoint."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq.criterions.cross_entropy import CrossEntropyCriterionConfig
+from fairseq.dataclass.configs import FairseqConfig
+from fairseq.models import ARCH_MODEL_REGISTRY
+from fairseq.tasks import TASK_DATACLASS_REGISTRY
+from fairseq.tasks.translation import TranslationConfig
+from omegaconf import OmegaConf
+
+from fairseq_ext.checkpoints.trained import StateDict
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.description import TRANSLATION, Description
+from fairseq_ext.formats.folders import replacing_file
+from fairseq_ext.models.transformer import MODEL_NAME
+
+
+def model_flags(args: Namespace, arch: str) -> Namespace:
+    """Those of a run's flags that shape `arch`: no paths, and no optimiser."""
+    parser = ArgumentParser()
+    ARCH_MODEL_REGISTRY[arch].add_args(parser)
+    names = vars(parser.parse_args([]))
+    return Namespace(**{k: v for k, v in vars(args).items() if k in names}, arch=arch)
+
+
+def save_checkpoint(
+    path: Path, description: Description, args: Namespace, weights: StateDict, updates: int
+) -> None:
+    """For inference and fine-tuning. A stock architecture gets the stock task."""
+    cfg = OmegaConf.structured(FairseqConfig)
+    cfg.criterion = CrossEntropyCriterionConfig(_name="cross_entropy")
+    if args.arch == MODEL_NAME:
+        cfg.common.user_dir = "fairseq_ext"
+        pairs = ",".join(map(str, description.pairs))
+        cfg.task = TASK_DATACLASS_REGISTRY[TRANSLATION](_name=TRANSLATION, lang_pairs=pairs)
+    else:
+        source, target = description.pairs[0]
+        cfg.task = TranslationConfig(_name="translation", source_lang=source, target_lang=target)
+    sections: Any = OmegaConf.to_container(cfg, resolve=True, enum_to_str=True)
+    history = {"optimizer_name": "", "lr_scheduler_state": {}, "num_updates": updates}
+    state = {
+        "cfg": {**sections, "model": Namespace(**vars(args) | {"_name": args.arch})},
+        "model": weights,
+        "task_state": description.to_state(),
+        "optimizer_history": [history],
+        "extra_state": {"train_iterator": {"epoch": 1}},
+    }
+    write_state(path, state)
+
+
+def write_state(path: Path, state: dict[str, Any]) -> None:
+    try:
+        with replacing_file(path) as partial, partial.open("wb") as file:
+            torch.save(state, file)
+    except RuntimeError as error:  # how torch reports a full disk
+        raise UserError(f"cannot write {path}; is the disk full? ({error})") from None

@@ -16,8 +16,11 @@ from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.languages import Pair
+from fairseq_ext.methods.depth.gates import Gates
+from fairseq_ext.methods.muir import Pool
+from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.config import UNSUPPORTED
-from fairseq_ext.models.sharing import expand
+from fairseq_ext.models.sharing import expand, pool_of
 from fairseq_ext.models.transformer import MODEL_NAME
 
 StateDict = dict[str, torch.Tensor]
@@ -32,6 +35,16 @@ class TrainedModel:
     @property
     def description(self) -> Description:
         return self.task.description
+
+    @property
+    def gates(self) -> dict[str, Gates]:
+        """The gates of each stack that has them, by the stack's name."""
+        return gates_of(self.model)
+
+    @property
+    def pool(self) -> Pool | None:
+        """The MUiR pool that generates the weights, if one does."""
+        return pool_of(self.model)
 
     def expand(self, pair: Pair | None = None) -> "TrainedModel":
         """Trade MUiR's pool, if there is one, for plain weights: those of `pair`."""

@@ -54,7 +54,7 @@ def extract(
         raise UserError(f"there is no folder or archive at {source}")
     layout, progress = LAYOUTS[corpus], progress or Progress(disable=True)
     with (
-        replacing(out, extracted.MANIFEST, extracted.VERSION) as folder,
+        replacing(out, extracted.MANIFEST, extracted.VERSION, inputs=[source]) as folder,
         tempfile.TemporaryDirectory(dir=folder.parent, prefix=f"{folder.name}.") as scratch,
     ):
         archive = _archive_in(source, corpus) if source.is_dir() else source

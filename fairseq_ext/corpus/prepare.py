@@ -55,7 +55,7 @@ def prepare(
     refuse("cannot prepare with these flags", [*options.conflicts(), *same])
     subwords = read_subwords(options.subword_model) if options.subword_model else None
     with (
-        replacing(out, databin.MANIFEST, databin.VERSION) as folder,
+        replacing(out, databin.MANIFEST, databin.VERSION, inputs=[raw]) as folder,
         tempfile.TemporaryDirectory(dir=folder.parent, prefix=f"{folder.name}.") as scratch,
     ):
         spools = _read(RawFolder(raw, Path(scratch)), pairs, options, progress)

@@ -3,7 +3,7 @@
 import json
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -28,9 +28,26 @@ def write_manifest(path: Path, version: int, content: dict[str, Any]) -> None:
     path.write_text(json.dumps(manifest, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
+def require_replaceable(
+    path: Path, is_ours: Callable[[Path], bool] | None = None, inputs: Iterable[Path] = ()
+) -> None:
+    """Refuse to write over one of `inputs`, or over a file that `is_ours` does not recognise."""
+    if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
+        raise UserError(f"{path} is an input of this command; name another file to write")
+    if is_ours is None or not (path.exists() or path.is_symlink()):
+        return
+    if path.is_symlink() or not path.is_file() or not is_ours(path):
+        raise UserError(
+            f"{path} exists and was not made by this command; move it, or name another file"
+        )
+
+
 @contextmanager
-def replacing_file(path: Path) -> Iterator[Path]:
+def replacing_file(
+    path: Path, is_ours: Callable[[Path], bool] | None = None, inputs: Iterable[Path] = ()
+) -> Iterator[Path]:
     """Yield a free path, whose file takes the place of `path` if the block succeeds."""
+    require_replaceable(path, is_ours, inputs)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.new")
     partial.unlink(missing_ok=True)
@@ -42,12 +59,17 @@ def replacing_file(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing(folder: Path, manifest: str, newest: int) -> Iterator[Path]:
+def replacing(
+    folder: Path, manifest: str, newest: int, inputs: Iterable[Path] = ()
+) -> Iterator[Path]:
     """Yield an empty folder, which takes the place of `folder` if the block succeeds.
 
     Only a folder that holds `manifest` is replaced, and what the user added to it stays.
     """
     folder = folder.resolve()
+    for path in inputs:
+        if path.resolve().is_relative_to(folder):
+            raise UserError(f"--out {folder} holds the input {path}; choose another --out")
     ours: list[str] = []
     if (folder / manifest).is_file():
         ours = [manifest, *read_manifest(folder / manifest, newest)["files"]]

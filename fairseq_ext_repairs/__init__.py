@@ -33,6 +33,8 @@ REPAIRS = (
     ("fairseq", "commands", "hydra_errors"),
     ("fairseq.dataclass.initialize", "commands", "hydra_flag_models"),
     ("fairseq_cli.train", "commands", "fresh_run_state"),
+    ("omegaconf", "starting", "quick_config_copies"),
+    ("fairseq.tasks.text_to_speech", "starting", "tensorboardx_advice"),
 )
 
 _installed = False

@@ -1,11 +1,16 @@
 """Each repair, in new processes: its case passes with it, and fails where it is switched off."""
 
+import copy
+import json
 import sys
+from dataclasses import dataclass
 from importlib.metadata import version
+from importlib.util import find_spec
 
 import numpy
 import pytest
 import torch
+from omegaconf import OmegaConf, ReadonlyConfigError, ValidationError
 
 from fairseq_ext_repairs import REPAIRS, SWITCH
 from tests.commands import GATED, OPTIMISER, SIZES, fairseq, hypotheses, spawn, words
@@ -88,6 +93,8 @@ TESTED_APART = {
     "hydra_errors",
     "hydra_flag_models",
     "fresh_run_state",
+    "quick_config_copies",
+    "tensorboardx_advice",
 }
 
 
@@ -114,6 +121,58 @@ def test_a_case_fails_without_its_repair(repair, data, tmp_path):
     run = python(code, data, tmp_path, off=repair)
     assert run.returncode != 0
     assert symptom in run.stderr
+
+
+# Prints a run's whole configuration, and how many sections were copied to build it.
+CONFIGURE = f"""
+import json
+from unittest.mock import patch
+from fairseq import options
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from omegaconf import DictConfig, OmegaConf
+
+sys.argv = ["fairseq-train", data, *"{GATED} {OPTIMISER} --tensorboard-logdir board".split()]
+flags = options.parse_args_and_arch(options.get_training_parser())
+with patch.object(DictConfig, "__deepcopy__", autospec=True, side_effect=DictConfig.__deepcopy__):
+    cfg, copies = convert_namespace_to_omegaconf(flags), DictConfig.__deepcopy__.call_count
+print(json.dumps([repr(OmegaConf.to_container(cfg, resolve=True)), copies]))
+"""
+
+
+def test_the_start_is_quicker_and_quieter_and_configures_the_same_run(tmp_path):
+    repaired, stock = (
+        python(CONFIGURE, "data", tmp_path, off)
+        for off in ("", "quick_config_copies,tensorboardx_advice")
+    )
+    assert repaired.returncode == stock.returncode == 0, repaired.stderr + stock.stderr
+    (ours, few), (theirs, many) = (json.loads(run.stdout) for run in (repaired, stock))
+    assert ours == theirs
+    assert "'max_tokens_valid': 300" in ours
+    assert few < many or not OLD_HYDRA
+    assert "tensorboardX" not in repaired.stderr
+    assert "tensorboardX" in stock.stderr or find_spec("tensorboardX")
+
+
+@dataclass
+class Rates:
+    base: float = 1.0
+    derived: float = "${rates.base}"
+
+
+def test_a_copied_configuration_is_independent_and_keeps_its_types_and_interpolations():
+    original = OmegaConf.create({"rates": Rates(), "all": ["${rates.base}", 5]})
+    twin = copy.deepcopy(original)
+    twin.rates.base, twin.all[1] = "2", 6
+    assert (twin.rates.derived, list(twin.all)) == (2.0, [2.0, 6])
+    assert (original.rates.derived, list(original.all)) == (1.0, [1.0, 5])
+    with pytest.raises(ValidationError):
+        twin.rates.base = "fast"
+    OmegaConf.set_readonly(twin.rates._get_node("base"), True)
+    with pytest.raises(ReadonlyConfigError):
+        twin.rates.base = 3
+    original.rates.base = 3
+    merged = OmegaConf.merge({"rates": {"base": 4}}, {"all": original.all})
+    assert (merged.all[0], original.all[0], twin.all[0]) == (4, 3, 2)
 
 
 def test_python_starts_without_importing_anything_heavy_and_the_switch_disarms_all():

@@ -35,7 +35,7 @@ class Pair(NamedTuple):
 
 
 class Language(NamedTuple):
-    """Stands where a pair does, for monolingual text."""
+    """The language of monolingual text, which stands wherever parallel text has a pair."""
 
     code: str
 
@@ -62,17 +62,34 @@ def list_pairs(pairs: Iterable[Pair]) -> str:
 
 
 def fold(code: str) -> str:
-    """The form in which ``pt-BR`` and ``pt_br`` are equal."""
+    """Return the form of a code in which ``pt-BR`` and ``pt_br`` are equal."""
     return code.lower().replace("-", "_")
 
 
 def spell_like(code: str, known: Iterable[str]) -> str:
-    """`code` as it is spelt among the `known` codes, if it is there."""
+    """Return `code` as it is spelt among the `known` codes, if it is there."""
     return next((name for name in known if fold(name) == fold(code)), code.replace("-", "_"))
 
 
+def standard_code(code: str) -> str:
+    """Return the language alone, by its shortest code: ``zho_Hans`` and ``cmn`` give ``zh``."""
+    from babel.core import get_global
+
+    language = fold(code).partition("_")[0]
+    return get_global("language_aliases").get(language, language).partition("_")[0]
+
+
+def script_of(code: str) -> str | None:
+    """Return the ISO 15924 script that a code names, or else its language's usual one."""
+    from babel.core import get_global
+
+    usual = get_global("likely_subtags").get(standard_code(code), "")
+    subtags = [*fold(code).split("_")[1:], *usual.split("_")[1:]]
+    return next((tag.title() for tag in subtags if len(tag) == 4 and tag.isalpha()), None)
+
+
 def _is_plausible(code: str) -> bool:
-    """Is it a language, then perhaps a script, or a region that speaks it?"""
+    """Tell whether a code is a language, then perhaps a script or a region that speaks it."""
     from babel.languages import get_official_languages
 
     language, *subtags = code.lower().split("_")

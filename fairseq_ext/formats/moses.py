@@ -1,19 +1,25 @@
 """Moses's tokenisation, on which the papers train and score."""
 
 from functools import cache
-from typing import Any
 
 from sacremoses import MosesDetokenizer, MosesTokenizer
 
-
-@cache
-def _tool(kind: Any, language: str) -> Any:
-    return kind(lang=language.partition("_")[0].lower())
+from fairseq_ext.formats.languages import standard_code
 
 
 def tokenise(text: str, language: str) -> str:
-    return _tool(MosesTokenizer, language).tokenize(text, return_str=True)
+    return _tokeniser(language).tokenize(text, return_str=True)
 
 
 def detokenise(text: str, language: str) -> str:
-    return _tool(MosesDetokenizer, language).detokenize(text.split())
+    return _detokeniser(language).detokenize(text.split())
+
+
+@cache
+def _tokeniser(language: str) -> MosesTokenizer:
+    return MosesTokenizer(standard_code(language))
+
+
+@cache
+def _detokeniser(language: str) -> MosesDetokenizer:
+    return MosesDetokenizer(standard_code(language))

@@ -11,6 +11,7 @@ from fairseq.tasks.translation import TranslationConfig
 from fairseq_ext.callbacks.config import CallbackConfig
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.config import flag, option
+from fairseq_ext.training.bleu import tokeniser_conflicts
 
 Side: Any = ChoiceEnum(["src", "tgt"])
 
@@ -29,6 +30,11 @@ class ExtTranslationConfig(CallbackConfig, TranslationConfig):
     encoder_langtok: Optional[Side] = option(
         None, "end the source in the token of the source or the target language"
     )
+    eval_bleu_tokenize: Optional[str] = option(
+        None,
+        "sacreBLEU's tokeniser for --eval-bleu, as in char or ja=ja-mecab "
+        "(default: the right one for each target language)",
+    )
 
 
 def translation_conflicts(cfg: Any, run: Any, pairs: list[Pair]) -> Iterator[str]:
@@ -44,6 +50,7 @@ def translation_conflicts(cfg: Any, run: Any, pairs: list[Pair]) -> Iterator[str
             dict(json.loads(getattr(cfg, name)))
         except (ValueError, TypeError):
             yield f"""{flag(name)} must be a JSON object, such as '{{"beam": 1}}'"""
+    yield from tokeniser_conflicts(cfg, pairs)
     metric = run.checkpoint.best_checkpoint_metric
     if metric.startswith("bleu"):
         known = ["bleu", *(f"bleu_{pair}" for pair in pairs)]

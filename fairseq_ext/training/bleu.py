@@ -3,6 +3,8 @@
 import json
 import logging
 from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
@@ -10,69 +12,68 @@ from typing import Any
 
 from fairseq import metrics, utils
 from fairseq.data import encoders
-from sacrebleu.metrics import BLEU
-from torch import Tensor
+from fairseq.logging.meters import MetersDict
+from torch import Tensor, nn
 
+from fairseq_ext.data.held_out import UNKNOWN_IN_A_REFERENCE, read_references
+from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.languages import Pair
+from fairseq_ext.formats.scoring import BLEU_COUNTS, Scorer, as_scored, bleu_from_counts
 from fairseq_ext.formats.subwords import join_tokens, subword_marker
+from fairseq_ext.formats.tokenisers import TokeniserChoice
 
 logger = logging.getLogger(__name__)
 
-_ORDER = 4
-_STATISTICS = 2 + 2 * _ORDER  # both lengths, then the matches and the totals of each order
+_FLAG = "--eval-bleu-tokenize"
+
+
+def tokeniser_conflicts(cfg: Any, pairs: list[Pair]) -> Iterator[str]:
+    """Yield what is wrong with ``--eval-bleu-tokenize`` in a translation task's config."""
+    if cfg.eval_bleu_tokenize is None:
+        return
+    if not cfg.eval_bleu:
+        yield f"{_FLAG} needs --eval-bleu"
+    if cfg.eval_tokenized_bleu:
+        yield f"give {_FLAG} or --eval-tokenized-bleu, not both"
+    try:
+        choice = TokeniserChoice.parse(cfg.eval_bleu_tokenize, _FLAG)
+        choice.require_among([pair.target for pair in pairs], _FLAG)
+    except UserError as error:
+        yield str(error)
+
+
+@dataclass
+class _ValidationSet:
+    """One pair's references in one split, and how translations are scored against them."""
+
+    references: list[str]
+    came_tokenised: bool
+    scorer: Scorer
 
 
 class Validator:
-    """Scores detokenised text, against the raw references where the data-bin has them."""
+    """Scores as ``fairseq-ext evaluate`` does, unless fairseq's own flags say otherwise."""
 
-    def __init__(self, task: Any, model: Any) -> None:
+    def __init__(self, task: Any, model: nn.Module) -> None:
         cfg = task.cfg
         self.task = task
         self.generator = task.build_generator([model], Namespace(**json.loads(cfg.eval_bleu_args)))
+        self.detok_args = json.loads(cfg.eval_bleu_detok_args)
         self.detokeniser = encoders.build_tokenizer(
-            Namespace(tokenizer=cfg.eval_bleu_detok, **json.loads(cfg.eval_bleu_detok_args))
+            Namespace(tokenizer=cfg.eval_bleu_detok, **self.detok_args)
         )
         self.marker = subword_marker(task.description.target_words)
-        self.metric = BLEU(tokenize="none" if cfg.eval_tokenized_bleu else "13a", force=True)
-        self.raw_references = cache(_raw_references)
+        self._validation_set = cache(self._read_validation_set)
 
     def statistics(self, sample: dict[str, Any]) -> dict[str, int]:
-        """Counts that add up over batches. Workers must all log the same keys, so zeros too."""
+        """Return counts that add up over batches, for every pair: workers must log equal keys."""
         log: dict[str, int] = {}
         for pair in self.task.pairs:
             rows = [row for row, name in enumerate(sample["pairs"]) if name == str(pair)]
-            counts = self._count(sample, pair, rows) if rows else [0] * _STATISTICS
+            counts = self._count(sample, pair, rows) if rows else [0] * BLEU_COUNTS
             log.update(zip(_keys(pair), counts, strict=True))
         return log
-
-    def _count(self, sample: dict[str, Any], pair: Pair, rows: list[int]) -> list[int]:
-        lengths = sample["net_input"]["src_lengths"][rows]
-        tokens = sample["net_input"]["src_tokens"][rows]
-        tokens = tokens[:, (tokens != self.task.source_dictionary.pad()).any(0)]
-        batch = {"net_input": {"src_tokens": tokens, "src_lengths": lengths}}
-        generated = self.task.generate(self.generator, batch, pair)
-        hypotheses = [self._text(found[0]["tokens"], "<unk>") for found in generated]
-        raw = self.raw_references(*sample["origin"], pair)
-        lines = [sample["lines"][row] for row in rows]
-        if raw is not None and max(lines) < len(raw):
-            references = [self.detokeniser.decode(raw[line]) for line in lines]
-        else:
-            # Spelt otherwise, so that two unknown words never count as a match.
-            references = [self._text(sample["target"][row], "UNKNOWN") for row in rows]
-        if self.task.cfg.eval_bleu_print_samples:
-            logger.info("%s hypothesis: %s", pair, hypotheses[0])
-            logger.info("%s reference: %s", pair, references[0])
-        score = self.metric.corpus_score(hypotheses, [references])
-        return [score.sys_len, score.ref_len, *score.counts, *score.totals]
-
-    def _text(self, tokens: Tensor, unknown: str) -> str:
-        dictionary, scheme = self.task.target_dictionary, self.task.cfg.eval_bleu_remove_bpe
-        tokens = utils.strip_pad(tokens, dictionary.pad()).cpu()
-        text = dictionary.string(tokens, scheme, unk_string=unknown)
-        return self.detokeniser.decode(
-            text if scheme else join_tokens(text.split(" "), self.marker)
-        )
 
     def log(self, logging_outputs: list[dict[str, Any]]) -> None:
         pairs = self.task.pairs
@@ -84,19 +85,64 @@ class Validator:
             metrics.log_derived(f"bleu_{pair}", partial(_mean_bleu, [pair]), priority=26)
         metrics.log_derived("bleu", partial(_mean_bleu, pairs), priority=25)
 
+    def _read_validation_set(self, folder: str, split: str, pair: Pair) -> _ValidationSet:
+        cfg, data = self.task.cfg, DataBin(Path(folder))
+        references = read_references(data, split, pair)
+        if cfg.eval_tokenized_bleu:
+            return _ValidationSet(references, False, Scorer("none"))
+        choice = TokeniserChoice.parse(cfg.eval_bleu_tokenize, _FLAG)
+        tokeniser = choice.choose(pair.target, references)
+        logger.info("BLEU of %s on %s uses sacreBLEU's tokeniser %s", pair, split, tokeniser)
+        return _ValidationSet(references, data.is_tokenised, Scorer(tokeniser))
 
-def _raw_references(folder: str, split: str, pair: Pair) -> list[str] | None:
-    return DataBin(Path(folder)).raw_text(split, pair, pair.target)
+    def _count(self, sample: dict[str, Any], pair: Pair, rows: list[int]) -> list[int]:
+        lengths = sample["net_input"]["src_lengths"][rows]
+        tokens = sample["net_input"]["src_tokens"][rows]
+        tokens = tokens[:, (tokens != self.task.source_dictionary.pad()).any(0)]
+        batch = {"net_input": {"src_tokens": tokens, "src_lengths": lengths}}
+        generated = self.task.generate(self.generator, batch, pair)
+        hypotheses = [self._text(found[0]["tokens"], "<unk>") for found in generated]
+        valid = self._validation_set(*sample["origin"], pair)
+        references = [self._reference(sample, row, valid) for row in rows]
+        hypotheses, references = (
+            self._detokenise(lines, pair.target, valid) for lines in (hypotheses, references)
+        )
+        if self.task.cfg.eval_bleu_print_samples:
+            logger.info("%s hypothesis: %s", pair, hypotheses[0])
+            logger.info("%s reference: %s", pair, references[0])
+        return valid.scorer.bleu_counts(hypotheses, references)
+
+    def _reference(self, sample: dict[str, Any], row: int, valid: _ValidationSet) -> str:
+        # --combine-valid-subsets adds further lines, and only the tokens hold an unusual scheme.
+        line = sample["lines"][row]
+        if line < len(valid.references) and self._scheme is None:
+            return valid.references[line]
+        return self._text(sample["target"][row], UNKNOWN_IN_A_REFERENCE)
+
+    @property
+    def _scheme(self) -> str | None:
+        """``--eval-bleu-remove-bpe`` applies only if the vocabulary does not show its scheme."""
+        return None if self.marker else self.task.cfg.eval_bleu_remove_bpe
+
+    def _text(self, tokens: Tensor, unknown: str) -> str:
+        dictionary = self.task.target_dictionary
+        tokens = utils.strip_pad(tokens, dictionary.pad()).cpu()
+        text = dictionary.string(tokens, self._scheme, unk_string=unknown)
+        return join_tokens(text.split(" "), self.marker)
+
+    def _detokenise(self, lines: list[str], language: str, valid: _ValidationSet) -> list[str]:
+        named = self.task.cfg.eval_bleu_detok
+        if named == "space":  # fairseq's default, which stands for no choice
+            return as_scored(lines, language, valid.came_tokenised)
+        if named == "moses":  # fairseq's would take every language for English
+            return as_scored(lines, self.detok_args.get("target_lang", language), True)
+        return [self.detokeniser.decode(line) for line in lines]
 
 
 def _keys(pair: Pair) -> list[str]:
-    return [f"_bleu_{pair}_{index}" for index in range(_STATISTICS)]
+    return [f"_bleu_{pair}_{index}" for index in range(BLEU_COUNTS)]
 
 
-def _mean_bleu(pairs: list[Pair], meters: Any) -> float:
-    scores = []
-    for pair in pairs:
-        length, reference_length, *counts = (int(meters[key].sum) for key in _keys(pair))
-        matches, totals = counts[:_ORDER], counts[_ORDER:]
-        scores.append(BLEU.compute_bleu(matches, totals, length, reference_length, "exp").score)
-    return round(fmean(scores), 2)
+def _mean_bleu(pairs: list[Pair], meters: MetersDict) -> float:
+    counts = ([int(meters[key].sum) for key in _keys(pair)] for pair in pairs)
+    return round(fmean(map(bleu_from_counts, counts)), 2)

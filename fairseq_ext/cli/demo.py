@@ -13,8 +13,8 @@ from typer import Option
 from fairseq_ext import recipes
 from fairseq_ext.cli.shared import new_progress
 from fairseq_ext.errors import UserError
+from fairseq_ext.formats.demo import demo_folder
 
-_MARKER = "demo.txt"
 _CAVEAT = (
     "These are formulaic phrases from the Unicode CLDR, not a benchmark: "
     "the scores show only that the tools work."
@@ -28,9 +28,13 @@ def demo(
     test_phrases: Annotated[int, Option(min=1, max=1000, help="To score in each language.")] = 100,
 ) -> None:
     """Train and use a small model on built-in phrases, offline, in a few minutes."""
+    with demo_folder(out, f"Made by fairseq-ext demo. {_CAVEAT}"):
+        _perform(out, updates, test_phrases)
+
+
+def _perform(out: Path, updates: int | None, test_phrases: int) -> None:
     from fairseq_ext.corpus import cldr
 
-    _claim(out)
     config = _config(updates)
     raw, data, run, model = out / "raw", out / "data-bin", out / "run", out / "en-pt"
     pairs = ",".join(f"{cldr.SOURCE}-{target}" for target in cldr.TARGETS)
@@ -61,15 +65,6 @@ def _config(updates: int | None) -> dict[str, Any]:
             f"lr_scheduler.warmup_updates={updates // 10}",
         ]
     return recipes.compose("demo", overrides)
-
-
-def _claim(out: Path) -> None:
-    """Start afresh in a folder that an earlier demo made, and in no other that holds files."""
-    if not (out / _MARKER).exists() and out.exists() and any(out.iterdir()):
-        raise UserError(f"{out} holds files that the demo did not make; choose another --out")
-    out.mkdir(parents=True, exist_ok=True)
-    (out / _MARKER).write_text(f"Made by fairseq-ext demo. {_CAVEAT}\n", encoding="utf-8")
-    shutil.rmtree(out / "run", ignore_errors=True)
 
 
 def _say(message: str) -> None:
@@ -103,8 +98,10 @@ def _train(*arguments: object, log: Path, updates: int) -> None:
             print(line, end="", file=file, flush=True)
             if "| train_inner |" in line:
                 stats = json.loads(line[line.index("{") :])
-                description = f"Training, loss {stats['loss']}"
-                progress.update(bar, completed=int(stats["num_updates"]), description=description)
+                done, loss = int(stats["num_updates"]), stats["loss"]
+                progress.update(bar, completed=done, description=f"Training, loss {loss}")
+                if not progress.console.is_interactive:  # a file would get the bar only at the end
+                    _say(f"update {done} of {updates}, loss {loss}")
     if training.returncode:
         raise UserError(f"fairseq-train failed; {log} has the reason")
     _say(f"The log is in {log}.")

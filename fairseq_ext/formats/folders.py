@@ -1,18 +1,32 @@
-"""Outputs that appear whole or not at all, and folders that describe themselves."""
+"""Outputs that appear whole or not at all, and folders that describe themselves.
+
+One rule holds for every command: it touches neither its inputs nor a file that it did not write.
+"""
 
 import json
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from os.path import lexists
 from pathlib import Path
 from typing import Any
 
 from fairseq_ext.errors import UserError
+from fairseq_ext.formats.ownership import checksum, files_in, written_files
 from fairseq_ext.formats.versions import check_version
+
+_UNFINISHED = "unfinished"
 
 
 def read_manifest(path: Path, newest: int) -> dict[str, Any]:
+    manifest = _parse_manifest(path, newest)
+    if manifest.get(_UNFINISHED):
+        raise UserError(f"the command that wrote {path.parent} was cut short; run it again")
+    return manifest
+
+
+def _parse_manifest(path: Path, newest: int) -> dict[str, Any]:
     try:
         manifest = dict(json.loads(path.read_text(encoding="utf-8-sig")))
     except (ValueError, TypeError) as error:
@@ -21,11 +35,20 @@ def read_manifest(path: Path, newest: int) -> dict[str, Any]:
     return manifest
 
 
-def write_manifest(path: Path, version: int, content: dict[str, Any]) -> None:
+def write_manifest(path: Path, version: int, content: Mapping[str, object]) -> None:
     """Write this last: it lists what is in the folder, which tells our files from the user's."""
-    files = sorted(entry.name for entry in path.parent.iterdir())
-    manifest = {"format_version": version, **content, "files": files}
-    path.write_text(json.dumps(manifest, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    folder = path.parent
+    listing = {
+        "files": sorted(entry.name for entry in folder.iterdir()),
+        "checksums": {name: checksum(folder / name) for name in files_in(folder)},
+    }
+    write_json(path, {"format_version": version, **content, **listing})
+
+
+def write_json(path: Path, content: Mapping[str, object]) -> None:
+    with replacing_file(path) as partial:
+        text = json.dumps(content, indent=2, ensure_ascii=False)
+        partial.write_text(text + "\n", encoding="utf-8")
 
 
 def require_replaceable(
@@ -34,7 +57,7 @@ def require_replaceable(
     """Refuse to write over one of `inputs`, or over a file that `is_ours` does not recognise."""
     if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
         raise UserError(f"{path} is an input of this command; name another file to write")
-    if is_ours is None or not (path.exists() or path.is_symlink()):
+    if is_ours is None or not lexists(path):
         return
     if path.is_symlink() or not path.is_file() or not is_ours(path):
         raise UserError(
@@ -62,46 +85,98 @@ def replacing_file(
 def replacing(
     folder: Path, manifest: str, newest: int, inputs: Iterable[Path] = ()
 ) -> Iterator[Path]:
-    """Yield an empty folder, which takes the place of `folder` if the block succeeds.
+    """Yield an empty folder, whose files replace ours in `folder` if the block succeeds.
 
-    Only a folder that holds `manifest` is replaced, and what the user added to it stays.
+    Only a folder that holds `manifest` is replaced, and what the user added to it stays where it
+    is. `inputs` are the files and folders that the command reads.
     """
     folder = folder.resolve()
-    for path in inputs:
-        if path.resolve().is_relative_to(folder):
-            raise UserError(f"--out {folder} holds the input {path}; choose another --out")
-    ours: list[str] = []
-    if (folder / manifest).is_file():
-        ours = [manifest, *read_manifest(folder / manifest, newest)["files"]]
-    elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(
-            f"{folder} exists and was not made by this command (it has no {manifest}); "
-            "choose another --out"
-        )
+    _spare_inputs(inputs, folder, _our_files(folder, manifest, newest))
     folder.parent.mkdir(parents=True, exist_ok=True)
     staging = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.new")
     staging.mkdir()
     try:
         yield staging
-        _swap_in(staging, folder, ours)
+        if folder.exists():
+            _swap_in(staging, folder, manifest, newest)
+        else:
+            staging.rename(folder)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _swap_in(staging: Path, folder: Path, ours: list[str]) -> None:
-    if not folder.exists():
-        staging.rename(folder)
-        return
-    theirs = [entry.name for entry in folder.iterdir() if entry.name not in ours]
-    if clashes := [name for name in theirs if (staging / name).exists()]:
-        raise UserError(f"{folder / clashes[0]} is in the way; move it, or choose another --out")
-    old = staging.with_suffix(".old")
-    try:
-        folder.rename(old)
-        staging.rename(folder)
-    finally:
-        if not folder.exists():
-            old.rename(folder)
-    for name in theirs:
-        (old / name).rename(folder / name)
-    shutil.rmtree(old)
+def changed_since_written(path: Path) -> UserError:
+    return UserError(
+        f"{path} was changed after fairseq-ext wrote it; move or delete it, or choose another --out"
+    )
+
+
+def _our_files(folder: Path, manifest: str, newest: int) -> set[str]:
+    """List what an earlier run wrote beside the manifest, and refuse any other folder."""
+    path = folder / manifest
+    if path.is_file() and not path.is_symlink():
+        written = written_files(path, _parse_manifest(path, newest))
+        if changed := [name for name, is_intact in written.items() if not is_intact]:
+            raise changed_since_written(folder / changed[0])
+        return set(written) - {manifest}
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(
+            f"{folder} exists and was not made by this command (it has no {manifest}); "
+            "choose another --out"
+        )
+    return set()
+
+
+def _spare_inputs(inputs: Iterable[Path], folder: Path, ours: set[str]) -> None:
+    doomed = {folder / name for name in ours}
+    for given in inputs:
+        read = [given, *given.iterdir()] if given.is_dir() else [given]
+        if any(path.resolve() in doomed for path in read):
+            raise UserError(
+                f"writing to {folder} would replace the input {given}; choose another --out"
+            )
+
+
+def _swap_in(staging: Path, folder: Path, manifest: str, newest: int) -> None:
+    """Exchange our files one by one, so that the user's never move, even if this is killed.
+
+    Meanwhile the manifest says that the folder is unfinished, and lists old and new files alike.
+    """
+    old = _our_files(folder, manifest, newest)  # again, as the work may have taken hours
+    new = set(files_in(staging)) - {manifest}
+    for name in sorted(new):
+        _require_room(folder, Path(name), old)
+    aside = staging.with_suffix(".old")
+    aside.mkdir()
+    with ExitStack() as undo:
+        undo.callback(shutil.rmtree, aside)
+        if (folder / manifest).exists():
+            shutil.copy2(folder / manifest, aside / manifest)
+            undo.callback(_move, aside / manifest, folder / manifest)
+        else:
+            undo.callback((folder / manifest).unlink, missing_ok=True)
+        unfinished = {"format_version": newest, _UNFINISHED: True, "files": sorted(old | new)}
+        write_json(folder / manifest, unfinished)
+        for source, target, names in ((folder, aside, old), (staging, folder, new)):
+            for name in sorted(names):
+                _move(source / name, target / name)
+                undo.callback(_move, target / name, source / name)
+        _move(staging / manifest, folder / manifest)
+        undo.pop_all()
+    shutil.rmtree(aside)
+    for name in old - new:
+        with suppress(OSError):  # the subfolder holds something else
+            (folder / name).parent.rmdir()
+
+
+def _require_room(folder: Path, name: Path, ours: set[str]) -> None:
+    for part in (name, *name.parents):
+        path = folder / part
+        is_subfolder = part != name and path.is_dir() and not path.is_symlink()
+        if lexists(path) and not is_subfolder and part.as_posix() not in ours:
+            raise UserError(f"{path} is in the way; move it, or choose another --out")
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(source, target)

@@ -42,13 +42,16 @@ def write_manifest(path: Path, version: int, content: Mapping[str, object]) -> N
         "files": sorted(entry.name for entry in folder.iterdir()),
         "checksums": {name: checksum(folder / name) for name in files_in(folder)},
     }
-    write_json(path, {"format_version": version, **content, **listing})
+    path.write_text(_as_json({"format_version": version, **content, **listing}), encoding="utf-8")
 
 
 def write_json(path: Path, content: Mapping[str, object]) -> None:
     with replacing_file(path) as partial:
-        text = json.dumps(content, indent=2, ensure_ascii=False)
-        partial.write_text(text + "\n", encoding="utf-8")
+        partial.write_text(_as_json(content), encoding="utf-8")
+
+
+def _as_json(content: Mapping[str, object]) -> str:
+    return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
 
 
 def require_replaceable(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
+from tabulate import tabulate
 
 PAIRS = "en-es,en-fr,en-de,en-nl"
 PLUGIN = "--user-dir fairseq_ext --task ext_translation"
@@ -72,7 +73,6 @@ def print_machine() -> None:
 
 
 def print_markdown(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """For the docs. Unlike `to_markdown`, it leaves the cells' own markup as it is."""
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
-    print(flush=True)
+    """Print a table for the docs. Unlike `to_markdown`, it leaves the cells' markup as it is."""
+    cells = [list(map(str, row)) for row in rows]
+    print(tabulate(cells, header, "github", disable_numparse=True), end="\n\n", flush=True)

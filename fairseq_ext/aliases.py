@@ -14,6 +14,8 @@ _ROOT = "fairseq_ext."
 
 # An old module, and the modules that hold its names now. `module:Name` stands for a renamed name.
 MOVED = {
+    "analysis.comparison:RESAMPLES": "analysis.significance",
+    "analysis.metrics": "formats.scoring",
     "data.checkpoints": "checkpoints.reading",
     "serving.averaging": "checkpoints.averaging",
     "serving.conversion": "checkpoints.conversion",

@@ -7,8 +7,8 @@ import random
 
 import pytest
 
-from fairseq_ext.analysis.metrics import make_metric
 from fairseq_ext.formats.scores import Evaluation, PairScores
+from fairseq_ext.formats.scoring import make_metric
 from tests import toy
 from tests.commands import ext, logged, ok, spawn
 

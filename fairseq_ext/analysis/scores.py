@@ -1,16 +1,16 @@
-"""sacreBLEU and chrF of a model on a split of a data-bin."""
+"""Scores a model on a split of a data-bin."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
-from fairseq_ext.analysis.metrics import make_metric
-from fairseq_ext.data.pairs import load_bitext
-from fairseq_ext.data.vocabulary import read_dictionary
+from fairseq_ext.data.held_out import read_references, read_sources
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.databin import DataBin, dictionary_path
+from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.languages import Pair, list_pairs
-from fairseq_ext.formats.scores import METRICS, Evaluation, PairScores
-from fairseq_ext.formats.subwords import join_tokens, subword_marker
+from fairseq_ext.formats.scores import Evaluation, PairScores
+from fairseq_ext.formats.scoring import as_in_papers, as_scored
+from fairseq_ext.formats.tokenisers import TokeniserChoice
 from fairseq_ext.serving.translator import Translator
 
 logger = logging.getLogger(__name__)
@@ -24,52 +24,42 @@ def evaluate(
     *,
     tokenised: bool = False,
     lowercase: bool = False,
+    tokenize: str | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Score `pairs`, by default all of the model's that `data` has. Options as in `translate`.
+    """Score `pairs`, by default all of the model's that `data` has.
 
     `tokenised` adds the papers' protocol: BLEU on Moses's tokens, perhaps in `lowercase`.
+    `tokenize` names sacreBLEU's tokeniser, and `options` go to `Translator.translate`.
     """
-    chosen = [translator.find_pair(*p) for p in pairs] if pairs else _common_pairs(translator, data)
+    choice, chosen = TokeniserChoice.parse(tokenize), choose_pairs(translator, data, pairs)
+    choice.require_among([pair.target for pair in chosen])
     splits = {pair: read_split(translator, data, split, pair) for pair in chosen}
-    metrics = {n: make_metric(n) for n in METRICS if tokenised or n != "tokenised_bleu"}
     results = {}
     for pair, (sources, references) in splits.items():
         logger.info("translating %d sentences of %s", len(sources), pair)
-        hypotheses = translator.translate(sources, *pair, **options)
-        given = {"sources": sources, "hypotheses": hypotheses, "references": references}
-        texts = _detokenised(given, pair) if data.is_tokenised else dict(given)
-        for kind in ("hypotheses", "references") if tokenised else ():
-            tokens = given[kind] if data.is_tokenised else _tokenised(given[kind], pair.target)
-            texts[f"tokenised_{kind}"] = [line.lower() for line in tokens] if lowercase else tokens
-        result = results[str(pair)] = PairScores({}, texts, *translator.engine.footprint(pair))
-        for name, metric in metrics.items():
-            outputs, expected = result.scored(name)
-            result.scores[name] = metric.corpus_score(outputs, [expected]).score
-    signatures = {name: str(metric.get_signature()) for name, metric in metrics.items()}
-    if tokenised:
-        signatures["tokenised_bleu"] += "|input:moses" + "-lowercased" * lowercase
-    return Evaluation(split, results, signatures)
+        hypotheses = translator.translate(sources, pair.source, pair.target, **options)
+        texts = {
+            "sources": as_scored(sources, pair.source, data.is_tokenised),
+            "hypotheses": as_scored(hypotheses, pair.target, data.is_tokenised),
+            "references": as_scored(references, pair.target, data.is_tokenised),
+        }
+        size = translator.engine.footprint(pair)
+        result = PairScores(scores={}, texts=texts, depths=size.depths, parameters=size.parameters)
+        tokeniser = choice.choose(pair.target, references)
+        for metric in ("bleu", "chrf", "chrf++"):
+            result = result.with_score(metric, tokeniser)
+        if tokenised:
+            given = {"hypotheses": hypotheses, "references": references}
+            result = _with_papers_bleu(result, given, pair.target, data.is_tokenised, lowercase)
+        results[str(pair)] = result
+    return Evaluation.of(split, results)
 
 
-def _tokenised(lines: list[str], language: str) -> list[str]:
-    from fairseq_ext.formats.moses import tokenise  # takes a second to import
-
-    return [tokenise(line, language) for line in lines]
-
-
-def _detokenised(texts: dict[str, list[str]], pair: Pair) -> dict[str, list[str]]:
-    from fairseq_ext.formats.moses import detokenise
-
-    return {
-        kind: [
-            detokenise(line, pair.source if kind == "sources" else pair.target) for line in lines
-        ]
-        for kind, lines in texts.items()
-    }
-
-
-def _common_pairs(translator: Translator, data: DataBin) -> list[Pair]:
+def choose_pairs(translator: Translator, data: DataBin, named: list[Pair] | None) -> list[Pair]:
+    """Return the `named` pairs as the model spells them, or else all that it shares with `data`."""
+    if named:
+        return [translator.find_pair(pair.source, pair.target) for pair in named]
     known = translator.engine.description.pairs
     common = [pair for pair in known if pair in data.pairs or pair.reversed() in data.pairs]
     if not common:
@@ -85,32 +75,23 @@ def _common_pairs(translator: Translator, data: DataBin) -> list[Pair]:
 def read_split(
     translator: Translator, data: DataBin, split: str, pair: Pair
 ) -> tuple[list[str], list[str]]:
-    """The sources, as the translator takes them, and the references."""
-    sources, references = (data.raw_text(split, pair, language) for language in pair)
+    """Return the sources, as the translator takes them, and the references."""
     splits_itself = translator.engine.description.subword_model is not None
-    if sources is not None and references is not None and splits_itself:
-        return sources, references
-    data.require(pair)
-    dictionaries = (
-        read_dictionary(dictionary_path(data.folder, pair.source)),
-        read_dictionary(dictionary_path(data.folder, pair.target)),
-    )
-    bitext = load_bitext(data.folder, split, pair, dictionaries)
-    if bitext.target is None:
-        raise UserError(f"{data.folder} has no references in its split '{split}' of {pair}")
+    return read_sources(data, split, pair, splits_itself), read_references(data, split, pair)
 
-    def texts(side: Any, dictionary: Any, join: bool, unknown: str) -> list[str]:
-        marker = subword_marker(dictionary.symbols) if join else None
-        lines = (dictionary.string(side[i], unk_string=unknown) for i in range(len(side)))
-        return [join_tokens(line.split(" "), marker) for line in lines]
 
-    if references is None:
-        logger.warning(
-            "%s keeps no raw %s text for %s: its references are rebuilt from tokens, and keep any "
-            "tokenisation that they had",
-            data.folder,
-            split,
-            pair,
-        )
-        references = texts(bitext.target, dictionaries[1], True, "UNKNOWN")
-    return texts(bitext.source, dictionaries[0], splits_itself, "<unk>"), references
+def _with_papers_bleu(
+    result: PairScores,
+    given: dict[str, list[str]],
+    language: str,
+    came_tokenised: bool,
+    lowercase: bool,
+) -> PairScores:
+    texts, splitter = dict(result.texts), "moses"
+    for kind, lines in given.items():
+        if not came_tokenised:
+            lines, splitter = as_in_papers(lines, language, given["references"])
+        texts[f"tokenised_{kind}"] = [line.lower() for line in lines] if lowercase else lines
+    result = replace(result, texts=texts).with_score("tokenised_bleu", "none")
+    result.signatures["tokenised_bleu"] += f"|input:{splitter}" + "-lowercased" * lowercase
+    return result

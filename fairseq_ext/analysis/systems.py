@@ -9,7 +9,7 @@ from fairseq_ext.formats.scores import Evaluation
 
 
 def find_systems(arguments: list[str]) -> dict[str, list[Path]]:
-    """From ``NAME=PATH,PATH``, where a path may be a pattern; a lone path is its own name."""
+    """Read ``NAME=PATH,PATH``, where a path may be a pattern; a lone path is its own name."""
     systems: dict[str, list[Path]] = {}
     for argument in arguments:
         name, listed = argument, argument
@@ -28,7 +28,7 @@ def find_systems(arguments: list[str]) -> dict[str, list[Path]]:
 
 
 def scores_of(path: Path, split: str, data: Path | None, tokenised: bool) -> Evaluation:
-    """Those saved there; or with `data`, those that the model there gets now."""
+    """Return the scores saved at `path`, or with `data` those that the model there gets now."""
     if data is None:
         saved = Evaluation.find(path, split)
         if saved is None:

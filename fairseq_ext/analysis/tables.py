@@ -3,9 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from tabulate import tabulate
+
+Cell = str | float | None
+
+# tabulate's own escapes lack several of these.
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -15,16 +19,17 @@ _LATEX = {
     "|": r"\textbar{}",
     "±": r"$\pm$",
     "†": r"$\dagger$",
+    "‡": r"$\ddagger$",
     # After a line end, LaTeX would read these as its arguments.
     "[": "{[}",
     "*": "{*}",
 } | {mark: f"\\{mark}" for mark in "&%$#_{}"}
 
 
-def to_csv(rows: Sequence[Mapping[str, Any]]) -> str:
-    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
+def to_csv(rows: Sequence[Mapping[str, Cell]]) -> str:
+    """Write CSV, with an apostrophe before text that a spreadsheet would run as a formula."""
 
-    def cell(value: Any) -> Any:
+    def cell(value: Cell) -> Cell:
         is_risky = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
         return f"'{value}" if is_risky else value
 
@@ -38,20 +43,25 @@ def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_<>\[\]|&$~])", r"\\\1", " ".join(text.split()))
 
 
-def to_markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    def line(cells: Sequence[str]) -> str:
-        return f"| {' | '.join(map(markdown_text, cells))} |\n"
+def latex_text(text: str) -> str:
+    return " ".join(text.split()).translate(str.maketrans(_LATEX))
 
-    return line(header) + "|---" + "|--:" * (len(header) - 1) + "|\n" + "".join(map(line, rows))
+
+def to_markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return _tabulate("pipe", markdown_text, header, rows)
 
 
 def to_latex(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Needs the package booktabs."""
+    """Write a ``tabular`` with the rules of the package booktabs."""
+    table = _tabulate("latex_raw", latex_text, header, rows)
+    for rule in (r"\toprule", r"\midrule", r"\bottomrule"):
+        table = table.replace(r"\hline", rule, 1)
+    return table
 
-    def line(cells: Sequence[str]) -> str:
-        escaped = ("".join(_LATEX.get(mark, mark) for mark in " ".join(c.split())) for c in cells)
-        return " & ".join(escaped) + r" \\"
 
-    columns = "l" + "r" * (len(header) - 1)
-    top = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(header), r"\midrule"]
-    return "\n".join([*top, *map(line, rows), r"\bottomrule", r"\end{tabular}", ""])
+def _tabulate(
+    style: str, escape: Callable[[str], str], header: Sequence[str], rows: Iterable[Sequence[str]]
+) -> str:
+    titles, *cells = ([escape(cell) for cell in row] for row in (header, *rows))
+    alignment = ["left"] + ["right"] * (len(header) - 1) if cells else None
+    return tabulate(cells, titles, style, disable_numparse=True, colalign=alignment) + "\n"

@@ -5,8 +5,19 @@ from typer import Option
 
 from fairseq_ext.cli import shared
 from fairseq_ext.errors import UserError
+from fairseq_ext.formats import score_files
 from fairseq_ext.formats.languages import parse_pairs
 from fairseq_ext.formats.scores import METRICS
+
+Tokenize = Annotated[
+    str | None,
+    Option(
+        "--tokenize",
+        metavar="NAME",
+        help="sacreBLEU's tokeniser for BLEU, as in char or ja=ja-mecab. "
+        "Default: the right one for each target language.",
+    ),
+]
 
 
 def evaluate(
@@ -24,22 +35,33 @@ def evaluate(
     lowercase: Annotated[bool, Option("--lowercase", help="Lower-case those tokens.")] = False,
     save: Annotated[Path | None, Option(help="A folder for the texts and the scores.")] = None,
     as_json: shared.AsJson = False,
+    tokenize: Tokenize = None,
 ) -> None:
-    """Score each pair with sacreBLEU and chrF, on detokenised text."""
-    from fairseq_ext.analysis.scores import evaluate
+    """Score each pair with BLEU, chrF and chrF++, on detokenised text."""
     from fairseq_ext.formats.databin import DataBin
-    from fairseq_ext.serving.loading import load_translator
+    from fairseq_ext.formats.tokenisers import TokeniserChoice
 
     if lowercase and not tokenised:
         raise UserError("--lowercase belongs to the papers' protocol, so it needs --tokenised")
-    data_bin = DataBin(data)
-    if save is not None:
-        save.mkdir(parents=True, exist_ok=True)  # fails before the work, not after it
+    TokeniserChoice.parse(tokenize)
+    named, data_bin = parse_pairs(lang_pairs) if lang_pairs else None, DataBin(data)
+
+    from fairseq_ext.analysis.scores import choose_pairs, evaluate
+    from fairseq_ext.serving.loading import load_translator
+
+    translator = load_translator(model, device, data)
+    pairs = choose_pairs(translator, data_bin, named)
+    if save is not None:  # fails before the work, not after it
+        kinds = score_files.kinds(tokenised)
+        names = (score_files.text_name(split, str(pair), kind) for pair in pairs for kind in kinds)
+        score_files.require_room(save, split, names)
+        save.mkdir(parents=True, exist_ok=True)
     result = evaluate(
-        load_translator(model, device, data),
+        translator,
         data_bin,
         split,
-        parse_pairs(lang_pairs) if lang_pairs else None,
+        pairs,
+        tokenize=tokenize,
         tokenised=tokenised,
         lowercase=lowercase,
         beam=beam,
@@ -53,11 +75,11 @@ def evaluate(
         return
     table = shared.new_table("pair", *map(METRICS.__getitem__, result.signatures), "sentences")
     for pair, each in result.pairs.items():
-        scores = (f"{score:.2f}" for score in each.scores.values())
+        scores = (f"{each.scores[metric]:.2f}" for metric in result.signatures)
         table.add_row(pair, *scores, f"{len(each.texts['hypotheses']):,}")
     table.add_row("mean", *(f"{result.mean(metric):.2f}" for metric in result.signatures))
     shared.print_table(table)
-    print("", *(f"{METRICS[name]} {text}" for name, text in result.signatures.items()), sep="\n")
+    print("", *result.signature_lines(), sep="\n")
     if data_bin.is_tokenised:
         print("The corpus came tokenised, so BLEU and chrF are against detokenised references.")
     if tokenised:

@@ -1,61 +1,108 @@
 """A scores folder: what ``evaluate --save`` writes, and ``compare`` and ``report`` read."""
 
 import json
-from dataclasses import dataclass
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from fairseq_ext.errors import UserError
+from fairseq_ext.formats import score_files
 from fairseq_ext.formats.folders import read_manifest, replacing_file
+from fairseq_ext.formats.languages import Pair
 from fairseq_ext.formats.lines import read_lines
+
+logger = logging.getLogger(__name__)
 
 VERSION = 1
 FOLDER = "scores"
-"""Where a recipe keeps it, in the run folder."""
-METRICS = {"bleu": "BLEU", "chrf": "chrF", "tokenised_bleu": "tokenised BLEU"}
-
-_TEXTS = {
-    "hypotheses": "txt",
-    "references": "ref",
-    "sources": "src",
-    "tokenised_hypotheses": "tok.txt",
-    "tokenised_references": "tok.ref",
-}
+"""A recipe keeps its scores in this subfolder of the run folder."""
+METRICS = {"bleu": "BLEU", "chrf": "chrF", "chrf++": "chrF++", "tokenised_bleu": "tokenised BLEU"}
 
 
 @dataclass
 class PairScores:
+    """The scores of one language pair by metric, with the texts exactly as they were scored."""
+
     scores: dict[str, float]
-    """By metric."""
     texts: dict[str, list[str]]
-    """Exactly as scored: sources, hypotheses and references, and perhaps tokenised ones."""
+    """The sources, hypotheses and references, and perhaps the last two as the papers' tokens."""
     depths: dict[str, int]
     parameters: int
+    tokeniser: str | None = None
+    """BLEU used this tokeniser of sacreBLEU. The first release stored none, and used 13a."""
+    signatures: dict[str, str] = field(default_factory=dict)
 
     def scored(self, metric: str) -> tuple[list[str], list[str]]:
-        """The hypotheses and the references that `metric` takes."""
+        """Return the hypotheses and the references that `metric` takes."""
         prefix = "tokenised_" if metric == "tokenised_bleu" else ""
         return self.texts[f"{prefix}hypotheses"], self.texts[f"{prefix}references"]
+
+    def with_score(self, metric: str, tokeniser: str) -> "PairScores":
+        """Return a copy that has `metric` computed from the texts."""
+        from fairseq_ext.formats.scoring import Scorer  # the commands' help does without sacreBLEU
+
+        score, signature = Scorer(tokeniser).score(metric, *self.scored(metric))
+        return replace(
+            self,
+            scores=self.scores | {metric: score},
+            signatures=self.signatures | {metric: signature},
+            tokeniser=tokeniser if metric == "bleu" else self.tokeniser,
+        )
 
 
 @dataclass
 class Evaluation:
+    """The scores of one model on one split, by language pair."""
+
     split: str
     pairs: dict[str, PairScores]
     signatures: dict[str, str]
-    """By metric."""
+    """Each metric has one. Where the pairs differ, it lists their values, as in ``tok:13a,zh``."""
+
+    @classmethod
+    def of(cls, split: str, pairs: dict[str, PairScores]) -> "Evaluation":
+        """Gather pairs that each have their own signatures."""
+        metrics = next(iter(pairs.values())).signatures
+        merged = {m: _merge(each.signatures[m] for each in pairs.values()) for m in metrics}
+        return cls(split=split, pairs=pairs, signatures=merged)
 
     def mean(self, metric: str) -> float:
         return fmean(each.scores[metric] for each in self.pairs.values())
 
-    def to_json(self) -> dict[str, Any]:
+    def signature(self, pair: str, metric: str) -> str:
+        return self.pairs[pair].signatures.get(metric) or self.signatures[metric]
+
+    def signature_lines(self) -> list[str]:
+        """Return a line for each signature, which names its pairs unless it holds for all."""
+        lines = []
+        for metric in self.signatures:
+            pairs_by_signature: dict[str, list[str]] = {}
+            for pair in self.pairs:
+                pairs_by_signature.setdefault(self.signature(pair, metric), []).append(pair)
+            for signature, pairs in pairs_by_signature.items():
+                which = f" ({', '.join(pairs)})" if len(pairs_by_signature) > 1 else ""
+                lines.append(f"{METRICS[metric]} {signature}{which}")
+        return lines
+
+    def rescored(self, metric: str, tokenisers: Mapping[str, str]) -> "Evaluation":
+        """Return a copy with `metric` computed anew for the pairs that `tokenisers` names."""
+        pairs = {}
+        for name, each in self.pairs.items():
+            each = replace(each, signatures=self.signatures | each.signatures)
+            pairs[name] = each.with_score(metric, tokenisers[name]) if name in tokenisers else each
+        return self.of(self.split, pairs)
+
+    def to_json(self) -> dict[str, object]:
         pairs = {
             name: {
                 **each.scores,
                 "sentences": len(each.texts["hypotheses"]),
                 "depths": each.depths,
                 "parameters": each.parameters,
+                "tokeniser": each.tokeniser,
+                "signatures": self.signatures | each.signatures,
             }
             for name, each in self.pairs.items()
         }
@@ -63,37 +110,84 @@ class Evaluation:
         return {"split": self.split, "pairs": pairs, "mean": means, "signatures": self.signatures}
 
     def save(self, folder: Path) -> None:
-        """The scores go first and come last, so they never stand beside other translations."""
-        path = folder / f"{self.split}.json"
-        folder.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        for name, each in self.pairs.items():
-            for kind, lines in each.texts.items():
-                text = "".join(f"{line}\n" for line in lines)
-                (folder / f"{self.split}.{name}.{_TEXTS[kind]}").write_bytes(text.encode())
-        content = {"format_version": VERSION, **self.to_json()}
-        with replacing_file(path) as partial:
-            partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+        """Write the texts, and the scores last, so that they never stand beside other texts."""
+        texts = {
+            score_files.text_name(self.split, name, kind): lines
+            for name, each in self.pairs.items()
+            for kind, lines in each.texts.items()
+        }
+        files = score_files.require_room(folder, self.split, texts)
+
+        def write(name: str, text: str) -> None:
+            with replacing_file(folder / name) as partial:
+                partial.write_bytes(text.encode())
+
+        def write_manifest(content: Mapping[str, object]) -> None:
+            manifest = {"format_version": VERSION, **content, "files": files}
+            write(f"{self.split}.json", json.dumps(manifest, indent=2) + "\n")
+
+        write_manifest({"split": self.split, "signatures": {}})
+        for name, lines in texts.items():
+            write(name, "".join(f"{line}\n" for line in lines))
+        write_manifest(self.to_json())
 
     @classmethod
     def find(cls, folder: Path, split: str = "test") -> "Evaluation | None":
-        """In a scores folder, or in a run folder that has one."""
-        paths = (place / f"{split}.json" for place in (folder, folder / FOLDER))
-        path = next((each for each in paths if each.is_file()), None)
-        if path is None:
+        """Read the scores in a scores folder, or in a run folder that has one."""
+        path = score_files.find_manifest([folder, folder / FOLDER], split)
+        if path is None or "pairs" not in (stored := read_manifest(path, VERSION)):
             return None
-        stored, pairs = read_manifest(path, VERSION), {}
-        metrics = stored["signatures"]
-        kinds = [k for k in _TEXTS if "tokenised_bleu" in metrics or "tokenised" not in k]
+        metrics, pairs = stored["signatures"], {}
         for name, each in stored["pairs"].items():
-            files = {kind: path.with_name(f"{split}.{name}.{_TEXTS[kind]}") for kind in kinds}
-            texts = {kind: list(read_lines(file)) for kind, file in files.items()}
-            for kind, lines in texts.items():
-                if len(lines) != each["sentences"]:
-                    raise UserError(
-                        f"{files[kind]} has {len(lines)} lines, but {each['sentences']} were "
-                        "scored; run evaluate --save again"
-                    )
-            scores = {metric: each[metric] for metric in metrics}
-            pairs[name] = PairScores(scores, texts, each["depths"], each["parameters"])
-        return cls(split, pairs, metrics)
+            texts = {
+                kind: _read(path.with_name(score_files.text_name(split, name, kind)), each)
+                for kind in score_files.kinds("tokenised_bleu" in metrics)
+            }
+            pairs[name] = PairScores(
+                scores={metric: each[metric] for metric in metrics},
+                texts=texts,
+                depths=each["depths"],
+                parameters=each["parameters"],
+                tokeniser=each.get("tokeniser"),
+                signatures=each.get("signatures", {}),
+            )
+        return cls(split=split, pairs=pairs, signatures=metrics)._with_right_tokenisers(path)
+
+    def _with_right_tokenisers(self, path: Path) -> "Evaluation":
+        """Mend the first release's BLEU for the languages that 13a cannot split."""
+        from fairseq_ext.formats.tokenisers import BY_SPACES, default_tokeniser
+
+        defaults = {
+            name: default_tokeniser(Pair.parse(name).target, each.texts["references"])
+            for name, each in self.pairs.items()
+            if each.tokeniser is None and "bleu" in each.scores
+        }
+        wrong = {name: tokeniser for name, tokeniser in defaults.items() if tokeniser != BY_SPACES}
+        if not wrong:
+            return self
+        logger.warning(
+            "%s has BLEU by the tokeniser 13a, which is wrong for %s, so that was scored anew "
+            "from the saved texts; run evaluate --save again to mend the file%s",
+            path,
+            ", ".join(wrong),
+            " and its tokenised BLEU" * ("tokenised_bleu" in self.signatures),
+        )
+        return self.rescored("bleu", wrong)
+
+
+def _read(path: Path, stored: Mapping[str, object]) -> list[str]:
+    lines = list(read_lines(path))
+    if len(lines) != stored["sentences"]:
+        raise UserError(
+            f"{path} has {len(lines)} lines, but {stored['sentences']} were scored; "
+            "run evaluate --save again"
+        )
+    return lines
+
+
+def _merge(signatures: Iterable[str]) -> str:
+    values: dict[str, dict[str, None]] = {}
+    for signature in signatures:
+        for key, _, value in (part.partition(":") for part in signature.split("|")):
+            values.setdefault(key, {}).update(dict.fromkeys(value.split(",")))
+    return "|".join(f"{key}:{','.join(each)}" for key, each in values.items())

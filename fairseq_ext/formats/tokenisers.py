@@ -34,7 +34,7 @@ class TokeniserChoice:
         names: dict[str, str] = {}
         for item in [] if text is None else text.split(","):
             language, _, name = item.strip().rpartition("=")
-            _check(name, flag)
+            require_tokeniser(name, flag)
             if names.setdefault(standard_code(language), name) != name:
                 raise UserError(
                     f"{flag} {text} names two tokenisers for one language; "
@@ -77,7 +77,8 @@ def _count(text: str, *properties: str) -> int:
     return len(regex.findall(f"[{members}]", text))
 
 
-def _check(name: str, flag: str) -> None:
+def require_tokeniser(name: str, flag: str) -> None:
+    """Refuse a tokeniser that is unknown or cannot run here; the message starts with `flag`."""
     if name not in BLEU.TOKENIZERS:
         raise UserError(f"{flag} is one of {', '.join(BLEU.TOKENIZERS)}, not '{name}'")
     try:

@@ -1,0 +1,59 @@
+"""The names of the files in a scores folder, and which of them ``evaluate --save`` wrote."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from fairseq_ext.formats.folders import require_replaceable
+
+_PLAIN = {"hypotheses": "txt", "references": "ref", "sources": "src"}
+_TOKENISED = {"tokenised_hypotheses": "tok.txt", "tokenised_references": "tok.ref"}
+
+
+def kinds(tokenised: bool) -> list[str]:
+    """Return the kinds of text that are saved for each pair."""
+    return list(_PLAIN | _TOKENISED if tokenised else _PLAIN)
+
+
+def text_name(split: str, pair: str, kind: str) -> str:
+    return f"{split}.{pair}.{(_PLAIN | _TOKENISED)[kind]}"
+
+
+def find_manifest(folders: list[Path], split: str) -> Path | None:
+    """Find our ``test.json``, or a damaged one beside our texts; pass over a user's own."""
+    paths = [path for folder in folders if (path := folder / f"{split}.json").is_file()]
+    beside_texts = (path for path in paths if any(path.parent.glob(f"{split}.*.ref")))
+    return next(filter(_is_ours, paths), None) or next(beside_texts, None)
+
+
+def require_room(folder: Path, split: str, names: Iterable[str]) -> list[str]:
+    """Refuse to write `names` over a user's files. Return the texts that are then ours."""
+    manifest, names = folder / f"{split}.json", set(names)
+    require_replaceable(manifest, _is_ours)
+    ours = _texts_of(manifest) if manifest.exists() else set()
+    for name in sorted(names):
+        require_replaceable(folder / name, lambda path: path.name in ours)
+    return sorted(names | {name for name in ours if (folder / name).exists()})
+
+
+def _is_ours(manifest: Path) -> bool:
+    try:
+        stored = json.loads(manifest.read_bytes())
+    except ValueError:
+        return False
+    return isinstance(stored, dict) and stored.keys() >= {"format_version", "split", "signatures"}
+
+
+def _texts_of(manifest: Path) -> set[str]:
+    if (listed := json.loads(manifest.read_bytes()).get("files")) is not None:
+        return set(listed)
+    # The first release listed no files, and left those of earlier pairs. It wrote whole sets.
+    split, folder = manifest.stem, manifest.parent
+    pairs = [path.stem.removeprefix(f"{split}.") for path in folder.glob(f"{split}.*.src")]
+    groups = (
+        {text_name(split, pair, kind) for kind in kinds(tokenised)}
+        for pair in pairs
+        for tokenised in (False, True)
+    )
+    whole = (group for group in groups if all((folder / name).is_file() for name in group))
+    return {name for group in whole for name in group}

@@ -19,17 +19,23 @@ from fairseq_ext.cli.main import main
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = Path(sysconfig.get_path("scripts"))
+# TESTS_SEED=3 shows whether a test that learns or draws passes by luck. The corpus stays the same.
+SEED = int(os.environ.get("TESTS_SEED", 0))
 PLUGIN = "--user-dir fairseq_ext --task ext_translation"
 SIZES = (
     "--encoder-layers 2 --decoder-layers 4 --encoder-embed-dim 32 --decoder-embed-dim 32 "
     "--encoder-ffn-embed-dim 64 --decoder-ffn-embed-dim 64 "
     "--encoder-attention-heads 2 --decoder-attention-heads 2"
 )
-OPTIMISER = "--optimizer adam --lr 0.005 --max-tokens 300 --num-workers 0 --no-epoch-checkpoints"
+OPTIMISER = (
+    "--optimizer adam --lr 0.005 --max-tokens 300 --num-workers 0 --no-epoch-checkpoints "
+    f"--seed {SEED + 1}"
+)
 GATED = f"{PLUGIN} --arch latent_transformer --criterion latent_depth_cross_entropy"
 MULTITASK = (
     "--user-dir fairseq_ext --task ext_multitask --arch multitask --criterion multitask "
-    "--batch-size 1 --optimizer adam --lr 0.002 --num-workers 0 --log-format json"
+    "--batch-size 1 --optimizer adam --lr 0.002 --num-workers 0 --log-format json "
+    f"--seed {SEED + 1}"
 )
 
 

@@ -90,6 +90,8 @@ def _learn(data, folder):
         "--target-layers 2 --share-all-embeddings --dropout 0 --max-update 400 --lr 0.01",
         "--lr-scheduler polynomial_decay --total-num-update 400 --warmup-updates 40",
         "--adam-betas 0.9,0.98 --clip-norm 1 --log-interval 20",
+        "--soft-update 40 --anneal-updates 80 --commit-update 240 --gate-lr-scale 20",
+        "--sparsity-weight 0.01 --depth-weight 0.1 --entropy-weight 0.1",
         "--validate-interval 3 --save-interval 3",
         """--eval-bleu --eval-bleu-args '{"beam": 1, "max_len_b": 10}'""",
         "--best-checkpoint-metric bleu --maximize-best-checkpoint-metric",

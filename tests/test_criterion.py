@@ -10,6 +10,7 @@ from fairseq_ext.criterions.latent_depth import LatentDepthCriterion
 from fairseq_ext.methods import cross_entropy
 from fairseq_ext.training import fused_adam
 from tests import toy
+from tests.commands import SEED
 
 NO_WEIGHTS = {"sparsity_weight": 0, "depth_weight": 0, "share_weight": 0, "entropy_weight": 0}
 
@@ -72,7 +73,7 @@ def test_fused_adam_equals_fairseqs():
     cfg = FairseqAdamConfig(lr=[0.1], tpu=False, adam_eps=1e-2, weight_decay=0.1)
     results = []
     for step in (FairseqAdam.step, fused_adam.fused_step):
-        torch.manual_seed(0)
+        torch.manual_seed(SEED)
         parameters = [torch.randn(shape, requires_grad=True) for shape in ((5, 7), (3,))]
         optimizer = FairseqAdam(OmegaConf.structured(cfg), parameters)
         assert fused_adam.can_fuse(optimizer)

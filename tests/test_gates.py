@@ -6,6 +6,7 @@ import torch
 from fairseq_ext.methods.depth import losses
 from fairseq_ext.methods.depth.gates import Gates, sample_gates, select_layers
 from fairseq_ext.methods.depth.schedule import Schedule
+from tests.commands import SEED
 
 
 def logits_of(*rows):
@@ -14,7 +15,7 @@ def logits_of(*rows):
 
 @pytest.mark.parametrize("tau", [0.2, 1.0, 5.0])
 def test_a_gate_opens_with_its_probability_at_every_temperature(tau):
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     opened = sample_gates(logits_of([0.1, 0.5, 0.8]).expand(50_000, 3), tau, hard=True)
     assert set(opened.unique().tolist()) == {0.0, 1.0}
     assert opened.mean(0).tolist() == pytest.approx([0.1, 0.5, 0.8], abs=0.01)
@@ -23,7 +24,7 @@ def test_a_gate_opens_with_its_probability_at_every_temperature(tau):
 def test_a_hard_gate_has_the_soft_gates_gradient():
     gradients = []
     for hard in (False, True):
-        torch.manual_seed(0)
+        torch.manual_seed(SEED)
         logits = torch.zeros(3, 4, requires_grad=True)
         gradients += torch.autograd.grad(sample_gates(logits, 1.0, hard).sum(), logits)
     assert torch.equal(*gradients)
@@ -37,7 +38,7 @@ def test_the_mask_keeps_the_highest_logits_or_else_the_non_negative_ones():
 
 
 def test_the_three_phases():
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     gates, names = Gates(["a-b"], 6, Schedule(10, 5, 20), depth=2), ["a-b"] * 40
     gates.set_num_updates(9)
     soft = gates(names)
@@ -86,7 +87,7 @@ def test_kl_values():
 
 @pytest.mark.parametrize("prior", [0.0, losses.beta_prior(1, 3), "aggregated"])
 def test_kl_is_never_negative_and_pulls_towards_the_prior(prior):
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     logits = (3 * torch.randn(200, 1)).requires_grad_()
     prior = losses.aggregated_prior(logits) if prior == "aggregated" else prior
     divergence = losses.kl_divergence(logits, prior)

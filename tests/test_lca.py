@@ -16,7 +16,7 @@ from fairseq_ext import UserError
 from fairseq_ext.analysis import lca
 from fairseq_ext.formats.lca_store import Check, Store
 from tests import toy
-from tests.commands import GATED, PLUGIN, ext, ok, train
+from tests.commands import GATED, PLUGIN, ext, fairseq, logged, ok, train
 
 STATIC = f"{PLUGIN} --arch deep_transformer --disable-validation"
 NOISY = (
@@ -65,22 +65,36 @@ def test_every_grouping_sums_to_the_same_total(run):
     assert lca.view(run, "kind").groups == ["sparse", "dense"]
 
 
+def validated(data, checkpoint):
+    """Return fairseq-validate's loss in nats, with uncommitted gates at their probabilities."""
+    flags = "--max-tokens 300 --log-format json"
+    if toy.weights(checkpoint).get("decoder.gates.committed") == 0:
+        flags += """ --model-overrides "{'soft_select': True, 'commit_update': None}" """
+    run = fairseq("validate", data, PLUGIN, flags, "--path", checkpoint)
+    return float(logged(run, "valid")[-1]["valid_loss"]) * np.log(2)
+
+
 @pytest.mark.parametrize(
     "flags",
     [
         "--arch transformer --optimizer nag --lr 0.05",
         "--arch lstm --encoder-layers 1 --decoder-out-embed-dim 32",
-        f"{GATED} --fp16 --fp16-init-scale 512",
+        f"{GATED} --commit-update 2 --target-layers 2 --fp16 --fp16-init-scale 512",
+        f"{GATED} --commit-update 99 --sampling-tau 1",
         "--arch deep_transformer --bf16 --muir --muir-generation 2 --muir-contexts-by target",
     ],
 )
-def test_exact_closes_within_a_hundredth(data, tmp_path, flags):
+def test_exact_closes_within_a_hundredth_of_the_loss_of_checkpoints(data, tmp_path, flags):
+    """The fixed set is so large that it holds the whole validation set."""
     sizes = {"sizes": "--encoder-embed-dim 32 --decoder-embed-dim 32"} if "lstm" in flags else {}
-    exact = "--lca --lca-rule exact --lca-fixed-batches 0.5 --max-update 6 --no-save"
-    train(data, tmp_path, PLUGIN, "--disable-validation", exact, flags, **sizes)
-    view = lca.view(tmp_path, "tensor")
+    exact = "--lca --lca-rule exact --lca-loss valid --lca-fixed-batches 2 --lca-window 1"
+    saves = "--max-update 4 --save-interval-updates 2 --disable-validation"
+    train(data, tmp_path, PLUGIN, exact, saves, flags, **sizes)
+    view = lca.view(tmp_path, "tensor", "valid")
+    before, after = (validated(data, tmp_path / f"checkpoint_1_{u}.pt") for u in (2, 4))
+    assert view.updates.tolist() == [1, 2, 3, 4]
+    assert view.by_window[2:].sum() == pytest.approx(after - before, rel=0.01)
     assert abs(view.errors.total) < 0.01 * abs(view.errors.change)
-    assert view.updates.tolist()[-1] == 6
     assert not any("fc1_weight" in name or "muir" in name for name in view.groups)
 
 

@@ -11,7 +11,7 @@ from torch.nn.functional import mse_loss
 from fairseq_ext.methods.lca import Probe, Tracker, rules
 from fairseq_ext.methods.lca.records import Split
 from fairseq_ext.methods.muir import Plan, Sharing, reparameterise
-from tests.commands import documented
+from tests.commands import SEED, documented
 
 
 def allocate(loss, start, end, rule):
@@ -62,7 +62,7 @@ def test_exact_warns_where_32_intervals_are_too_few(caplog):
 
 
 def regression():
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     model = nn.Sequential(
         nn.Linear(8, 8), nn.Tanh(), nn.Dropout(0.2), nn.Linear(8, 8), nn.Linear(8, 8)
     )

@@ -6,6 +6,7 @@ from fairseq_ext import UserError
 from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.dropout import Dropout
 from tests import toy
+from tests.commands import SEED
 
 BOTH = {"encoder_latent_layer": True}
 MASKS = {"encoder": [[1, 0, 0], [1, 1, 0]], "decoder": [[1, 0, 0, 1], [0, 1, 0, 1]]}
@@ -176,11 +177,11 @@ def test_layerdrop_skips_layers_in_training_only():
 
 def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed():
     dropout, ones = Dropout(0.3), torch.ones(333, 1001)
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     first, second = dropout(ones), dropout(ones)
     assert (first == 0).float().mean() == pytest.approx(0.3, abs=0.005)
     assert first.mean() == pytest.approx(1, abs=0.005)
     assert not torch.equal(first, second)
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     assert torch.equal(dropout(ones), first)
     assert dropout.eval()(ones) is ones

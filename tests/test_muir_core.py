@@ -2,6 +2,7 @@
 
 import copy
 import io
+import statistics
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from fairseq_ext.methods.muir.blocks import assemble, cut
 from fairseq_ext.methods.muir.compact import pack
 from fairseq_ext.methods.muir.search import Search
 from fairseq_ext.methods.muir.settings import MODES
-from tests.commands import documented
+from tests.commands import SEED, documented
 
 
 class Everything(nn.Module):
@@ -35,7 +36,7 @@ INPUT = torch.randn(3, 16, 3, 4, generator=torch.Generator().manual_seed(0))
 
 
 def build(plan=None, **sharing):
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     models = nn.ModuleDict({"a": Everything(), "b": Everything()})
     outputs = [model.output for model in models.values()]
     plan = plan or Plan(generation=2, fresh=0.05)
@@ -66,7 +67,7 @@ def test_the_papers_networks_have_its_numbers_of_blocks(domain, blocks):
 
 @pytest.mark.parametrize("lr_scale", [1, 4])
 def test_each_generated_layer_starts_with_its_plain_twins_variance(lr_scale):
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     twin = Everything().state_dict()
     models, _ = build(lr_scale=lr_scale)
     assert models.pool.plain == [f"{m}.{n}.weight" for m in "ab" for n in ("odd", "output")]
@@ -176,11 +177,15 @@ def test_weights_are_generated_once_for_all_of_inference_and_never_stale(monkeyp
 
 
 def test_the_search_finds_related_tasks_where_chance_does_not():
-    errors = {
-        method: muir_synthetic.error(method, seed=0, generations=60, steps=30, rate=0.01)
-        for method in muir_synthetic.METHODS
-    }
-    assert errors["MUiR"] < errors["single tasks"] / 2 < errors["random selection"]
+    """The benchmark's search, in more generations of fewer and larger steps."""
+
+    def share_of_single_tasks_error(method, seed):
+        alone = muir_synthetic.error("single tasks", seed, generations=10, steps=30, rate=0.03)
+        return muir_synthetic.error(method, seed, generations=160, steps=15, rate=0.015) / alone
+
+    found = [share_of_single_tasks_error("MUiR", 3 * SEED + index) for index in range(3)]
+    assert statistics.median(found) < 1 / 4
+    assert max(found) < 1 / 2 < share_of_single_tasks_error("random selection", 3 * SEED)
 
 
 def test_the_example_in_the_docs_shares_modules_and_ends_with_plain_weights():

@@ -125,19 +125,24 @@ def test_fairseqs_own_architectures_train_on_many_pairs(data, tmp_path):
 
 
 @pytest.mark.parametrize("joined", ["", "--joined-dictionary"])
-def test_a_data_bin_of_fairseq_preprocess(raw, tmp_path, joined):
-    data = tmp_path / "bin"
-    prefixes = [f"--{split}pref {raw / split}" for split in ("train", "valid", "test")]
+def test_a_data_bin_of_fairseq_preprocess(tmp_path, joined):
+    """Its sentences are single words, which a model learns without fail."""
+    data, prefixes = tmp_path / "bin", []
+    for split, repeats in (("train", 40), ("valid", 1), ("test", 1)):
+        prefixes.append(f"--{split}pref {tmp_path / split}")
+        for language, lexicon in toy.WORDS.items():
+            text = "\n".join(lexicon * repeats) + "\n"
+            (tmp_path / f"{split}.{language}").write_text(text, encoding="utf-8")
     fairseq("preprocess", "-s en -t es --destdir", data, joined, *prefixes)
     fairseq(
         "preprocess", "-s en -t de --destdir", data, "--srcdict", data / "dict.en.txt", *prefixes
     )
-    flags = "--arch deep_transformer --max-update 100 --dropout 0 --lr 0.01 --disable-validation"
-    run = train(data, tmp_path / "run", PLUGIN, flags)
+    flags = "--arch deep_transformer --decoder-layers 1 --dropout 0 --max-update 60 --lr 0.01"
+    run = train(data, tmp_path / "run", PLUGIN, flags, "--validate-interval 99 --save-interval 99")
+    assert float(logged(run, "valid")[-1]["valid_loss"]) < 0.1
     for target in ("es", "de"):
         generated = fairseq("generate", data, PLUGIN, "--path", run.last, "--beam 1 -t", target)
-        assert hypotheses(generated, "T") == toy.lines(raw / f"test.{target}")
-        assert set(" ".join(hypotheses(generated)).split()) == set(toy.WORDS[target])
+        assert hypotheses(generated) == hypotheses(generated, "T") == toy.WORDS[target]
     assert "rebuilt from tokens" in ok("evaluate", run.last, "--beam 1 --data", data).log
 
 

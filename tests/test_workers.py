@@ -12,7 +12,7 @@ from fairseq_ext.analysis import lca
 from fairseq_ext_repairs import SWITCH
 from tests import toy
 from tests.commands import GATED, OPTIMISER, ROOT, SIZES, logged, ok, spawn, train, words
-from tests.worker import train_without_noise
+from tests.worker import train_watched
 
 BACK_ENDS = ("legacy_ddp", "pytorch_ddp")
 WORKERS = "--distributed-backend gloo --distributed-world-size 2"
@@ -56,8 +56,10 @@ def together(few, tmp_path_factory):
     for back_end in BACK_ENDS:
         for name, run, updates in (
             ("whole", "whole", 12),
-            ("half", "resumed", 8),
+            ("early", "resumed", 4),  # while the gates still draw noise
+            ("late", "resumed", 8),  # after the commit
             ("resumed", "resumed", 12),
+            ("quiet", "quiet", 12),
         ):
             commands[f"{back_end}-{name}"] = (
                 f"{few} {TRAINING} {WORKERS} --ddp-backend {back_end} --max-update {updates} "
@@ -71,9 +73,8 @@ def together(few, tmp_path_factory):
 @pytest.fixture(scope="module")
 def alone(few, tmp_path_factory):
     folder = tmp_path_factory.mktemp("alone")
-    run, weights = train_without_noise(
-        few, TRAINING, "--update-freq 2 --max-update 12 --save-dir", folder
-    )
+    flags = "--update-freq 2 --max-update 12 --save-dir"
+    run, weights, _ = train_watched(few, TRAINING, flags, folder, noisy=False)
     assert logged(run, "train")[0]["train_num_updates"] == "3"
     masks = [mask for name, mask in weights.items() if name.endswith(".mask")]
     assert not torch.equal(*masks), "the pairs must keep different layers"
@@ -83,7 +84,7 @@ def alone(few, tmp_path_factory):
 @pytest.mark.parametrize("back_end", BACK_ENDS)
 def test_both_workers_hold_the_same_weights_and_a_resume_changes_nothing(together, back_end):
     first, *others = (
-        torch.load(path)
+        torch.load(path)["weights"]
         for run in ("whole", "resumed")
         for path in together.glob(f"{back_end}-{run}.?.pt")
     )
@@ -96,9 +97,26 @@ def test_both_workers_hold_the_same_weights_and_a_resume_changes_nothing(togethe
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_worker_draws_fresh_noise_until_the_commit_also_across_a_resume(together, back_end, rank):
+    whole, early, late, resumed, quiet = (
+        torch.load(together / f"{back_end}-{name}.{rank}.pt")
+        for name in ("whole", "early", "late", "resumed", "quiet")
+    )
+    # Of each batch's first sentence: fairseq gives an idle worker a stand-in batch of any size.
+    noise = torch.stack([each[0] for each in whole["draws"]])
+    in_parts = [each[0] for run in (early, late, resumed) for each in run["draws"]]
+    assert noise.shape == (6, 4), "six updates before the commit, and four layers"
+    assert len(noise.unique()) == noise.numel()
+    assert torch.equal(torch.stack(in_parts), noise)
+    logits = "decoder.gates.rows.en-es.scaled_logits"
+    assert not torch.equal(whole["weights"][logits], quiet["weights"][logits])
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS)
 def test_two_workers_equal_one_with_two_batches_an_update(together, alone, back_end):
     folder, weights = alone
-    run = together / f"{back_end}-whole"
+    run = together / f"{back_end}-quiet"
     torch.testing.assert_close(
         toy.weights(run / "checkpoint_last.pt"), weights, rtol=1e-3, atol=1e-4
     )

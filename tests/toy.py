@@ -13,6 +13,7 @@ from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.languages import parse_pairs
 from fairseq_ext.models.base import gates_of
+from tests.commands import SEED
 
 WORDS = {
     "en": "red green blue cat dog bird runs sings sleeps here".split(),
@@ -59,7 +60,7 @@ def build(
     }
     if task != "ext_translation":
         sizes["stack_flags"] = []  # so that the sizes of the missing stack do not count as mistakes
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     description = Description(parse_pairs(pairs), symbols, symbols, task=task)
     trained = TrainedModel.build(description, Namespace(arch=arch, **(sizes | flags)))
     with torch.no_grad():

@@ -10,28 +10,43 @@ import torch
 
 from tests.commands import fairseq
 
+# So far apart that a few updates leave each pair its own layer, and flip no gate by rounding.
+LOGITS = {"en-es": [3.0, 1, -1, 1], "en-de": [1.0, -1, 1, 3]}
+LR_SCALE = 20
 
-def train_without_noise(*arguments):
-    """Returns the run, and the weights that this worker ends with."""
+
+def train_watched(*arguments, noisy):
+    """Return the run, this worker's last weights, and what its gates drew for each batch."""
     from fairseq_cli import train
 
-    trainers, step = [], train.Trainer.train_step
+    models, draws = [], []
+    step, rand_like = train.Trainer.train_step, torch.rand_like
 
-    def remembering(trainer, *samples):
-        trainers.append(trainer)
+    def step_from_known_logits(trainer, *samples):
+        models.append(trainer.get_model())
+        if trainer.get_num_updates() == 0:
+            weights = trainer.get_model().state_dict()
+            for pair, logits in LOGITS.items():
+                row = weights[f"decoder.gates.rows.{pair}.scaled_logits"]
+                row.copy_(torch.tensor(logits) / LR_SCALE)
         return step(trainer, *samples)
 
+    def draw(like):
+        draws.append(rand_like(like) if noisy else torch.full_like(like, 0.5))
+        return draws[-1]
+
     with (
-        patch.object(train.Trainer, "train_step", remembering),
-        patch("torch.rand_like", lambda like: torch.full_like(like, 0.5)),
+        patch.object(train.Trainer, "train_step", step_from_known_logits),
+        patch("torch.rand_like", draw),
     ):
-        run = fairseq("train", *arguments)
-    return run, trainers[-1].get_model().state_dict()
+        run = fairseq("train", *arguments, f"--gate-lr-scale {LR_SCALE}")
+    return run, models[-1].state_dict(), draws
 
 
 if __name__ == "__main__":
     commands = Path(sys.argv[1])
     for name, flags in json.loads(commands.read_text()).items():
-        _, weights = train_without_noise(flags)
-        torch.save(weights, commands.with_name(f"{name}.{os.environ['RANK']}.pt"))
+        _, weights, draws = train_watched(flags, noisy=not name.endswith("quiet"))
+        result = {"weights": weights, "draws": draws}
+        torch.save(result, commands.with_name(f"{name}.{os.environ['RANK']}.pt"))
         torch.distributed.barrier()

@@ -26,7 +26,7 @@ def main(data: Path, out: Path, updates: int = 1200) -> None:
     rows = [
         [row["group"], f"{row['sum']:.3f}", f"{row['settled_by']:.0f}"]
         for row in layers.rows()
-        if re.search(r"layers|embed_tokens|output", row["group"])
+        if re.search(r"layers|embed_tokens|output", str(row["group"]))
     ]
     common.print_markdown(["Layer", "Nats", "90% by update"], rows)
     print(f"{layers.errors}\nThe ranking holds from update {layers.ranking_settled}.\n")

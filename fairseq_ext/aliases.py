@@ -16,7 +16,9 @@ _ROOT = "fairseq_ext."
 MOVED = {
     "analysis.comparison:RESAMPLES": "analysis.significance",
     "analysis.metrics": "formats.scoring",
+    "analysis.report.run:Run": "analysis.report.run:RunFolder",
     "data.checkpoints": "checkpoints.reading",
+    "formats.lca_store:History": "formats.lca_store:LossRecord",
     "serving.averaging": "checkpoints.averaging",
     "serving.conversion": "checkpoints.conversion",
     "serving.models": "checkpoints.finding checkpoints.saving",

@@ -1,14 +1,19 @@
 """fairseq-ext report."""
 
+import math
+import re
 import shutil
 
+import altair
 import pytest
 from playwright.sync_api import sync_playwright
 
 from fairseq_ext.analysis.report.panels import SECTIONS
+from fairseq_ext.analysis.report.run import RunFolder
 from fairseq_ext.formats.scores import Evaluation, PairScores
-from tests.commands import GATED, PLUGIN, ext, ok, train
+from tests.commands import GATED, PLUGIN, ROOT, ext, ok, spawn, train
 
+STORED = ROOT / "tests/stored/v1/run"
 HOSTILE = "<script>document.title = 'run'</script> =SUM(A1) &amp; <img src=x>"
 EVERYTHING = (
     f"{GATED} --target-layers 2 --max-update 12 --log-interval 2 --validate-interval-updates 6 "
@@ -70,3 +75,51 @@ def test_mistakes_are_named(runs, tmp_path):
     assert (
         "must end in .html" in ext("report", runs[1], "--out", runs[1] / "checkpoint_last.pt").error
     )
+
+
+def test_charts_are_drawn_in_a_limited_address_space(tmp_path):
+    command = f"ulimit -v 8000000; fairseq-ext report '{STORED}' --out page.html --charts ."
+    done = spawn("bash", "-c", command, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    ok("report", STORED, "--out", tmp_path / "free/page.html", "--charts", tmp_path / "free")
+    for free in (tmp_path / "free").glob("*.svg"):
+        # Vega describes each mark by its data, which does not depend on the layout.
+        limited, expected = (
+            re.findall('aria-label="(.*?)"', each.read_text())
+            for each in (tmp_path / free.name, free)
+        )
+        assert limited == expected != []
+
+
+@pytest.mark.parametrize("name", ["page.html", "validation-loss.png"])
+def test_the_report_replaces_its_own_files_and_no_others(runs, tmp_path, name):
+    command = "report", runs[1], "--out", tmp_path / "page.html", "--chart-format png --charts"
+    (tmp_path / name).write_text("mine")
+    assert f"{name} exists and was not made" in ext(*command, tmp_path).error
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    (tmp_path / name).unlink()
+    ok(*command, tmp_path)
+    ok(*command, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["chart.svg", "chart.png"])
+def test_a_chart_replaces_an_earlier_one_but_not_the_users_own_of_altair(tmp_path, name):
+    altair.Chart({"values": [{"a": 1}]}).mark_point().save(tmp_path / name)
+    for command in ("lca", "sharing"):
+        assert "was not made by this" in ext(command, STORED, "--chart", tmp_path / name).error
+    (tmp_path / name).unlink()
+    for command in ("lca", "sharing"):
+        ok(command, STORED, "--chart", tmp_path / name)
+
+
+def test_both_losses_are_in_bits_and_the_summary_has_a_score():
+    run = RunFolder(STORED)
+    training, validation = (panel.draw(run).to_dict() for panel in SECTIONS["Training"][:2])
+    assert training["encoding"]["y"]["title"] == validation["encoding"]["y"]["title"]
+    assert curve_of(training)[-1]["value"] == pytest.approx(1.60416 / math.log(2), abs=1e-4)
+    assert run.facts()["BLEU on test"] == "3.98"
+    assert run.facts()["Best validation loss"] == "2.069 bits a token, at update 200"
+
+
+def curve_of(spec):
+    return spec["data"].get("values") or spec["datasets"][spec["data"]["name"]]

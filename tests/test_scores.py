@@ -4,13 +4,16 @@ import csv
 import io
 import json
 import random
+import shutil
 
 import pytest
 
 from fairseq_ext.formats.scores import Evaluation, PairScores
 from fairseq_ext.formats.scoring import make_metric
 from tests import toy
-from tests.commands import ext, logged, ok, spawn
+from tests.commands import ROOT, ext, logged, ok, spawn
+
+STORED = ROOT / "tests/stored/v1"
 
 
 def write_punctuated(raw, data, folder, ending, *flags):
@@ -131,3 +134,21 @@ def test_what_cannot_be_compared_is_refused(tmp_path, monkeypatch):
 def test_compare_scores_models_itself_when_given_data(learned, data):
     result = json.loads(ok("compare", f"gated={learned.best}", "--data", data, "--json").out)
     assert result["systems"][0]["scores"]["mean"]["mean"] > 80
+
+
+@pytest.mark.parametrize("name", ["test.json", "test.en-de.txt", "test.de-en.ref"])
+def test_save_never_writes_over_a_users_file(tmp_path, name):
+    (tmp_path / name).write_text('{"mine": 1}')
+    run = ext("evaluate", STORED / "run", "--data", STORED / "data-bin", "--save", tmp_path)
+    assert f"{name} exists and was not made by this command" in run.error
+    assert "translating" not in run.log
+    assert [path.read_text() for path in tmp_path.iterdir()] == ['{"mine": 1}']
+
+
+def test_save_replaces_its_own_files_also_those_of_the_first_release(tmp_path):
+    folder = shutil.copytree(STORED / "run/scores", tmp_path / "scores")
+    (tmp_path / "test.json").write_text("[]")  # the user's, which does not hide the scores
+    command = "evaluate", STORED / "run", "--data", STORED / "data-bin", "--beam 1 --save", folder
+    for flags in ("--lang-pairs en-de", "--lang-pairs de-en", "--tokenised"):
+        ok(*command, flags)
+    assert "chrf++" in Evaluation.find(tmp_path).signatures

@@ -1,15 +1,17 @@
 """Charts of figures over the updates of a run."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
 
 from fairseq_ext.analysis import charts
+from fairseq_ext.analysis.charts import Drawing
 
 Curves = dict[str, list[tuple[int, float]]]
 
 
-def curves(named: Curves, title: str, zero: bool = False) -> Any:
-    """None if there is no point to draw."""
+def curves(named: Curves, title: str, zero: bool = False) -> Drawing | None:
+    """Draw a line for each name, or return None if there is no point to draw."""
     alt = charts.import_altair()
     points = [
         {"name": name, "update": update, "value": value}
@@ -34,7 +36,7 @@ def curves(named: Curves, title: str, zero: bool = False) -> Any:
 
 
 def validation_curves(validations: list[tuple[int, dict[str, float]]], *metrics: str) -> Curves:
-    """Of the first of `metrics` that was logged: each pair's, or else the whole's."""
+    """Return the first of `metrics` that was logged, for each pair or else for the whole."""
     for metric in metrics:
         by_name: Curves = {}
         for update, stats in validations:

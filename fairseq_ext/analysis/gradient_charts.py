@@ -1,40 +1,54 @@
 """Charts of what ``--log-gradient-stats`` recorded."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict
 
 from fairseq_ext.analysis import charts
+from fairseq_ext.analysis.charts import Drawing
 from fairseq_ext.formats.journal import Record
 from fairseq_ext.methods.naming import natural_order
+
+if TYPE_CHECKING:
+    import altair
 
 _MOMENTS = 4
 
 
-def by_layer(records: list[Record]) -> Any:
+class _Dot(TypedDict):
+    name: str
+    value: float
+    series: int | str
+
+
+def by_layer(records: list[Record]) -> Drawing | None:
     alt = charts.import_altair()
-    points = [
-        {"name": name, "value": norm, "update": record["update"]}
+    points: list[_Dot] = [
+        {"name": name, "value": norm, "series": record["update"]}
         for record in charts.thinned(records, _MOMENTS)
         for name, norm in record["layers"].items()
     ]
-    return _dots(points, "gradient norm", alt.Color("update:O").scale(scheme="viridis"))
+    return _dots(
+        points, "gradient norm", alt.Color("series:O", title="update").scale(scheme="viridis")
+    )
 
 
-def across_norms(records: list[Record], figure: str) -> Any:
-    """The ``mean`` or the ``variance``, at the last record."""
+def across_norms(records: list[Record], figure: str) -> Drawing | None:
+    """Draw the gradient's ``mean`` or ``variance`` at each norm, from the last record."""
     alt = charts.import_altair()
-    points = [
-        {"name": name, "value": abs(figures.get(f"{side}_{figure}", 0)), "side": label}
+    points: list[_Dot] = [
+        {"name": name, "value": abs(figures.get(f"{side}_{figure}", 0)), "series": label}
         for record in records[-1:]
         for name, figures in record["norms"].items()
         for side, label in (("output", "arriving"), ("input", "leaving"))
     ]
     title = "size of the gradient's mean" if figure == "mean" else "variance of the gradient"
-    return _dots(points, title, alt.Color("side:N", title=None))
+    return _dots(points, title, alt.Color("series:N", title=None))
 
 
-def _dots(points: list[dict[str, Any]], title: str, colour: Any) -> Any:
-    """On a log scale, which has no place for the zero of a skipped layer."""
+def _dots(points: list[_Dot], title: str, colour: altair.Color) -> Drawing | None:
+    """Draw on a log scale, which has no place for the zero of a skipped layer."""
     alt = charts.import_altair()
     points = [point for point in points if 0 < point["value"] < math.inf]
     names = sorted({point["name"] for point in points}, key=natural_order)

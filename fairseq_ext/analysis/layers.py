@@ -1,21 +1,41 @@
 """Which pair uses which layer."""
 
 import math
-from typing import Any
+from typing import TypedDict
+
+from torch import nn
 
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.losses import entropy
 from fairseq_ext.models.base import gates_of, stacks_of
 
 
-def describe_layers(model: Any) -> dict[str, dict[str, Any]]:
-    """For each gated stack, its state and each row's layers; ready for JSON."""
+class RowUse(TypedDict):
+    """The layers that one row of gates keeps, and its Hamming distance to every row."""
+
+    mask: list[int]
+    depth: int
+    probabilities: list[float]
+    hamming: dict[str, int]
+
+
+class StackUse(TypedDict):
+    """The state of one stack's gates; `entropy` is a share of its maximum."""
+
+    layers: int
+    state: str
+    entropy: float
+    rows: dict[str, RowUse]
+
+
+def describe_layers(model: nn.Module) -> dict[str, StackUse]:
+    """Describe each gated stack, in a form that is ready for JSON."""
     # A language model's rows, such as *-en, belong to no translation.
     prefix = "*-" if len(stacks_of(model)) == 1 else ""
     return {stack: _describe(gates, prefix) for stack, gates in gates_of(model).items()}
 
 
-def _describe(gates: Gates, prefix: str) -> dict[str, Any]:
+def _describe(gates: Gates, prefix: str) -> StackUse:
     names = [name.removeprefix(prefix) for name in gates.names]
     logits, mask = gates.logits().detach(), gates.mask()
     distances = (mask[:, None] != mask[None]).sum(-1).tolist()

@@ -5,17 +5,18 @@ from dataclasses import asdict, dataclass
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fairseq_ext.analysis.tables import Cell
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.lca_store import History, Part, Store
+from fairseq_ext.formats.lca_store import LossRecord, Part, Store
 from fairseq_ext.methods.naming import layer_of, natural_order, sublayer_of
 
 OTHER = "(other)"
 LARGE_ERROR = 0.1
-"""Of the change of loss."""
+"""An error is large if it exceeds this share of the change of loss."""
 
 
 def _bucket(part: Part) -> str:
@@ -37,16 +38,18 @@ GROUPINGS: dict[str, Callable[[Part], str]] = {
 
 @dataclass
 class Errors:
+    """How far the allocations of one loss are from its real change."""
+
     allocated: float
-    """In all windows."""
+    """This is the sum of the allocations in all windows."""
     integration: float | None
-    """The sum of the absolute residuals; None if the rule has none."""
+    """This is the sum of the absolute residuals, or None if the rule has none."""
     change: float | None
-    """The real change of the loss on a fixed set, up to its last check; None before the first."""
+    """The loss on a fixed set changed by this much up to its last check, if it has had one."""
     total: float | None
-    """What was allocated over the same updates, less `change`. It includes sampling error."""
+    """The allocations over those updates exceed `change` by this, sampling error included."""
     at_commit: float
-    """The jump of the loss where the gates were committed, which no weight's movement caused."""
+    """The loss jumped by this much where the gates were committed, though no weight moved."""
 
     def warnings(self) -> list[str]:
         found = []
@@ -74,21 +77,21 @@ class Errors:
 
 @dataclass
 class View:
-    """One loss, over W windows and G groups."""
+    """The allocation of one loss to G groups of parameters, over W windows of updates."""
 
     loss: str
     groups: list[str]
     updates: np.ndarray
-    """At which each window ends. [W]"""
+    """Each window ends at one of these updates. The shape is [W]."""
     by_window: np.ndarray
-    """[W, G]"""
+    """Each group was allocated this much in each window. The shape is [W, G]."""
     scalars: np.ndarray
     tokens: np.ndarray
-    """How often the group's rows were counted; 0 where it is no bucket of words. [G]"""
+    """The words of each group were counted this often; it is 0 for a group of no words."""
     helping: np.ndarray
-    """The share of allocations to its scalars that helped. Probe noise pulls it to a half. [G]"""
+    """This share of each group's allocations helped. Probe noise pulls it to a half."""
     reversing: np.ndarray
-    """The share of its scalars' moves that turn back on the move before. [G]"""
+    """This share of the moves of each group's scalars turned back on the move before."""
     errors: Errors
 
     @property
@@ -101,24 +104,24 @@ class View:
 
     @property
     def settled(self) -> np.ndarray:
-        """The update by which each group had made 90% of its contribution. [G]"""
+        """Return the update by which each group had made 90% of its contribution."""
         reached = _ratio(self.cumulative, self.sums) >= 0.9
         return np.where(reached.any(0), self.updates[reached.argmax(0)], np.nan)
 
     @property
     def rank_correlation(self) -> np.ndarray:
-        """Spearman's, of the groups so far with their final ranking. [W]"""
+        """Return for each window Spearman's correlation of the ranking so far with the last."""
         ranks = self.cumulative.argsort(1, kind="stable").argsort(1) - (len(self.groups) - 1) / 2
         return _ratio(ranks @ ranks[-1], ranks[-1] @ ranks[-1])
 
     @property
     def ranking_settled(self) -> int | None:
-        """The update from which that correlation stays at 0.9 or more."""
+        """Return the update from which `rank_correlation` stays at 0.9 or more."""
         holds = np.logical_and.accumulate(self.rank_correlation[::-1] >= 0.9)[::-1]
         return int(self.updates[holds.argmax()]) if holds.any() else None
 
-    def rows(self) -> list[dict[str, Any]]:
-        """One for each group; a figure that does not apply is None."""
+    def rows(self) -> list[dict[str, Cell]]:
+        """Return a row of figures for each group; one that does not apply is None."""
         columns = {
             "sum": self.sums,
             "share": _ratio(self.sums, self.sums.sum()),
@@ -132,7 +135,29 @@ class View:
         cells = zip(self.groups, *map(_plain, columns.values()), strict=True)
         return [dict(zip(("group", *columns), row, strict=True)) for row in cells]
 
-    def to_json(self) -> dict[str, Any]:
+    def window_rows(self) -> list[dict[str, Cell]]:
+        """Return a row of figures for each group in each window."""
+        correlations, cumulative = _plain(self.rank_correlation), self.cumulative
+        rows: list[dict[str, Cell]] = []
+        for window, sums in enumerate(self.by_window):
+            columns = {
+                "sum": _plain(sums),
+                "share": _plain(_ratio(sums, sums.sum())),
+                "per_parameter": _plain(sums / self.scalars),
+                "cumulative": _plain(cumulative[window]),
+            }
+            rows += (
+                {
+                    "group": group,
+                    "update": int(self.updates[window]),
+                    **{name: column[index] for name, column in columns.items()},
+                    "rank_correlation": correlations[window],
+                }
+                for index, group in enumerate(self.groups)
+            )
+        return rows
+
+    def to_json(self) -> dict[str, object]:
         series = zip(self.rows(), self.by_window.T, self.cumulative.T, strict=True)
         return {
             "loss": self.loss,
@@ -147,7 +172,10 @@ class View:
 
 
 def view(run: str | PathLike[str], by: str = "layer", loss: str | None = None) -> View:
-    """`loss` is ``train``, ``valid``, or a pair's, as in ``train/en-es``; by default the first."""
+    """Sum the allocations of one loss by a grouping of the parameters.
+
+    `loss` is ``train``, ``valid``, or a pair's, as in ``train/en-es``; the default is the first.
+    """
     if by not in GROUPINGS:
         raise UserError(f"--by is one of {', '.join(GROUPINGS)} and pair, not {by}")
     store = Store(Path(run))
@@ -160,25 +188,25 @@ def view(run: str | PathLike[str], by: str = "layer", loss: str | None = None) -
     place = {group: index for index, group in enumerate(groups)}
     owners = np.array([place[label] for label in labels])
 
-    def grouped(values: Any) -> np.ndarray:
+    def grouped(values: ArrayLike) -> np.ndarray:
         return np.bincount(owners, values, len(groups))
 
     helped, hurt = grouped(history.helped.sum(0)), grouped(history.hurt.sum(0))
     return View(
-        loss,
-        groups,
-        history.stops,
-        np.stack(list(map(grouped, history.sums))),
-        grouped([part.scalars for part in store.parts]).astype(np.int64),
-        grouped([(part.tokens or 0) * (by == "frequency") for part in store.parts]),
-        _ratio(helped, helped + hurt),
-        _ratio(grouped(history.flipped.sum(0)), grouped(history.moved.sum(0))),
-        _errors(history),
+        loss=loss,
+        groups=groups,
+        updates=history.stops,
+        by_window=np.stack(list(map(grouped, history.sums))),
+        scalars=grouped([part.scalars for part in store.parts]).astype(np.int64),
+        tokens=grouped([(part.tokens or 0) * (by == "frequency") for part in store.parts]),
+        helping=_ratio(helped, helped + hurt),
+        reversing=_ratio(grouped(history.flipped.sum(0)), grouped(history.moved.sum(0))),
+        errors=_errors(history),
     )
 
 
 def views_by_pair(run: str | PathLike[str], loss: str | None = None) -> dict[str, View]:
-    """Each pair's loss, by layer."""
+    """Return a view by layer of each pair's loss."""
     store = Store(Path(run))
     prefix = _choose_loss(store, loss) + "/"
     names = sorted(name for name in store.last_updates() if name.startswith(prefix))
@@ -200,7 +228,7 @@ def _choose_loss(store: Store, loss: str | None) -> str:
     return loss or known[0]
 
 
-def _errors(history: History) -> Errors:
+def _errors(history: LossRecord) -> Errors:
     totals, change, total = history.sums.sum(1), None, None
     for earlier, later in pairwise(history.checks):
         if later.arriving is not None:
@@ -210,13 +238,19 @@ def _errors(history: History) -> Errors:
     residuals = [each for each in history.residuals if each is not None]
     jumps = (each.leaving - each.arriving for each in history.checks if each.arriving is not None)
     integration = sum(residuals) if len(residuals) == len(totals) else None
-    return Errors(float(totals.sum()), integration, change, total, sum(jumps))
+    return Errors(
+        allocated=float(totals.sum()),
+        integration=integration,
+        change=change,
+        total=total,
+        at_commit=sum(jumps),
+    )
 
 
-def _ratio(above: Any, below: Any) -> np.ndarray:
-    """NaN where `below` is 0."""
+def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """Divide, giving NaN where `below` is 0."""
     return above / np.where(below == 0, np.nan, below)
 
 
-def _plain(values: np.ndarray) -> list[Any]:
+def _plain(values: np.ndarray) -> list[float | None]:
     return [value if np.isfinite(value) else None for value in values.tolist()]

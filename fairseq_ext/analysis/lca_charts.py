@@ -1,24 +1,30 @@
 """Charts of LCA views."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fairseq_ext.analysis import charts
+from fairseq_ext.analysis.charts import Drawing
 from fairseq_ext.analysis.lca import OTHER, View
+
+if TYPE_CHECKING:
+    import altair
 
 _COLUMNS = 60  # of a heat map over time
 _NATS = "nats a token (negative helped)"
 
 
-def _colour(field: str, title: str, limit: float) -> Any:
+def _colour(field: str, title: str, limit: float) -> altair.Color:
     """Blue helped and red hurt, on one scale, so that white is 0."""
     domain = [-limit, limit] if limit else [-1, 1]
     colour = charts.import_altair().Color(field, title=title)
     return colour.scale(scheme="redblue", reverse=True, domain=domain, clamp=True)
 
 
-def totals(view: View) -> Any:
+def totals(view: View) -> altair.Chart:
     alt = charts.import_altair()
     rows = [row for row in view.rows() if row["group"] != OTHER]
     return (
@@ -32,7 +38,7 @@ def totals(view: View) -> Any:
     )
 
 
-def over_time(view: View) -> Any:
+def over_time(view: View) -> Drawing:
     """Neighbouring windows are merged, and each cell is a mean for one update."""
     alt = charts.import_altair()
     edges = np.unique(np.linspace(0, len(view.updates), _COLUMNS + 1).astype(int))
@@ -60,7 +66,7 @@ def over_time(view: View) -> Any:
     )
 
 
-def cumulative(view: View) -> Any:
+def cumulative(view: View) -> altair.Chart:
     alt = charts.import_altair()
     sums, groups = view.cumulative, [group for group in view.groups if group != OTHER]
     points = [
@@ -76,13 +82,13 @@ def cumulative(view: View) -> Any:
     )
 
 
-def heads(view: View) -> Any:
+def heads(view: View) -> Drawing:
     alt = charts.import_altair()
     cells = [
-        {"attention": attention, "head": int(head), "sum": row["sum"]}
-        for row in view.rows()
-        if row["group"] != OTHER
-        for attention, _, head in [row["group"].rpartition(".")]
+        {"attention": attention, "head": int(head), "sum": total}
+        for group, total in zip(view.groups, view.sums.tolist(), strict=True)
+        if group != OTHER
+        for attention, _, head in [group.rpartition(".")]
     ]
     return (
         charts.chart(cells, width=alt.Step(30), height=alt.Step(13))
@@ -95,13 +101,13 @@ def heads(view: View) -> Any:
     )
 
 
-def frequency(view: View) -> Any:
+def frequency(view: View) -> Drawing:
     alt = charts.import_altair()
     points = [
         {"table": table, "count": int(counts.partition("-")[0]), "mean": row["per_parameter"]}
         for row in view.rows()
         if row["group"] != OTHER
-        for table, _, counts in [row["group"].rpartition(" ")]
+        for table, _, counts in [str(row["group"]).rpartition(" ")]
     ]
     ticks = [0, *(4**power for power in range(10))]
     return (
@@ -117,7 +123,7 @@ def frequency(view: View) -> Any:
     )
 
 
-def by_pair(views: dict[str, View]) -> Any:
+def by_pair(views: dict[str, View]) -> Drawing:
     alt = charts.import_altair()
     cells = [{"pair": pair, **row} for pair, view in views.items() for row in view.rows()]
     return (
@@ -126,13 +132,13 @@ def by_pair(views: dict[str, View]) -> Any:
         .encode(
             alt.X("pair:N", title=None),
             alt.Y("group:N", sort=None, title=None),
-            _colour("sum:Q", "nats", max(abs(cell["sum"]) for cell in cells)),
+            _colour("sum:Q", "nats", max(np.abs(view.sums).max() for view in views.values())),
         )
     )
 
 
-def overview(view: View, by: str, windows: bool) -> Any:
-    """The chart for ``fairseq-ext lca --chart``, with the view's errors under its title."""
+def overview(view: View, by: str, windows: bool) -> Drawing:
+    """Draw the chart for ``fairseq-ext lca --chart``, with the view's errors under its title."""
     if windows:
         drawn = over_time(view)
     elif by in ("head", "frequency"):

@@ -1,10 +1,11 @@
 """Which layers and tasks share MUiR's modules."""
 
-from typing import Any
+from typing import TypedDict
 
 import torch
 
 from fairseq_ext.analysis import charts
+from fairseq_ext.analysis.charts import Drawing
 from fairseq_ext.errors import UserError
 from fairseq_ext.methods.muir import Pool
 from fairseq_ext.methods.naming import layer_of, sublayer_of
@@ -16,10 +17,27 @@ GROUPINGS = {
 }
 
 
-def describe_sharing(pool: Pool, by: str = "layer") -> dict[str, Any]:
-    """Ready for JSON. ``shares[other]`` is the fraction of a group's locations whose module the
-    other group uses too; for the group itself, whose module it uses more than once.
-    """
+class GroupUse(TypedDict):
+    """How one group of locations uses the pool's modules."""
+
+    locations: int
+    modules: int
+    shares: dict[str, float]
+    """This fraction of its locations has a module that the other group, or it again, uses too."""
+
+
+class PoolUse(TypedDict):
+    """How much of a pool is in use, and by which groups of locations."""
+
+    locations: int
+    modules: int
+    parameters: int
+    plain_parameters: int
+    groups: dict[str, GroupUse]
+
+
+def describe_sharing(pool: Pool, by: str = "layer") -> PoolUse:
+    """Describe who shares modules, in a form that is ready for JSON."""
     if by not in GROUPINGS:
         raise UserError(f"--by is one of {', '.join(GROUPINGS)}, not {by}")
     counts: dict[str, torch.Tensor] = {}
@@ -45,7 +63,7 @@ def describe_sharing(pool: Pool, by: str = "layer") -> dict[str, Any]:
     }
 
 
-def sharing_chart(description: dict[str, Any]) -> Any:
+def sharing_chart(description: PoolUse) -> Drawing:
     alt = charts.import_altair()
     cells = [
         {"group": group, "other": other, "share": share}

@@ -1,9 +1,14 @@
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
 from fairseq_ext.cli.shared import AsJson, new_table, print_json, print_table
+
+if TYPE_CHECKING:
+    from fairseq_ext.analysis.layers import StackUse
 
 _STATES = {
     "committed": "committed",
@@ -30,7 +35,7 @@ def layers(
             _print_stack(name, stack)
 
 
-def _print_stack(name: str, stack: dict[str, Any]) -> None:
+def _print_stack(name: str, stack: StackUse) -> None:
     rows = stack["rows"]
     print(f"{name}: {_STATES[stack['state']]}; entropy {stack['entropy']:.3f} of its maximum\n")
     width = len(str(stack["layers"] - 1))

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fairseq_ext.analysis.tables import to_csv
+from fairseq_ext.analysis.tables import Cell, to_csv
 from fairseq_ext.cli import shared
 from fairseq_ext.errors import UserError
 
@@ -66,35 +66,14 @@ def lca(
             logger.warning("%s: %s", view.loss, warning)
 
 
-def _window_rows(view: View) -> list[dict[str, Any]]:
-    content = view.to_json()
-    rows = []
-    for window, update in enumerate(content["updates"]):
-        whole = float(view.by_window[window].sum())
-        for group in content["groups"]:
-            value = group["by_window"][window]
-            rows.append(
-                {
-                    "group": group["group"],
-                    "update": update,
-                    "sum": value,
-                    "share": value / whole if whole else None,
-                    "per_parameter": value / group["parameters"],
-                    "cumulative": group["cumulative"][window],
-                    "rank_correlation": content["rank_correlation"][window],
-                }
-            )
-    return rows
-
-
-def _csv_rows(view: View, windows: bool) -> list[dict[str, Any]]:
+def _csv_rows(view: View, windows: bool) -> list[dict[str, Cell]]:
     errors = {"integration_error": view.errors.integration, "total_error": view.errors.total}
-    rows = _window_rows(view) if windows else view.rows()
+    rows = view.window_rows() if windows else view.rows()
     return [{"loss": view.loss, **row, **errors} for row in rows]
 
 
 def _print_view(view: View, windows: bool) -> None:
-    rows = _window_rows(view) if windows else view.rows()
+    rows = view.window_rows() if windows else view.rows()
     table = shared.new_table(*(name.replace("_", " ") for name in rows[0]))
     for row in rows:
         table.add_row(

@@ -3,6 +3,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from fairseq_ext.analysis.report.outputs import check_outputs
+
 
 def report(
     runs: Annotated[list[Path], Argument(help="Run folders; several stand side by side.")],
@@ -14,9 +16,11 @@ def report(
     chart_format: Annotated[str, Option(help="svg or png.")] = "svg",
 ) -> None:
     """Write one offline HTML page of all that a run recorded."""
-    from fairseq_ext.analysis.report.page import write_report
-
     if out is None:
         out = (runs[0] if len(runs) == 1 and runs[0].is_dir() else Path()) / "report.html"
+    check_outputs(out, chart_format)
+
+    from fairseq_ext.analysis.report.page import write_report
+
     write_report(runs, out, data, charts, chart_format)
     print(f"Wrote {out}.")

@@ -3,8 +3,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from fairseq_ext.analysis.chart_files import kind_of
 from fairseq_ext.cli import shared
 from fairseq_ext.errors import UserError
+
+_GROUPINGS = ("layer", "sublayer", "task")
 
 
 def sharing(
@@ -14,12 +17,16 @@ def sharing(
     chart: shared.Chart = None,
 ) -> None:
     """Show which layers and tasks share MUiR's modules."""
+    if by not in _GROUPINGS:
+        raise UserError(f"--by is one of {', '.join(_GROUPINGS)}, not {by}")
+    if chart is not None:
+        kind_of(chart)
+
     from fairseq_ext.analysis.charts import save_chart
     from fairseq_ext.analysis.sharing import describe_sharing, sharing_chart
     from fairseq_ext.checkpoints.finding import open_model
-    from fairseq_ext.models.sharing import pool_of
 
-    pool = pool_of(open_model(checkpoint).model)
+    pool = open_model(checkpoint).pool
     if pool is None:
         raise UserError(f"{checkpoint} has plain weights; this shows a model trained with --muir")
     found = describe_sharing(pool, by)

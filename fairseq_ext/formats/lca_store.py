@@ -54,7 +54,7 @@ class Check(NamedTuple):
     leaving: float
 
 
-class History(NamedTuple):
+class LossRecord(NamedTuple):
     """One loss over W windows; the five arrays of figures are [W, parts]."""
 
     starts: np.ndarray
@@ -145,7 +145,7 @@ class Store:
         with self._transaction() as db:
             return dict(db.execute("SELECT loss, MAX(stop) FROM windows GROUP BY loss"))
 
-    def history(self, loss: str) -> History:
+    def history(self, loss: str) -> LossRecord:
         with self._transaction() as db:
             rows = db.execute(
                 "SELECT * FROM windows WHERE loss = ? ORDER BY stop", [loss]
@@ -158,7 +158,7 @@ class Store:
             name: np.frombuffer(b"".join(column), "<f8").reshape(len(rows), len(self.parts))
             for name, column in zip(_ARRAYS, blobs, strict=True)
         }
-        return History(
+        return LossRecord(
             np.array(starts),
             np.array(stops),
             list(rules),

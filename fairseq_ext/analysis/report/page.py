@@ -3,17 +3,18 @@
 import base64
 import os
 import re
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
 from fairseq_ext.analysis import charts
+from fairseq_ext.analysis.chart_files import is_our_chart
+from fairseq_ext.analysis.report.outputs import check_outputs
 from fairseq_ext.analysis.report.panels import LCA, SECTIONS, Panel
-from fairseq_ext.analysis.report.run import Run
-from fairseq_ext.errors import UserError
-from fairseq_ext.formats.folders import replacing_file
+from fairseq_ext.analysis.report.run import RunFolder
+from fairseq_ext.formats.folders import replacing_file, require_replaceable
 from fairseq_ext.formats.scores import METRICS
 from fairseq_ext.version import __version__
 
@@ -25,13 +26,11 @@ def write_report(
     chart_folder: Path | None = None,
     chart_format: str = "svg",
 ) -> None:
-    """Also write each chart into `chart_folder`, if there is one."""
-    if chart_format not in ("svg", "png"):
-        raise UserError(f"--chart-format is svg or png, not {chart_format}")
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"the report is a web page, so --out must end in .html, unlike {out}")
+    """Write the page to `out`, and each chart into `chart_folder` if there is one."""
+    check_outputs(out, chart_format)
     charts.import_altair()
-    runs = {name: Run(path, data) for name, path in _names(paths).items()}
+    runs = {name: RunFolder(path, data) for name, path in _names(paths).items()}
+    chart_files: dict[Path, bytes] = {}
 
     def image(panel: Panel, name: str) -> str | None:
         drawn = panel.draw(runs[name])
@@ -40,8 +39,8 @@ def write_report(
         svg = charts.render(drawn, "svg")
         if chart_folder is not None:
             stem = _slug(f"{name} {panel.title}" if len(runs) > 1 else panel.title)
-            with replacing_file(chart_folder / f"{stem}.{chart_format}") as partial:
-                partial.write_bytes(svg if chart_format == "svg" else charts.render(drawn, "png"))
+            content = svg if chart_format == "svg" else charts.svg_to_png(svg)
+            chart_files[chart_folder / f"{stem}.{chart_format}"] = content
         return base64.b64encode(svg).decode()
 
     sections = []
@@ -58,12 +57,15 @@ def write_report(
         metrics=METRICS,
         version=__version__,
     )
-    with replacing_file(out) as partial:
-        partial.write_text(page, encoding="utf-8", errors="replace")
+    for path, content in chart_files.items():
+        require_replaceable(path, partial(is_our_chart, replacement=content, named_by_us=True))
+    for path, content in (chart_files | {out: page.encode(errors="replace")}).items():
+        with replacing_file(path) as new:
+            new.write_bytes(content)
 
 
 def _names(paths: list[Path]) -> dict[str, Path]:
-    """Each as short as tells it from the others."""
+    """Name each run by as little of its path as tells it from the others."""
     whole = {path.resolve(): path for path in paths}
     common = os.path.commonpath([path.parent for path in whole])
     return {str(path.relative_to(common)): given for path, given in whole.items()}
@@ -73,7 +75,7 @@ def _slug(text: str) -> str:
     return re.sub(r"\W+", "-", text).strip("-").lower()
 
 
-def _lca_errors(run: Run) -> str:
+def _lca_errors(run: RunFolder) -> str:
     view = run.lca("layer")
     if view is None:
         return ""
@@ -81,7 +83,7 @@ def _lca_errors(run: Run) -> str:
     return f"Of the {view.loss} loss, in nats. {view.errors}{warnings}"
 
 
-def _template() -> Any:
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["slug"] = _slug
     return environment.from_string((files(__package__) / "page.html").read_text(encoding="utf-8"))

@@ -1,55 +1,68 @@
 """The charts of the report, in their order, each with a sentence on how to read it."""
 
+from __future__ import annotations
+
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fairseq_ext.analysis import gate_charts, gradient_charts, lca, lca_charts
+from fairseq_ext.analysis.charts import Drawing
 from fairseq_ext.analysis.curves import curves, validation_curves
-from fairseq_ext.analysis.report.run import Run
+from fairseq_ext.analysis.report.run import RunFolder
 from fairseq_ext.analysis.sharing import describe_sharing, sharing_chart
-from fairseq_ext.models.sharing import pool_of
+
+_BITS_A_TOKEN = "loss, bits a token"
 
 
 class Panel(NamedTuple):
+    """One chart of the report, with a sentence on how to read it."""
+
     title: str
     reading: str
-    draw: Callable[[Run], Any]
-    """Gives None if the run has nothing to show."""
+    draw: Callable[[RunFolder], Drawing | None]
+    """It returns None if the run has nothing to show."""
 
 
-def _training_loss(run: Run) -> Any:
-    return curves({"": run.series("loss")}, "loss, nats")
+def _training_loss(run: RunFolder) -> Drawing | None:
+    if not run.loss_is_per_token:
+        return curves({"": run.series("loss")}, "loss, as the criterion computes it")
+    in_bits = [(update, nats / math.log(2)) for update, nats in run.series("loss")]
+    return curves({"": in_bits}, _BITS_A_TOKEN)
 
 
-def _validation_loss(run: Run) -> Any:
+def _validation_loss(run: RunFolder) -> Drawing | None:
     validations = run.series("valid")
     domains = run.trained.description.domains if run.trained else {}
     if domains:
         named = {n: validation_curves(validations, f"{n}_loss").get("", []) for n in domains}
         return curves(named, "each domain's own loss")
-    return curves(validation_curves(validations, "nll_loss", "loss"), "loss, bits a token")
+    if likelihoods := validation_curves(validations, "nll_loss"):
+        return curves(likelihoods, _BITS_A_TOKEN)
+    title = _BITS_A_TOKEN if run.loss_is_per_token else "loss, as the criterion logs it"
+    return curves(validation_curves(validations, "loss"), title)
 
 
-def _validation_bleu(run: Run) -> Any:
+def _validation_bleu(run: RunFolder) -> Drawing | None:
     return curves(validation_curves(run.series("valid"), "bleu"), "BLEU", zero=True)
 
 
-def _lca(by: str, draw: Callable[[lca.View], Any]) -> Callable[[Run], Any]:
-    return lambda run: (view := run.lca(by)) and draw(view)
+def _lca(by: str, draw: Callable[[lca.View], Drawing]) -> Callable[[RunFolder], Drawing | None]:
+    return lambda run: None if (view := run.lca(by)) is None else draw(view)
 
 
-def _lca_by_pair(run: Run) -> Any:
+def _lca_by_pair(run: RunFolder) -> Drawing | None:
     has_pairs = any("/" in loss for loss in run.lca_losses)
     return lca_charts.by_pair(lca.views_by_pair(run.folder)) if has_pairs else None
 
 
-def _pool_size(run: Run) -> Any:
+def _pool_size(run: RunFolder) -> Drawing | None:
     sizes = [(update, pool["parameters"]) for update, pool in run.series("muir")]
     return curves({"": sizes}, "parameters in use", zero=True)
 
 
-def _pool_sharing(run: Run) -> Any:
-    pool = pool_of(run.trained.model) if run.trained else None
+def _pool_sharing(run: RunFolder) -> Drawing | None:
+    pool = run.trained.pool if run.trained else None
     return None if pool is None else sharing_chart(describe_sharing(pool))
 
 
@@ -58,7 +71,7 @@ SECTIONS = {
     "Training": [
         Panel(
             "Training loss",
-            "The criterion's loss on the training batches, which should fall and level out.",
+            "It should fall and level out, and it includes any dropout and label smoothing.",
             _training_loss,
         ),
         Panel(

@@ -3,10 +3,11 @@
 import logging
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairseq_ext.analysis import lca
-from fairseq_ext.analysis.layers import describe_layers
+from fairseq_ext.analysis.layers import StackUse, describe_layers
+from fairseq_ext.analysis.report import summary
 from fairseq_ext.analysis.scores import read_split
 from fairseq_ext.checkpoints.finding import find_checkpoint
 from fairseq_ext.checkpoints.reading import Checkpoint
@@ -24,11 +25,15 @@ logger = logging.getLogger(__name__)
 
 _SAMPLES = 8  # shared among the pairs, of which each gets at least one
 
-Sample = tuple[str, str, str, str]
-"""A pair, a source, its translation and its reference."""
+
+class SampleTranslation(NamedTuple):
+    pair: str
+    source: str
+    translation: str
+    reference: str
 
 
-class Run:
+class RunFolder:
     def __init__(self, path: Path, data: Path | None = None) -> None:
         if not path.exists():
             raise UserError(f"there is no run at {path}")
@@ -37,11 +42,12 @@ class Run:
         self._lca_views: dict[str, lca.View] = {}
         self.history = journal.Journal(self.folder / journal.HISTORY).read()
         self.gradients = journal.Journal(self.folder / journal.GRADIENT_STATS).read()
-        if not (self.history or self.checkpoint or self.lca_losses or self.scores):
+        self._has_records = bool(self.history or self.gradients or self.lca_losses or self.scores)
+        if not (self._has_records or self.checkpoint):
             raise UserError(f"{path} holds no run: give the --save-dir of fairseq-train")
 
     def series(self, key: str) -> list[tuple[int, Any]]:
-        """The updates at which the history has `key`, and its values."""
+        """Return the updates at which the history has `key`, each with its value from JSON."""
         return [(record["update"], record[key]) for record in self.history if key in record]
 
     @cached_property
@@ -50,17 +56,41 @@ class Run:
             path = find_checkpoint(self.path)
         except UserError:
             return None
-        return Checkpoint(path)
+        try:
+            return Checkpoint(path)
+        except UserError as error:
+            if not self._has_records or not self.path.is_dir():
+                raise
+            logger.warning("the report does without the checkpoint: %s", error)
+            return None
 
     @cached_property
     def trained(self) -> TrainedModel | None:
+        """The model is None for a run of another task, whose checkpoint does not describe it."""
         data_bins = [self._data] if self._data else []
-        return (
-            TrainedModel.from_checkpoint(self.checkpoint, *data_bins) if self.checkpoint else None
-        )
+        try:
+            if self.checkpoint is not None and self.checkpoint.description(*data_bins):
+                return TrainedModel.from_checkpoint(self.checkpoint, *data_bins)
+        except UserError as error:
+            logger.warning("the report does without the model: %s", error)
+        return None
+
+    def setting(self, section: str, *names: str) -> str:
+        """Return the first of some training flags that is set in the checkpoint, or else ""."""
+        stored = vars(self.checkpoint.settings(section)) if self.checkpoint else {}
+        return next((str(stored[name]) for name in names if stored.get(name)), "")
 
     @cached_property
-    def gates(self) -> dict[str, dict[str, Any]]:
+    def loss_is_per_token(self) -> bool:
+        """A criterion counts tokens if it logs a perplexity, or is one that is known to."""
+        if self.setting("optimization", "sentence_avg"):
+            return False
+        criterion = self.setting("criterion", "_name", "criterion")
+        has_perplexity = any("ppl" in stats for _, stats in self.series("valid"))
+        return has_perplexity or criterion.endswith(("cross_entropy", "masked_lm"))
+
+    @cached_property
+    def gates(self) -> dict[str, StackUse]:
         return describe_layers(self.trained.model) if self.trained else {}
 
     @cached_property
@@ -79,22 +109,31 @@ class Run:
         return None if view is None or view.groups == [lca.OTHER] else view
 
     def facts(self) -> dict[str, str]:
-        facts = {"Updates": f"{self.history[-1]['update']:,}"} if self.history else {}
-        if self.trained is not None and self.checkpoint is not None:
-            facts |= {
-                "Checkpoint": f"{self.checkpoint.path.name}, update {self.checkpoint.updates:,}",
-                "Task": self.trained.description.task,
-                "Architecture": self.trained.args.arch,
-                "Parameters": f"{parameters_in_use(self.trained.model):,}",
+        """Return each fact that the run can tell, by its label."""
+        found = {"Updates": f"{self.history[-1]['update']:,}"} if self.history else {}
+        if (checkpoint := self.checkpoint) is not None:
+            count = (
+                parameters_in_use(self.trained.model)
+                if self.trained
+                else summary.count_parameters(checkpoint.weights)
+            )
+            found |= {
+                "Checkpoint": f"{checkpoint.path.name}, update {checkpoint.updates:,}",
+                "Task": self.setting("task", "_name", "task"),
+                "Architecture": self.setting("model", "arch", "_name"),
+                "Parameters": f"{count:,}",
             }
-        return facts
+        if self.scores is not None and "bleu" in self.scores.signatures:
+            found[f"BLEU on {self.scores.split}"] = f"{self.scores.mean('bleu'):.2f}"
+        found |= summary.best_validations(self.series("valid"), self.loss_is_per_token)
+        return {label: fact for label, fact in found.items() if fact}
 
-    def samples(self) -> list[Sample]:
-        """Evenly spaced, and so not chosen for their quality."""
+    def samples(self) -> list[SampleTranslation]:
+        """Return translations that are evenly spaced, and so not chosen for their quality."""
         if self.scores is not None:
             kinds = ("sources", "hypotheses", "references")
             return [
-                (pair, *(each.texts[kind][line] for kind in kinds))  # type: ignore[misc]
+                SampleTranslation(pair, *(each.texts[kind][line] for kind in kinds))
                 for pair, each in self.scores.pairs.items()
                 for line in _spaced(len(each.texts["sources"]), len(self.scores.pairs))
             ]
@@ -108,14 +147,16 @@ class Run:
             logger.warning("%s gets no sample translations without --data: %s", self.path, error)
             return []
 
-    def _translate(self, trained: TrainedModel, data: DataBin) -> list[Sample]:
+    def _translate(self, trained: TrainedModel, data: DataBin) -> list[SampleTranslation]:
         translator, pairs = Translator(FairseqEngine(trained, "cpu")), trained.description.pairs
         samples = []
         for pair in pairs:
             sources, references = read_split(translator, data, "valid", pair)
             for line in _spaced(len(sources), len(pairs)):
                 translation = translator.translate(sources[line], *pair)
-                samples.append((str(pair), sources[line], translation, references[line]))
+                samples.append(
+                    SampleTranslation(str(pair), sources[line], translation, references[line])
+                )
         return samples
 
 

@@ -1,0 +1,16 @@
+"""Checks where a report is to go, before any of the work."""
+
+from pathlib import Path
+
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.folders import require_replaceable
+
+_FOOTER = b"<p><small>Written by fairseq-ext "
+
+
+def check_outputs(out: Path, chart_format: str) -> None:
+    if chart_format not in ("svg", "png"):
+        raise UserError(f"--chart-format is svg or png, not {chart_format}")
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"the report is a web page, so --out must end in .html, unlike {out}")
+    require_replaceable(out, lambda page: _FOOTER in page.read_bytes()[-200:])

@@ -107,12 +107,14 @@ def test_a_tokeniser_that_cannot_run_is_refused_first(monkeypatch):
             "--tokenize char",
             "char",
         ),
-        (HAN * 2, "", "--eval-bleu-remove-bpe", "", "zh"),
+        ("我们", "", "--eval-bleu-remove-bpe", "", "zh"),
     ],
 )
 def test_validation_bleu_equals_evaluate(
-    learned, raw, data, tmp_path, ending, preparing, training, evaluating, tokeniser
+    learned, raw, data, tmp_path, monkeypatch, ending, preparing, training, evaluating, tokeniser
 ):
+    if tokeniser == "zh":  # the model knows no Chinese, so Spanish stands in for it
+        monkeypatch.setattr("fairseq_ext.formats.tokenisers.script_of", {"es": "Hans"}.get)
     bin_ = write_punctuated(raw, data, tmp_path, ending, preparing)
     flags = "--target-layers 2 --share-all-embeddings --max-update 1 --lr 1e-6 --eval-bleu"
     search = """--eval-bleu-args '{"beam": 2}' --finetune-from-model"""

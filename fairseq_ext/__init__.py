@@ -19,14 +19,19 @@ if TYPE_CHECKING:
 __all__ = ["UserError", "__version__", "load"]
 
 
-def load(model: str | PathLike[str], device: str | None = None) -> Translator:
+def load(
+    model: str | PathLike[str],
+    device: str | None = None,
+    subword_model: str | PathLike[str] | None = None,
+) -> Translator:
     """Open a checkpoint, a run folder or an exported folder for translation.
 
-    `device` is ``cpu`` or ``cuda``; the default is a GPU where there is one.
+    `device` is ``cpu`` or ``cuda``; the default is a GPU where there is one. `subword_model` is
+    the SentencePiece model or the BPE codes of a model that was trained on its user's own subwords.
     """
     from fairseq_ext.serving.loading import load_translator
 
-    return load_translator(model, device)
+    return load_translator(model, device, subword_model=subword_model)
 
 
 def __getattr__(name: str) -> object:

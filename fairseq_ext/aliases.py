@@ -20,8 +20,17 @@ MOVED = {
     "data.checkpoints": "checkpoints.reading",
     "formats.lca_store:History": "formats.lca_store:LossRecord",
     "serving.averaging": "checkpoints.averaging",
+    "serving.card": "serving.export.card",
     "serving.conversion": "checkpoints.conversion",
+    "serving.ctranslate2_export": "serving.export.ctranslate2_format",
+    "serving.ctranslate2_export:obstacles_to_ctranslate2": (
+        "serving.export.ctranslate2_format:obstacles"
+    ),
     "serving.models": "checkpoints.finding checkpoints.saving",
+    "serving.pruning": "serving.export.pruning",
+    "serving.pruning:Pruned": "serving.export.record:PlainModel",
+    "serving.verification": "serving.export.verification",
+    "serving.weights_export": "serving.export.whole",
     "tasks.allocator": "training.allocator",
     "tasks.fused_adam": "training.fused_adam",
     "tasks.generation": "training.generation",

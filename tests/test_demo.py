@@ -19,6 +19,7 @@ def test_the_demo_shows_its_commands_and_results(tmp_path, monkeypatch, capfd, q
     run = ok("demo --updates 20 --test-phrases 2 --out", tmp_path / "demo")
     printed = capfd.readouterr()
     assert "$ fairseq-train" in printed.err
+    assert "update 20 of 20, loss" in printed.err
     for part in ("BLEU", "en-az", "decoder: committed"):
         assert part in printed.out
     assert "not a benchmark" in run.out

@@ -117,6 +117,21 @@ def test_its_checkpoint_converts_and_gives_the_same_logits(original, tmp_path):
         fairseq("generate", original / "bin", flags, original / "checkpoint_last.pt")
 
 
+def test_convert_replaces_only_a_conversion(original, learned, tmp_path):
+    command = "convert", original / "checkpoint_last.pt", "--out", tmp_path / "a.pt"
+    for content in (learned.last.read_bytes(), b"notes"):
+        (tmp_path / "a.pt").write_bytes(content)
+        assert "was not made by this command" in ext(*command).error
+        assert (tmp_path / "a.pt").read_bytes() == content
+    (tmp_path / "a.pt").unlink()
+    ok(*command)
+    ok(*command)
+    state = torch.load(tmp_path / "a.pt")
+    del state["extra_state"]["converted"]  # as the first release wrote it
+    torch.save(state, tmp_path / "a.pt")
+    ok(*command)
+
+
 def test_garbage_logits_get_a_warning(original, data, learned, tmp_path):
     state = torch.load(original / "checkpoint_last.pt")
     state["model"]["models.de-en.decoder.layer_select.layer_logits"][2, :2] = torch.tensor(

@@ -11,8 +11,8 @@ from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.saving import model_flags, save_checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.languages import Pair
-from fairseq_ext.serving import pruning
 from fairseq_ext.serving.engine import Search
+from fairseq_ext.serving.export import pruning
 from tests import toy
 from tests.commands import GATED, PLUGIN, ext, fairseq, hypotheses, ok, spawn, train, words
 
@@ -174,6 +174,18 @@ def test_both_engines_honour_the_length_limits(learned, tmp_path):
         assert [len(tokens) for tokens, _ in found[0]] == [7, 7]
 
 
+@pytest.mark.parametrize("penalty", [0.0, 1.0])
+def test_both_engines_count_the_forced_end_token(learned, tmp_path, penalty):
+    ok("export", learned.best, CT2, "--pair en-es --out", tmp_path)
+    sentence, search = ["▁red", "▁cat", "▁runs", "▁here"], Search(1, penalty, max_length=2)
+    expected, actual = (
+        fairseq_ext.load(model).engine.decode([sentence], Pair("en", "es"), search)[0][0]
+        for model in (learned.best, tmp_path)
+    )
+    assert len(expected[0]) == 2
+    assert actual == (expected[0], pytest.approx(expected[1], abs=1e-4))
+
+
 def test_every_reason_for_refusing_comes_at_once(tmp_path):
     source = saved(
         gated(post_norm=True, activation_fn="tanh", decoder_output_dim=8), tmp_path / "a.pt"
@@ -196,9 +208,14 @@ def test_depth_keeps_the_highest_logits(soft_select, tmp_path):
         [0.1, -0.2, 0.3, -0.1]
     )
     source = saved(trained, tmp_path / "a.pt")
-    ok("export", source, "--pair en-es --depth 3 --out", tmp_path / "out")
+    run = ok("export", source, "--pair en-es --depth 3 --out", tmp_path / "out")
     kept = [layer.fc1.weight for layer in stock_model(tmp_path / "out").decoder.layers]
     assert_close(kept, [trained.model.decoder.layers[i].fc1.weight for i in (0, 2, 3)])
+    assert "never trained on these layers (depth 3;" in run.log
+    for shown in (run.out, (tmp_path / "out/README.md").read_text()):
+        assert "never trained at this depth" in shown and "e-0" not in shown
+    run = ok("export", source, f"--depth {4 if soft_select else 1} --out", tmp_path / "out")
+    assert "never trained" not in run.log + run.out
     assert "has 4 layers" in ext("export", source, "--depth 5 --out", tmp_path / "out").error
 
 

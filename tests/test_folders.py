@@ -119,6 +119,23 @@ def test_a_data_bin_of_the_first_release_keeps_the_users_files(tmp_path):
     assert sorted(p.name for p in data.glob("raw/*en-de*")) == ["train.en-de.de", "train.en-de.en"]
 
 
+def test_an_export_replaces_neither_its_source_nor_an_edited_card(tmp_path):
+    model = stored("pruned", tmp_path)
+    before = contents(model)
+    for source in (model, model / "model.pt"):
+        error = ext("export", source, "--format ctranslate2 --out", model).error
+        assert "would replace the input" in error
+    assert contents(model) == before
+    for name in ("pruned", "compact", "ctranslate2"):
+        folder = stored(name, tmp_path / "others")
+        card = (folder / "README.md").read_text()
+        put(folder, {"README.md": card + "My notes.\n"})
+        assert "README.md was changed" in ext("export", model, "--out", folder).error
+        put(folder, {"README.md": card})
+        ok("export", model, "--out", folder)
+        assert contents(folder).keys() == before.keys()
+
+
 def test_the_demo_removes_only_what_it_recorded(tmp_path):
     mine = {"run/notes.txt": "mine", "run/checkpoint_mine.pt": "mine", "raw/train.fi": "mine"}
     for _ in range(2):

@@ -32,6 +32,7 @@ def evaluate(
     `tokenised` adds the papers' protocol: BLEU on Moses's tokens, perhaps in `lowercase`.
     `tokenize` names sacreBLEU's tokeniser, and `options` go to `Translator.translate`.
     """
+    translator = translator.for_corpus(data)
     choice, chosen = TokeniserChoice.parse(tokenize), choose_pairs(translator, data, pairs)
     choice.require_among([pair.target for pair in chosen])
     splits = {pair: read_split(translator, data, split, pair) for pair in chosen}
@@ -76,7 +77,7 @@ def read_split(
     translator: Translator, data: DataBin, split: str, pair: Pair
 ) -> tuple[list[str], list[str]]:
     """Return the sources, as the translator takes them, and the references."""
-    splits_itself = translator.engine.description.subword_model is not None
+    splits_itself = translator.for_corpus(data).splits_words
     return read_sources(data, split, pair, splits_itself), read_references(data, split, pair)
 
 

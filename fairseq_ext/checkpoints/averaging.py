@@ -1,4 +1,4 @@
-"""The mean of several checkpoints of one model."""
+"""Averages several checkpoints of one model."""
 
 import logging
 
@@ -9,13 +9,12 @@ from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.gates import select_layers
-from fairseq_ext.models.base import gates_of
 
 logger = logging.getLogger(__name__)
 
 
 def average(checkpoints: list[Checkpoint], pair: Pair | None = None) -> TrainedModel:
-    """Where their masks disagree, the averaged logits choose, with a warning.
+    """Average the weights. Where the masks disagree, the averaged logits choose, with a warning.
 
     MUiR's pools are expanded first, for `pair`: their alignments differ.
     """
@@ -25,7 +24,7 @@ def average(checkpoints: list[Checkpoint], pair: Pair | None = None) -> TrainedM
     totals = {
         name: t.double() for name, t in first.model.state_dict().items() if t.is_floating_point()
     }
-    masks = {stack: [gates.mask()] for stack, gates in gates_of(first.model).items()}
+    masks = {stack: [gates.mask()] for stack, gates in first.gates.items()}
     for checkpoint in checkpoints[1:]:
         other = TrainedModel.from_checkpoint(checkpoint).expand(pair)
         if _signature(other) != _signature(first):
@@ -36,12 +35,12 @@ def average(checkpoints: list[Checkpoint], pair: Pair | None = None) -> TrainedM
         weights = other.model.state_dict()
         for name, total in totals.items():
             total += weights[name]
-        for stack, gates in gates_of(other.model).items():
+        for stack, gates in other.gates.items():
             masks[stack].append(gates.mask())
     means = {name: total / len(checkpoints) for name, total in totals.items()}
     first.model.load_state_dict(first.model.state_dict() | means)
 
-    for stack, gates in gates_of(first.model).items():
+    for stack, gates in first.gates.items():
         if gates.soft_select and not gates.committed:
             continue
         disputed = torch.stack(masks[stack]).ne(masks[stack][0]).any(0)
@@ -61,5 +60,5 @@ def average(checkpoints: list[Checkpoint], pair: Pair | None = None) -> TrainedM
 
 def _signature(trained: TrainedModel) -> object:
     shapes = {name: tensor.shape for name, tensor in trained.model.state_dict().items()}
-    scales = [gates.lr_scale for gates in gates_of(trained.model).values()]
+    scales = [gates.lr_scale for gates in trained.gates.values()]
     return shapes, scales, [dictionary.symbols for dictionary in trained.task.dictionaries]

@@ -6,16 +6,17 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from fairseq_ext.checkpoints.preprocessing import carry_over
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.saving import model_flags, save_checkpoint
-from fairseq_ext.checkpoints.trained import TrainedModel
+from fairseq_ext.checkpoints.trained import StateDict, TrainedModel
 from fairseq_ext.data.vocabulary import describe
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import EXAMPLE_TASK, language_token
+from fairseq_ext.formats.folders import require_replaceable
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.gates import Gates, select_layers
-from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.transformer import MODEL_NAME
 
@@ -25,7 +26,9 @@ _GARBAGE = 100.0  # no optimiser takes a logit this far; uninitialised memory st
 _SATURATED = 20.0
 
 
-def convert(source: Path, out: Path, data: Path | None = None) -> None:
+def convert(
+    source: Path, out: Path, data: Path | None = None, subword_model: Path | None = None
+) -> None:
     """Write a checkpoint of ``ext_translation``, with the masks that the logits give committed."""
     checkpoint = Checkpoint(source)
     old = checkpoint.settings("model")
@@ -44,6 +47,7 @@ def convert(source: Path, out: Path, data: Path | None = None) -> None:
     description = describe(data_bin, pairs)
     description.decoder_langtok = old.decoder_langtok
     description.encoder_langtok = old.encoder_langtok
+    carry_over(checkpoint, description, subword_model)
     is_marked = old.decoder_langtok or old.encoder_langtok is not None
     description.language_tokens = list(
         map(language_token, description.languages if is_marked else ())
@@ -66,18 +70,31 @@ def convert(source: Path, out: Path, data: Path | None = None) -> None:
         if stored is not None and 0 < old.target_layers <= stored.size(1):
             setattr(args, f"{stack}_target_layers", old.target_layers)
     converted = TrainedModel.build(description, args)
-    for stack, gates in gates_of(converted.model).items():
+    for stack, gates in converted.gates.items():
         _set_gates(gates, weights[f"{stack}.layer_select.layer_logits"].float(), stack, pairs)
     kept = {key: tensor for key, tensor in weights.items() if "layer_select" not in key}
     ours = {key: t for key, t in converted.model.state_dict().items() if ".gates." in key}
     converted.model.load_state_dict(kept | ours)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    flags = model_flags(converted.args, MODEL_NAME)
-    save_checkpoint(out, description, flags, converted.model.state_dict(), checkpoint.updates)
+    flags, weights = model_flags(converted.args, MODEL_NAME), converted.model.state_dict()
+    require_replaceable(out, lambda path: _is_conversion(path, weights))
+    save_checkpoint(out, description, flags, weights, checkpoint.updates, is_converted=True)
+
+
+def _is_conversion(path: Path, weights: StateDict) -> bool:
+    """Know a file of ours by its mark, or one of release 0.1 by holding these very `weights`."""
+    try:
+        there = Checkpoint(path)
+    except UserError:
+        return False
+    return there.is_converted or (
+        not there.has_optimizer
+        and there.weights.keys() == weights.keys()
+        and all(torch.equal(there.weights[key], tensor) for key, tensor in weights.items())
+    )
 
 
 def _trained_pairs(checkpoint: Checkpoint) -> list[Pair]:
-    """In the order of ``--lang-pairs``."""
+    """List the pairs in the order of ``--lang-pairs``."""
     old = vars(checkpoint.settings("model"))
     names = dict.fromkeys(k.split(".")[1] for k in checkpoint.weights if k.startswith("models."))
     if old.get("task") != EXAMPLE_TASK or not names:

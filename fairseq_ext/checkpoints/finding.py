@@ -14,7 +14,7 @@ _IN_A_FOLDER = (CHECKPOINT, "checkpoint_best.pt", "checkpoint_last.pt")
 
 
 def find_checkpoint(path: Path) -> Path:
-    """The file itself, or an exported folder's model, or a run folder's best checkpoint."""
+    """Return the file itself, an exported folder's model, or a run folder's best checkpoint."""
     if not path.is_dir():
         return path
     manifest = read_export(path)
@@ -27,7 +27,7 @@ def find_checkpoint(path: Path) -> Path:
 
 
 def last_checkpoints(run: Path, count: int) -> list[Path]:
-    """Of those saved every so many updates, or else by epoch; the very last is among them."""
+    """Find the latest checkpoints saved by update, or else by epoch, the very last among them."""
     if not run.is_dir():
         raise UserError(f"--last takes a run folder, which {run} is not")
     for pattern in (r"checkpoint_\d+_(\d+)\.pt", r"checkpoint(\d+)\.pt"):

@@ -15,6 +15,8 @@ from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.languages import Pair
 
+CONVERTED = "converted"
+
 
 class Checkpoint:
     """A fairseq checkpoint, mapped from disk: what is never used is never read."""
@@ -25,9 +27,23 @@ class Checkpoint:
         self.weights: dict[str, torch.Tensor] = self.state["model"]
 
     def settings(self, section: str) -> Namespace:
-        """A copy of the training flags of ``model`` or ``task``."""
+        """Copy the training flags of one section, such as ``model`` or ``task``."""
         stored = (self.state.get("cfg") or {}).get(section) or self.state.get("args") or {}
         return Namespace(**(vars(stored) if isinstance(stored, Namespace) else stored))
+
+    def component(self, section: str) -> tuple[str | None, dict[str, object]]:
+        """Return the name and the flags of the ``bpe`` or the ``tokenizer`` that was chosen."""
+        flags = vars(self.settings(section))
+        return flags.get("_name") or flags.get(section), flags
+
+    @property
+    def is_converted(self) -> bool:
+        """Tell whether ``fairseq-ext convert`` wrote it. Release 0.1 left no such mark."""
+        return CONVERTED in (self.state.get("extra_state") or {})
+
+    @property
+    def has_optimizer(self) -> bool:
+        return bool((self.state.get("optimizer_history") or [{}])[-1].get("optimizer_name"))
 
     @property
     def updates(self) -> int:
@@ -35,11 +51,11 @@ class Checkpoint:
 
     @property
     def data_bin(self) -> Path:
-        """Where it was trained, which may be gone."""
+        """The data-bin on which it was trained, which may be gone."""
         return Path(str(getattr(self.settings("task"), "data", None)).split(":")[0])
 
     def description(self, *data_bins: Path) -> Description | None:
-        """Its own; for one of stock ``translation``, that of the first data-bin to be found."""
+        """Read its description, or describe one of stock ``translation`` by a data-bin."""
         own = Description.from_state(self.state.get("task_state"))
         task = vars(self.settings("task"))
         if own is not None or task.get("_name", task.get("task")) != "translation":

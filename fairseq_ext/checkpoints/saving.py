@@ -12,15 +12,18 @@ from fairseq.tasks import TASK_DATACLASS_REGISTRY
 from fairseq.tasks.translation import TranslationConfig
 from omegaconf import OmegaConf
 
+from fairseq_ext.checkpoints.reading import CONVERTED, Checkpoint
 from fairseq_ext.checkpoints.trained import StateDict
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import TRANSLATION, Description
 from fairseq_ext.formats.folders import replacing_file
 from fairseq_ext.models.transformer import MODEL_NAME
 
+_FIRST_EPOCH: dict[str, object] = {"train_iterator": {"epoch": 1}}
+
 
 def model_flags(args: Namespace, arch: str) -> Namespace:
-    """Those of a run's flags that shape `arch`: no paths, and no optimiser."""
+    """Keep those of a run's flags that shape `arch`: no paths, and no optimiser."""
     parser = ArgumentParser()
     ARCH_MODEL_REGISTRY[arch].add_args(parser)
     names = vars(parser.parse_args([]))
@@ -28,9 +31,14 @@ def model_flags(args: Namespace, arch: str) -> Namespace:
 
 
 def save_checkpoint(
-    path: Path, description: Description, args: Namespace, weights: StateDict, updates: int
+    path: Path,
+    description: Description,
+    args: Namespace,
+    weights: StateDict,
+    updates: int,
+    is_converted: bool = False,
 ) -> None:
-    """For inference and fine-tuning. A stock architecture gets the stock task."""
+    """Save all that inference and fine-tuning need. A stock architecture gets the stock task."""
     cfg = OmegaConf.structured(FairseqConfig)
     cfg.criterion = CrossEntropyCriterionConfig(_name="cross_entropy")
     if args.arch == MODEL_NAME:
@@ -47,12 +55,25 @@ def save_checkpoint(
         "model": weights,
         "task_state": description.to_state(),
         "optimizer_history": [history],
-        "extra_state": {"train_iterator": {"epoch": 1}},
+        "extra_state": _FIRST_EPOCH | ({CONVERTED: True} if is_converted else {}),
     }
     write_state(path, state)
 
 
-def write_state(path: Path, state: dict[str, Any]) -> None:
+def save_with_flags_of(
+    source: Checkpoint, path: Path, description: Description, weights: StateDict
+) -> None:
+    """Save a model of any task under the training flags of `source`, without its optimiser."""
+    state = {
+        **{key: source.state[key] for key in ("cfg", "optimizer_history")},
+        "model": weights,
+        "task_state": description.to_state(),
+        "extra_state": _FIRST_EPOCH,
+    }
+    write_state(path, state)
+
+
+def write_state(path: Path, state: dict[str, object]) -> None:
     try:
         with replacing_file(path) as partial, partial.open("wb") as file:
             torch.save(state, file)

@@ -81,7 +81,7 @@ class TrainedModel:
     def build(
         cls, description: Description, args: Namespace, weights: StateDict | None = None
     ) -> "TrainedModel":
-        """A model in eval mode, from its training flags."""
+        """Build a model in eval mode from its training flags."""
         args = copy(args)
         args.arch = getattr(args, "_name", None) or args.arch
         if args.arch not in ARCH_MODEL_REGISTRY:

@@ -3,7 +3,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fairseq_ext.cli.shared import new_table, print_table
+from fairseq_ext.cli import shared
+from fairseq_ext.errors import refuse
 from fairseq_ext.formats.languages import Pair
 
 
@@ -24,21 +25,37 @@ def export(
     compact: Annotated[
         bool, Option("--compact", help="Keep MUiR's pool, at the size of its parameters in use.")
     ] = False,
+    subword_model: shared.SubwordModel = None,
 ) -> None:
     """Write a pruned model to a folder that holds all that it needs."""
-    from fairseq_ext.checkpoints.finding import last_checkpoints
     from fairseq_ext.serving.export import ExportOptions, export
+    from fairseq_ext.serving.export.card import summary_rows
+    from fairseq_ext.serving.loading import require_model
 
+    options = ExportOptions(
+        pair=None if pair is None else Pair.parse(pair),
+        format=kind,
+        quantize=quantize,
+        depth=depth,
+        encoder_depth=encoder_depth,
+        decoder_depth=decoder_depth,
+        compact=compact,
+        subword_model=subword_model,
+    )
+    refuse("cannot export with these flags", options.conflicts())
+    for path in checkpoints:
+        require_model(path)
     if last is not None:
+        from fairseq_ext.checkpoints.finding import last_checkpoints  # loads torch
+
         checkpoints = [path for run in checkpoints for path in last_checkpoints(run, last)]
-    chosen = None if pair is None else Pair.parse(pair)
-    options = ExportOptions(chosen, kind, quantize, depth, encoder_depth, decoder_depth, compact)
     manifest = export(checkpoints, out, options)
-    table = new_table("pair", "encoder layers", "decoder layers", "gap to source (nats/token)")
-    for name, depths in manifest.get("depths", {}).items():
-        kept = (f"{n} of {manifest['trained_depths'][stack]}" for stack, n in depths.items())
-        table.add_row(name, *kept, f"{manifest['gaps'][name]:.1e}")
+    table = shared.new_table(
+        "pair", "encoder layers", "decoder layers", "gap to source (nats/token)"
+    )
+    for row in summary_rows(manifest):
+        table.add_row(*row)
     if table.rows:
-        print_table(table)
+        shared.print_table(table)
     size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
     print(f"Wrote {out}, {size / 1e6:.1f} MB.")

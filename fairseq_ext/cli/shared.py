@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich import box
@@ -20,6 +20,12 @@ LengthPenalty = Annotated[
 ]
 BatchSize = Annotated[int, typer.Option(help="Sentences decoded at once.")]
 Device = Annotated[str | None, typer.Option(help="cpu or cuda (default: a GPU if there is one).")]
+SubwordModel = Annotated[
+    Path | None,
+    typer.Option(
+        help="The SentencePiece model or BPE codes that you split the training text with."
+    ),
+]
 
 
 def new_progress() -> Progress:
@@ -34,9 +40,9 @@ def new_table(first: str, *numbers: str) -> Table:
 
 
 def print_table(table: Table) -> None:
-    """At its full width, so that no figure is cut short; users' text is not read as markup."""
+    """Print at full width, so that no figure is cut short; users' text is not read as markup."""
     Console(file=sys.stdout, width=10_000, markup=False, emoji=False, highlight=False).print(table)
 
 
-def print_json(content: Any) -> None:
+def print_json(content: object) -> None:
     print(json.dumps(content, indent=2, ensure_ascii=False))

@@ -24,10 +24,12 @@ def translate(
         int | None, Option(help="Lines read before any is answered (default: 2000; 1 if typed).")
     ] = None,
     device: shared.Device = None,
+    subword_model: shared.SubwordModel = None,
 ) -> None:
     """Translate raw text, line for line."""
     from fairseq_ext.formats.lines import decode_lines, read_lines
     from fairseq_ext.serving.loading import load_translator
+    from fairseq_ext.serving.translator import check_decoding
 
     if file is None:
         lines = decode_lines(sys.stdin.buffer, "the input", encoding, shorten=True)
@@ -35,7 +37,8 @@ def translate(
         lines = read_lines(file, encoding, shorten=True)
     if buffer_size is None:
         buffer_size = 1 if file is None and sys.stdin.isatty() else 2000
-    results = load_translator(model, device).stream(
+    check_decoding(beam, batch_size, nbest, buffer_size)
+    results = load_translator(model, device, subword_model=subword_model).stream(
         lines,
         source,
         target,

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.languages import Pair, list_pairs, spell_like
@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 VERSION = 1
 STATE_KEY = "fairseq_ext"
 EOS = "</s>"
+SPECIAL_SYMBOLS = ("<s>", "<pad>", EOS, "<unk>")  # implied by a fairseq dictionary file
 MASK = "<mask>"
 TRANSLATION = "ext_translation"
 MULTITASK = "ext_multitask"
@@ -24,35 +25,51 @@ def language_token(language: str) -> str:
     return f"__{language}__"
 
 
+class MosesOptions(TypedDict):
+    """How fairseq's ``--tokenizer moses`` was set."""
+
+    split_dashes: bool
+    escape: bool
+
+
 @dataclass
 class Description:
     """The model's vocabulary on each side is that side's words, then the language tokens."""
 
     pairs: list[Pair]
     source_words: list[str]
-    """Including fairseq's four special symbols."""
+    """The words start with fairseq's four special symbols."""
     target_words: list[str]
     subword_model: bytes | None = None
+    """The SentencePiece model that splits the source text."""
     language_tokens: list[str] = field(default_factory=list)
     decoder_langtok: bool = False
     """The decoder starts from the target language's token, and not from EOS."""
     encoder_langtok: str | None = None
-    """``src`` or ``tgt``: the source ends in that language's token, and not in EOS."""
+    """With ``src`` or ``tgt``, the source ends in that language's token, and not in EOS."""
     task: str = TRANSLATION
     """A language model has the pair ``en-en`` for each language; a masked one has MASK."""
     domains: dict[str, int] = field(default_factory=dict)
-    """Of a multitask model: the number of outputs of each."""
+    """The number of outputs of each domain of a multitask model."""
     muir: dict[str, Any] | None = None
     """The shape of the pool that generates the weights, if one does."""
     muir_schedule: dict[str, int] | None = None
-    """When its search starts and stops."""
+    """The updates at which the pool's search starts and stops."""
+    bpe_codes: str | None = None
+    """The merges that split the source text, if subword-nmt or fastBPE did so."""
+    moses: MosesOptions | None = None
+    """How text is tokenised before it is split, if it is."""
+
+    @property
+    def splits_words(self) -> bool:
+        return self.subword_model is not None or self.bpe_codes is not None
 
     @property
     def languages(self) -> list[str]:
         return sorted({language for pair in self.pairs for language in pair})
 
     def symbols(self, side: str) -> list[str]:
-        """The vocabulary of the ``encoder`` or the ``decoder``, in the order of its rows."""
+        """List the vocabulary of the ``encoder`` or the ``decoder``, in the order of its rows."""
         words = self.source_words if side == "encoder" else self.target_words
         return list(dict.fromkeys([*words, *self.language_tokens]))
 
@@ -67,7 +84,7 @@ class Description:
     def find_pairs(
         self, source: str | None, target: str | None, gates_by: str | None
     ) -> list[Pair]:
-        """The trained pairs with these languages, or the untrained one that both name."""
+        """Find the trained pairs with these languages, or the untrained one that both name."""
         source = source and spell_like(source, self.languages)
         target = target and spell_like(target, self.languages)
         found = [p for p in self.pairs if source in (None, p.source) and target in (None, p.target)]
@@ -87,9 +104,12 @@ class Description:
         return gates_by != "pair" and pair.source in sources and pair.target in targets
 
     def to_state(self) -> dict[str, Any]:
-        """As fairseq's task state, in plain types, which load with ``weights_only`` on."""
-        pairs = [str(pair) for pair in self.pairs]
-        return {STATE_KEY: {"format_version": VERSION, **vars(self), "pairs": pairs}}
+        """Return fairseq's task state, in plain types, which load with ``weights_only`` on."""
+        stored = {**vars(self), "pairs": [str(pair) for pair in self.pairs]}
+        for name in ("bpe_codes", "moses"):
+            if stored[name] is None:
+                del stored[name]  # so that release 0.1 still opens such a checkpoint
+        return {STATE_KEY: {"format_version": VERSION, **stored}}
 
     @classmethod
     def from_state(cls, task_state: Mapping[str, Any] | None) -> "Description | None":

@@ -1,10 +1,10 @@
 """An exported folder: a model, its dictionaries and subword model, a card, and a manifest."""
 
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 from fairseq_ext.formats.databin import SUBWORD_MODEL, dictionary_path
-from fairseq_ext.formats.description import Description
+from fairseq_ext.formats.description import SPECIAL_SYMBOLS, Description, MosesOptions
 from fairseq_ext.formats.folders import read_manifest
 from fairseq_ext.formats.languages import Pair
 
@@ -12,29 +12,78 @@ VERSION = 1
 MANIFEST = "export.json"
 CHECKPOINT = "model.pt"
 CARD = "README.md"
+BPE_CODES = "bpe.codes"
 
-_SPECIAL_SYMBOLS = ["<s>", "<pad>", "</s>", "<unk>"]  # implied by a fairseq dictionary file
+
+class Origin(TypedDict):
+    """A checkpoint that an export was made from."""
+
+    file: str
+    updates: int
 
 
-def read_export(folder: Path) -> dict[str, Any] | None:
-    """The manifest, if `folder` is an export."""
-    return read_manifest(folder / MANIFEST, VERSION) if (folder / MANIFEST).is_file() else None
+class _KeysOfEveryExport(TypedDict):
+    format: str
+    quantize: str | None
+    stock: bool
+    """Whether fairseq loads the model without the plugin."""
+    pairs: list[str]
+    origin: list[Origin]
+    fairseq_ext: str
+
+
+class ExportManifest(_KeysOfEveryExport, total=False):
+    """What ``export.json`` holds."""
+
+    moses: MosesOptions
+
+    # A Transformer that translates has these.
+    depths: dict[str, dict[str, int]]
+    """The layers in use, by pair and then by stack."""
+    parameters: dict[str, int]
+    trained_depths: dict[str, int]
+    """The layers that each stack of the source has."""
+    untrained: list[str]
+    """The pairs that run at a depth at which they were never trained."""
+    max_positions: list[int]
+    gaps: dict[str, float]
+    """By pair, how far the scores lie from the source's at the same depth, in nats a token."""
+
+    # Any other model has these.
+    task: str
+    compact: bool
+
+
+def read_export(folder: Path) -> ExportManifest | None:
+    """Read the manifest, if `folder` is an export."""
+    path = folder / MANIFEST
+    return cast(ExportManifest, read_manifest(path, VERSION)) if path.is_file() else None
 
 
 def write_vocabulary(folder: Path, description: Description) -> None:
-    """As in a data-bin, so that fairseq-interactive takes the folder for one."""
+    """Write dictionaries as a data-bin has them, so that fairseq-interactive takes the folder."""
     for side, words in enumerate((description.source_words, description.target_words)):
-        entries = "".join(f"{word} 1\n" for word in words[len(_SPECIAL_SYMBOLS) :])
+        entries = "".join(f"{word} 1\n" for word in words[len(SPECIAL_SYMBOLS) :])
         for language in {pair[side] for pair in description.pairs}:
             dictionary_path(folder, language).write_text(entries, encoding="utf-8")
     if description.subword_model is not None:
         (folder / SUBWORD_MODEL).write_bytes(description.subword_model)
+    if description.bpe_codes is not None:
+        (folder / BPE_CODES).write_text(description.bpe_codes, encoding="utf-8")
+
+
+def read_words(folder: Path, language: str) -> list[str]:
+    """Read a dictionary's symbols, the special ones first, without loading fairseq."""
+    entries = dictionary_path(folder, language).read_text(encoding="utf-8").split("\n")
+    return [*SPECIAL_SYMBOLS, *(entry.rpartition(" ")[0] for entry in entries if entry)]
 
 
 def read_vocabulary(folder: Path, pairs: list[Pair]) -> Description:
-    def words(language: str) -> list[str]:
-        entries = dictionary_path(folder, language).read_text(encoding="utf-8").split("\n")[:-1]
-        return _SPECIAL_SYMBOLS + [entry.rpartition(" ")[0] for entry in entries]
-
-    subwords = (folder / SUBWORD_MODEL).read_bytes() if (folder / SUBWORD_MODEL).exists() else None
-    return Description(pairs, words(pairs[0].source), words(pairs[0].target), subwords)
+    model, codes = folder / SUBWORD_MODEL, folder / BPE_CODES
+    return Description(
+        pairs=pairs,
+        source_words=read_words(folder, pairs[0].source),
+        target_words=read_words(folder, pairs[0].target),
+        subword_model=model.read_bytes() if model.exists() else None,
+        bpe_codes=codes.read_text(encoding="utf-8") if codes.exists() else None,
+    )

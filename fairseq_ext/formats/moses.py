@@ -7,8 +7,8 @@ from sacremoses import MosesDetokenizer, MosesTokenizer
 from fairseq_ext.formats.languages import standard_code
 
 
-def tokenise(text: str, language: str) -> str:
-    return _tokeniser(language).tokenize(text, return_str=True)
+def tokenise(text: str, language: str, split_dashes: bool = False, escape: bool = True) -> str:
+    return _tokeniser(language).tokenize(text, split_dashes, return_str=True, escape=escape)
 
 
 def detokenise(text: str, language: str) -> str:

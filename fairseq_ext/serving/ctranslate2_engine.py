@@ -1,15 +1,19 @@
 """Decoding a CTranslate2 export. It needs neither torch nor fairseq to be loaded."""
 
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.exported import read_vocabulary
+from fairseq_ext.formats.exported import ExportManifest, read_vocabulary
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.serving.engine import Footprint, Scored, Search, Tokens
 
+if TYPE_CHECKING:
+    import ctranslate2
 
-def import_ctranslate2() -> Any:
+
+def import_ctranslate2() -> ModuleType:
     try:
         import ctranslate2
     except ImportError:
@@ -27,26 +31,32 @@ def model_folder(export: Path, pairs: list[Pair], pair: Pair) -> Path:
 class CTranslate2Engine:
     gates_by: str | None = "pair"  # it knows the exported pairs and no other
 
-    def __init__(self, folder: Path, manifest: dict[str, Any], device: str | None = None) -> None:
+    def __init__(self, folder: Path, manifest: ExportManifest, device: str | None = None) -> None:
         self._library = import_ctranslate2()
         self.folder, self.manifest = folder, manifest
         self.device = device or "auto"
         self.description = read_vocabulary(folder, list(map(Pair.parse, manifest["pairs"])))
+        self.description.moses = manifest.get("moses")
         self.max_source_tokens, self._max_target_tokens = (n - 1 for n in manifest["max_positions"])
-        self._translators: dict[Pair, Any] = {}
+        self._translators: dict[Pair, ctranslate2.Translator] = {}
 
     def footprint(self, pair: Pair) -> Footprint:
-        return Footprint(*(self.manifest[key][str(pair)] for key in ("depths", "parameters")))
+        return Footprint(
+            depths=self.manifest["depths"][str(pair)],
+            parameters=self.manifest["parameters"][str(pair)],
+        )
 
     def decode(self, sentences: list[Tokens], pair: Pair, search: Search) -> list[list[Scored]]:
-        def run(batch: list[Tokens], forbidding: bool) -> list[Any]:
+        limit = min(search.max_length, self._max_target_tokens)
+
+        def run(batch: list[Tokens], forbidding: bool) -> list["ctranslate2.TranslationResult"]:
             return self._translator(pair).translate_batch(
                 batch,
                 beam_size=search.beam,
                 num_hypotheses=search.beam,
                 length_penalty=search.length_penalty,
                 max_input_length=0,
-                max_decoding_length=min(search.max_length, self._max_target_tokens),
+                max_decoding_length=limit,
                 min_decoding_length=search.min_length if forbidding else 0,
                 suppress_sequences=[["<pad>"]] if forbidding else None,
                 return_scores=True,
@@ -59,12 +69,23 @@ class CTranslate2Engine:
             best = result.hypotheses[0]
             if len(best) < search.min_length or "<pad>" in best:
                 (results[index],) = run([sentences[index]], forbidding=True)
+
+        def ended(sentence: Tokens, tokens: Tokens, score: float) -> Scored:
+            """CTranslate2 just stops at the limit, where fairseq forces an EOS and counts it."""
+            if len(tokens) >= limit:
+                (log_probs,) = self.score([sentence], [tokens], pair)
+                score = sum(log_probs) / len(log_probs) ** search.length_penalty
+            return [token for token in tokens if token != "<s>"], score
+
         return [
-            [
-                ([token for token in tokens if token != "<s>"], score)
-                for tokens, score in zip(result.hypotheses, result.scores, strict=True)
-            ]
-            for result in results
+            sorted(
+                (
+                    ended(sentence, *each)
+                    for each in zip(found.hypotheses, found.scores, strict=True)
+                ),
+                key=lambda scored: -scored[1],
+            )
+            for sentence, found in zip(sentences, results, strict=True)
         ]
 
     def score(
@@ -73,7 +94,7 @@ class CTranslate2Engine:
         results = self._translator(pair).score_batch(sentences, targets, max_input_length=0)
         return [result.log_probs for result in results]
 
-    def _translator(self, pair: Pair) -> Any:
+    def _translator(self, pair: Pair) -> "ctranslate2.Translator":
         if pair not in self._translators:
             folder = model_folder(self.folder, self.description.pairs, pair)
             try:

@@ -7,7 +7,7 @@ from fairseq_ext.formats.languages import Pair
 
 Tokens = list[str]
 Scored = tuple[Tokens, float]
-"""Tokens, and their log-probability in nats over length^length_penalty; both count EOS."""
+"""A hypothesis has its log-probability in nats over length^length_penalty; both count EOS."""
 
 
 class Search(NamedTuple):
@@ -23,7 +23,7 @@ class Footprint(NamedTuple):
     """What translating one pair uses."""
 
     depths: dict[str, int]
-    """By stack."""
+    """The number of layers in each stack."""
     parameters: int
 
 
@@ -33,12 +33,12 @@ class Engine(Protocol):
     max_source_tokens: int
 
     def footprint(self, pair: Pair) -> Footprint:
-        """Without the layers that the pair skips."""
+        """Measure the model without the layers that `pair` skips."""
 
     def decode(self, sentences: list[Tokens], pair: Pair, search: Search) -> list[list[Scored]]:
-        """The hypotheses of each sentence, best first."""
+        """Return the hypotheses of each sentence, best first."""
 
     def score(
         self, sentences: list[Tokens], targets: list[Tokens], pair: Pair
     ) -> list[list[float]]:
-        """The log-probability of each token of each target, and then of its EOS."""
+        """Return the log-probability of each token of each target, and then of its EOS."""

@@ -1,14 +1,15 @@
 """Decoding with fairseq's beam search."""
 
 from argparse import Namespace
-from typing import Any
 
 import torch
 from fairseq import utils
+from fairseq.data import Dictionary
 from fairseq.data.data_utils import collate_tokens
 
 from fairseq_ext.checkpoints.finding import require_translation
 from fairseq_ext.checkpoints.trained import TrainedModel
+from fairseq_ext.errors import UserError
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import gates_by
 from fairseq_ext.serving.depth import footprint
@@ -18,6 +19,8 @@ from fairseq_ext.serving.engine import Footprint, Scored, Search, Tokens
 class FairseqEngine:
     def __init__(self, trained: TrainedModel, device: str | None = None) -> None:
         require_translation(trained)
+        if device == "cuda" and not torch.cuda.is_available():
+            raise UserError("torch finds no GPU here; use the device cpu")
         self.device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         self.task = trained.task
         self.model = trained.model.to(self.device)
@@ -39,7 +42,7 @@ class FairseqEngine:
         )
         generator = self.task.build_generator([self.model], flags)
 
-        def scored(hypothesis: dict[str, Any]) -> Scored:
+        def scored(hypothesis: dict[str, torch.Tensor]) -> Scored:
             ids = hypothesis["tokens"][:-1].tolist()
             return [target[i] for i in ids if i != target.bos()], float(hypothesis["score"])
 
@@ -71,6 +74,6 @@ class FairseqEngine:
             "src_lengths": torch.tensor(list(map(len, ended)), device=self.device),
         }
 
-    def _pad(self, sentences: list[Tokens], dictionary: Any, left: bool) -> torch.Tensor:
+    def _pad(self, sentences: list[Tokens], dictionary: Dictionary, left: bool) -> torch.Tensor:
         rows = [torch.tensor(list(map(dictionary.index, tokens))) for tokens in sentences]
         return collate_tokens(rows, dictionary.pad(), left_pad=left).to(self.device)

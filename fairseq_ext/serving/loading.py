@@ -5,26 +5,49 @@ from pathlib import Path
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.exported import read_export
-from fairseq_ext.serving.ctranslate2_engine import CTranslate2Engine
+from fairseq_ext.formats.subword_files import adopt_subword_file, find_subword_file
+from fairseq_ext.serving.engine import Engine
+from fairseq_ext.serving.export.formats import FAIRSEQ, find_format
 from fairseq_ext.serving.translator import Translator
 
 
 def load_translator(
-    model: str | PathLike[str], device: str | None = None, *data_bins: Path
+    model: str | PathLike[str],
+    device: str | None = None,
+    *data_bins: Path,
+    subword_model: str | PathLike[str] | None = None,
 ) -> Translator:
     """`data_bins` may hold the dictionaries of a stock checkpoint, which stores none."""
     path = Path(model)
+    require_model(path, device)
+    subwords = None if subword_model is None else find_subword_file(Path(subword_model))
+    manifest = read_export(path)
+    if manifest is None or manifest["format"] == FAIRSEQ:
+        return Translator(_open_checkpoint(path, device, data_bins, subwords))
+    engine = find_format(manifest["format"]).engine(path, manifest, device)
+    if subwords is not None:
+        adopt_subword_file(engine.description, subwords)
+    return Translator(engine)
+
+
+def require_model(path: Path, device: str | None = None) -> None:
+    """Refuse what is plainly wrong, without waiting for torch to load."""
     if device not in (None, "cpu", "cuda"):
         raise UserError(f"the device is cpu or cuda, not '{device}'")
-    manifest = read_export(path)
-    if manifest is not None and manifest["format"] == "ctranslate2":
-        return Translator(CTranslate2Engine(path, manifest, device))
+    if not path.exists():
+        raise UserError(f"there is no checkpoint at {path}")
 
-    import torch
 
-    from fairseq_ext.checkpoints.finding import open_model
+def _open_checkpoint(
+    path: Path, device: str | None, data_bins: tuple[Path, ...], subword_model: Path | None
+) -> Engine:
+    from fairseq_ext.checkpoints.finding import find_checkpoint
+    from fairseq_ext.checkpoints.preprocessing import carry_over
+    from fairseq_ext.checkpoints.reading import Checkpoint
+    from fairseq_ext.checkpoints.trained import TrainedModel
     from fairseq_ext.serving.fairseq_engine import FairseqEngine
 
-    if device == "cuda" and not torch.cuda.is_available():
-        raise UserError("torch finds no GPU here; use the device cpu")
-    return Translator(FairseqEngine(open_model(path, *data_bins), device))
+    checkpoint = Checkpoint(find_checkpoint(path))
+    trained = TrainedModel.from_checkpoint(checkpoint, *data_bins)
+    carry_over(checkpoint, trained.description, subword_model)
+    return FairseqEngine(trained, device)

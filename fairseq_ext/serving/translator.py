@@ -1,17 +1,20 @@
 """Raw text in, raw text out."""
 
-import logging
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby, islice
-from typing import Any, NamedTuple, overload
+from typing import TYPE_CHECKING, NamedTuple, TypedDict, overload
 
-from fairseq_ext.errors import UserError, refuse
+from fairseq_ext.errors import refuse
+from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import the_only_pair
+from fairseq_ext.formats.exported import read_words
 from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.subwords import Subwords, join_tokens, subword_marker
 from fairseq_ext.serving.engine import Engine, Search
+from fairseq_ext.serving.text import InputReader, TextRules
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _USUAL_MAX_LENGTH = 200  # fairseq-generate's default
 _TOKENS_IN_A_BATCH = 4096
@@ -20,17 +23,50 @@ _TOKENS_IN_A_BATCH = 4096
 class Translation(NamedTuple):
     text: str
     score: float
-    """Log-probability in nats, over length^length_penalty."""
+    """The log-probability in nats, divided by length^length_penalty."""
+
+
+class DecodingOptions(TypedDict, total=False):
+    """The keyword arguments of `Translator.stream`."""
+
+    beam: int
+    length_penalty: float
+    nbest: int
+    batch_size: int
+    buffer_size: int
+
+
+def check_decoding(beam: int, batch_size: int, nbest: int = 1, buffer_size: int = 1) -> None:
+    sizes = {"beam": beam, "nbest": nbest, "batch-size": batch_size, "buffer-size": buffer_size}
+    problems = [f"--{name} must be at least 1" for name, size in sizes.items() if size < 1]
+    if nbest > beam >= 1:
+        problems.append(f"--nbest {nbest} needs a --beam at least as wide, not {beam}")
+    refuse("cannot translate with these settings", problems)
 
 
 class Translator:
-    """Made by `fairseq_ext.load`. `source` and `target` may be left out if only one pair fits."""
+    """`fairseq_ext.load` makes one. `source` and `target` may be left out if one pair fits."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, rules: TextRules | None = None) -> None:
         self.engine = engine
-        model = engine.description.subword_model
-        self._subwords = None if model is None else Subwords(model)
-        self._marker = subword_marker(engine.description.target_words)
+        self._rules = rules or TextRules(engine.description)
+
+    def for_corpus(self, data: DataBin) -> "Translator":
+        """Return a translator for the text of `data`, which is not tokenised or split again."""
+        description = self.engine.description
+        is_numbered_only = not data.manifest  # as fairseq-preprocess leaves it
+        if is_numbered_only or data.is_tokenised:
+            description = replace(description, moses=None)
+        sources = {pair.source for pair in description.pairs} & set(data.languages)
+        words = (word for language in sources for word in read_words(data.folder, language))
+        if is_numbered_only and set(description.source_words).issuperset(words):
+            description = replace(description, subword_model=None, bpe_codes=None)
+        return Translator(self.engine, TextRules(description, trusts_input=True))
+
+    @property
+    def splits_words(self) -> bool:
+        """Tell whether it takes whole words, and splits them into subwords itself."""
+        return self._rules.splitter is not None
 
     @property
     def pairs(self) -> list[str]:
@@ -38,7 +74,11 @@ class Translator:
 
     @overload
     def translate(
-        self, sentences: str, source: str | None = ..., target: str | None = ..., **options: Any
+        self,
+        sentences: str,
+        source: str | None = ...,
+        target: str | None = ...,
+        **options: "Unpack[DecodingOptions]",
     ) -> str: ...
 
     @overload
@@ -47,7 +87,7 @@ class Translator:
         sentences: Iterable[str],
         source: str | None = ...,
         target: str | None = ...,
-        **options: Any,
+        **options: "Unpack[DecodingOptions]",
     ) -> list[str]: ...
 
     def translate(
@@ -55,9 +95,12 @@ class Translator:
         sentences: Iterable[str],
         source: str | None = None,
         target: str | None = None,
-        **options: Any,
+        **options: "Unpack[DecodingOptions]",
     ) -> str | list[str]:
-        """The best translation of each sentence, or of a lone string. Options as in `stream`."""
+        """Return the best translation of each sentence, or of a lone string.
+
+        The options are those of `stream`.
+        """
         if isinstance(sentences, str):
             return self.translate([sentences], source, target, **options)[0]
         return [found[0].text for found in self.stream(sentences, source, target, **options)]
@@ -78,17 +121,14 @@ class Translator:
 
         Only `buffer_size` sentences are held at a time, and batched by length.
         """
-        sizes = {"beam": beam, "nbest": nbest, "batch-size": batch_size, "buffer-size": buffer_size}
-        problems = [f"--{name} must be at least 1" for name, size in sizes.items() if size < 1]
-        if nbest > beam >= 1:
-            problems.append(f"--nbest {nbest} needs a --beam at least as wide, not {beam}")
-        refuse("cannot translate with these settings", problems)
+        check_decoding(beam, batch_size, nbest, buffer_size)
         pair = self.find_pair(source, target)
-        search = Search(beam, length_penalty, _USUAL_MAX_LENGTH)
+        search = Search(beam=beam, length_penalty=length_penalty, max_length=_USUAL_MAX_LENGTH)
+        reader = InputReader(self._rules, pair, self.engine.max_source_tokens)
         numbered = enumerate([sentences] if isinstance(sentences, str) else sentences, 1)
 
         def results() -> Iterator[list[Translation]]:
-            while buffer := [self._tokens(*line) for line in islice(numbered, buffer_size)]:
+            while buffer := reader.read(islice(numbered, buffer_size)):
                 for found in self._translate_buffer(buffer, pair, search, batch_size):
                     yield found[:nbest]
 
@@ -97,20 +137,6 @@ class Translator:
     def find_pair(self, source: str | None, target: str | None) -> Pair:
         engine = self.engine
         return the_only_pair(engine.description.find_pairs(source, target, engine.gates_by))
-
-    def _tokens(self, number: int, text: str) -> list[str]:
-        if not isinstance(text, str):
-            raise UserError(f"sentence {number} is {text!r}, not text")
-        tokens = text.split() if self._subwords is None else self._subwords.split(text)
-        limit = self.engine.max_source_tokens
-        if len(tokens) > limit:
-            logger.warning(
-                "line %d is too long: only the first %d of its %d tokens are translated",
-                number,
-                limit,
-                len(tokens),
-            )
-        return tokens[:limit]
 
     def _translate_buffer(
         self, buffer: list[list[str]], pair: Pair, search: Search, batch_size: int
@@ -129,12 +155,12 @@ class Translator:
                 )
                 for index, hypotheses in zip(batch, decoded, strict=True):
                     results[index] = [
-                        Translation(join_tokens(tokens, self._marker), score)
+                        Translation(self._rules.text(tokens, pair), score)
                         for tokens, score in hypotheses
                     ]
         return results
 
 
 def _max_length(source_tokens: int) -> int:
-    """At least twice the source, in steps, so that it never depends on the rest of the batch."""
+    """Allow at least twice the source, in steps, so that the rest of the batch plays no part."""
     return _USUAL_MAX_LENGTH * -(-2 * source_tokens // _USUAL_MAX_LENGTH)

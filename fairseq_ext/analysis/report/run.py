@@ -148,7 +148,10 @@ class RunFolder:
             return []
 
     def _translate(self, trained: TrainedModel, data: DataBin) -> list[SampleTranslation]:
-        translator, pairs = Translator(FairseqEngine(trained, "cpu")), trained.description.pairs
+        translator, pairs = (
+            Translator(FairseqEngine(trained, "cpu")).for_corpus(data),
+            trained.description.pairs,
+        )
         samples = []
         for pair in pairs:
             sources, references = read_split(translator, data, "valid", pair)

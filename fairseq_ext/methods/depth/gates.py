@@ -57,6 +57,7 @@ class Gates(nn.Module):
 
     phases: Tensor
     committed: Tensor
+    trained_depths: tuple[int, ...] = ()
 
     def __init__(
         self,

@@ -1,19 +1,30 @@
-"""Writes a pruned Transformer in CTranslate2's format."""
+"""The format ``ctranslate2``, which has a model for each pair."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from fairseq.modules import LearnedPositionalEmbedding
+from torch import nn
 
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.description import EOS
-from fairseq_ext.serving.ctranslate2_engine import import_ctranslate2
-from fairseq_ext.serving.pruning import methods_beyond_stock
+from fairseq_ext.formats.exported import ExportManifest
+from fairseq_ext.formats.languages import Pair
+from fairseq_ext.models.stack import Stack
+from fairseq_ext.serving.ctranslate2_engine import import_ctranslate2, model_folder
+from fairseq_ext.serving.depth import layers_of
+from fairseq_ext.serving.export.formats import FORMATS
+from fairseq_ext.serving.export.pruning import methods_beyond_stock
+from fairseq_ext.serving.export.record import PlainModel
 
-QUANTISATIONS = ("int8",)
+if TYPE_CHECKING:
+    from ctranslate2.specs import TransformerDecoderSpec, TransformerEncoderSpec
+    from ctranslate2.specs.common_spec import EmbeddingsSpec, LayerNormSpec, LinearSpec
+
+QUANTISATIONS = FORMATS["ctranslate2"].quantisations
 
 _ACTIVATIONS = {
     "relu": "RELU",
@@ -23,7 +34,7 @@ _ACTIVATIONS = {
 }
 
 
-def obstacles_to_ctranslate2(trained: TrainedModel) -> Iterator[str]:
+def obstacles(trained: TrainedModel) -> Iterator[str]:
     args, decoder = trained.args, trained.model.decoder
     for method in methods_beyond_stock(trained):
         yield f"CTranslate2 has no {method}"
@@ -37,16 +48,23 @@ def obstacles_to_ctranslate2(trained: TrainedModel) -> Iterator[str]:
         yield "CTranslate2 cannot translate with --no-cross-attention"
 
 
+def write_model(model: PlainModel, folder: Path, manifest: ExportManifest) -> None:
+    pairs = list(map(Pair.parse, manifest["pairs"]))
+    own_folder = model_folder(folder, pairs, model.description.pairs[0])
+    write_ctranslate2(model.build(), own_folder, manifest["quantize"])
+
+
 def write_ctranslate2(plain: TrainedModel, folder: Path, quantize: str | None) -> None:
     """`plain` has one pair, no gates and no language tokens."""
     specs = import_ctranslate2().specs
     encoder, decoder = plain.model.encoder, plain.model.decoder
 
-    def options(stack: Any) -> dict[str, Any]:
+    def options(stack: Stack) -> dict[str, object]:
+        first = layers_of(stack)[0]
         return {
             "num_layers": len(stack.layers),
-            "num_heads": stack.layers[0].self_attn.num_heads,
-            "pre_norm": stack.layers[0].normalize_before,
+            "num_heads": first.self_attn.num_heads,
+            "pre_norm": first.normalize_before,
             "no_final_norm": stack.layer_norm is None,
             "activation": specs.Activation[_ACTIVATIONS[str(plain.args.activation_fn)]],
             "layernorm_embedding": stack.layernorm_embedding is not None,
@@ -69,14 +87,19 @@ def write_ctranslate2(plain: TrainedModel, folder: Path, quantize: str | None) -
     spec.save(str(folder))
 
 
-def _set_stack(spec: Any, embeddings: Any, stack: Any) -> None:
+def _set_stack(
+    spec: "TransformerEncoderSpec | TransformerDecoderSpec",
+    embeddings: "EmbeddingsSpec",
+    stack: Stack,
+) -> None:
     embeddings.weight = _array(stack.embed_tokens.weight)
     spec.scale_embeddings = float(stack.embed_scale)
     spec.position_encodings.encodings = _array(_positions(stack))
-    for name in ("layernorm_embedding", "layer_norm"):
-        if getattr(stack, name) is not None:
-            _set_norm(getattr(spec, name), getattr(stack, name))
-    for target, layer in zip(spec.layer, stack.layers, strict=True):
+    if stack.layernorm_embedding is not None:
+        _set_norm(spec.layernorm_embedding, stack.layernorm_embedding)
+    if stack.layer_norm is not None:
+        _set_norm(spec.layer_norm, stack.layer_norm)
+    for target, layer in zip(spec.layer, layers_of(stack), strict=True):
         own, cross = layer.self_attn, layer.encoder_attn
         _set_norm(target.self_attention.layer_norm, layer.self_attn_layer_norm)
         _set_linear(target.self_attention.linear[0], own.q_proj, own.k_proj, own.v_proj)
@@ -91,8 +114,8 @@ def _set_stack(spec: Any, embeddings: Any, stack: Any) -> None:
         _set_linear(target.ffn.linear_1, layer.fc2)
 
 
-def _positions(stack: Any) -> torch.Tensor:
-    """[positions, width]. fairseq counts positions from just after the padding index."""
+def _positions(stack: Stack) -> torch.Tensor:
+    """Return the table [positions, width], which fairseq starts just after the padding index."""
     module = stack.embed_positions
     if module is None:
         return torch.zeros(stack.max_positions(), stack.embed_tokens.embedding_dim)
@@ -100,11 +123,11 @@ def _positions(stack: Any) -> torch.Tensor:
     return table[stack.padding_idx + 1 :]
 
 
-def _set_norm(spec: Any, norm: Any) -> None:
-    spec.gamma, spec.beta = _array(norm.weight), _array(norm.bias)
+def _set_norm(spec: "LayerNormSpec", norm: nn.Module) -> None:
+    spec.gamma, spec.beta = _array(norm.get_parameter("weight")), _array(norm.get_parameter("bias"))
 
 
-def _set_linear(spec: Any, *stacked: Any) -> None:
+def _set_linear(spec: "LinearSpec", *stacked: nn.Linear) -> None:
     spec.weight = _array(*(linear.weight for linear in stacked))
     spec.bias = _array(*(linear.bias for linear in stacked))
 

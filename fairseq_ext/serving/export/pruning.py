@@ -1,33 +1,28 @@
-"""A model without the layers that it does not use: for one pair, or for all."""
+"""Strips a model of the layers that it does not use: for one pair, or for all."""
 
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from fairseq_ext.checkpoints.saving import model_flags
 from fairseq_ext.checkpoints.trained import StateDict, TrainedModel
-from fairseq_ext.formats.description import EOS, Description
+from fairseq_ext.formats.description import EOS
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.norms import Norm
-from fairseq_ext.models.config import GATE_FLAGS, STACKS
+from fairseq_ext.models.base import stacks_of
+from fairseq_ext.models.config import GATE_FLAGS
 from fairseq_ext.models.transformer import MODEL_NAME
 from fairseq_ext.serving.depth import gate_values, open_layers
+from fairseq_ext.serving.export.record import PlainModel
 
 _BRANCH_OUTPUTS = ("self_attn.out_proj.", "encoder_attn.out_proj.", "fc2.")
 
 
-class Pruned(NamedTuple):
-    description: Description
-    args: Namespace
-    weights: StateDict
-
-
 def obstacles_to_pruning(trained: TrainedModel, pair: Pair) -> Iterator[str]:
-    for name in STACKS:
-        stack = getattr(trained.model, name)
+    for name, stack in stacks_of(trained.model).items():
         kept = open_layers(stack, pair)
         if not kept:
             yield f"{pair} keeps no {name} layer; choose some with --{name}-depth"
@@ -41,7 +36,7 @@ def obstacles_to_pruning(trained: TrainedModel, pair: Pair) -> Iterator[str]:
 
 
 def methods_beyond_stock(trained: TrainedModel) -> list[str]:
-    """The flags whose effect a stock Transformer cannot have, whatever its weights."""
+    """List the flags whose effect a stock Transformer cannot have, whatever its weights."""
     args = trained.args
     if args.residual == "fixup":
         return ["--residual fixup"]
@@ -51,8 +46,8 @@ def methods_beyond_stock(trained: TrainedModel) -> list[str]:
     return found + (["--residual dlcl"] if args.residual == "dlcl" else [])
 
 
-def prune_to_pair(trained: TrainedModel, pair: Pair) -> Pruned:
-    """Without gates or language tokens, and a stock Transformer if no method stands in the way.
+def prune_to_pair(trained: TrainedModel, pair: Pair) -> PlainModel:
+    """Drop the gates and language tokens, to leave a stock Transformer if the methods allow it.
 
     Soft gates, and DeepNorm's 1 / alpha, are folded into the last matrix of each branch.
     """
@@ -61,8 +56,7 @@ def prune_to_pair(trained: TrainedModel, pair: Pair) -> Pruned:
     for name in GATE_FLAGS:
         vars(args).pop(name, None)
     weights = _outside_layers(trained)
-    for name in STACKS:
-        stack = getattr(trained.model, name)
+    for name, stack in stacks_of(trained.model).items():
         gates, kept = gate_values(stack, pair), open_layers(stack, pair)
         for place, index in enumerate(kept):
             layer, prefix = stack.layers[index], f"{name}.layers.{place}."
@@ -79,12 +73,14 @@ def prune_to_pair(trained: TrainedModel, pair: Pair) -> Pruned:
     old = trained.description
     if old.language_tokens:
         _fold_language_tokens(trained, pair, args, weights)
-    description = Description([pair], old.source_words, old.target_words, old.subword_model)
-    return Pruned(description, args, weights)
+    description = replace(
+        old, pairs=[pair], language_tokens=[], decoder_langtok=False, encoder_langtok=None
+    )
+    return PlainModel(description=description, args=args, weights=weights)
 
 
 def _neutral_gains(module: nn.Module, prefix: str) -> StateDict:
-    """What makes a stock LayerNorm compute each child of `module` that is a norm without them."""
+    """Give unit gains and zero biases to the norms in `module` that lack them, as fairseq needs."""
     return {
         f"{prefix}{name}.{part}": fill(child.width)
         for name, child in module.named_children()
@@ -111,11 +107,10 @@ def _fold_language_tokens(
     args.share_all_embeddings = args.share_decoder_input_output_embed = False
 
 
-def prune_unused(trained: TrainedModel) -> Pruned:
-    """Our model, with every pair and its gates."""
+def prune_unused(trained: TrainedModel) -> PlainModel:
+    """Keep every pair and its gates, and drop only the layers that no pair uses."""
     args, weights = model_flags(trained.args, MODEL_NAME), _outside_layers(trained)
-    for name in STACKS:
-        stack = getattr(trained.model, name)
+    for name, stack in stacks_of(trained.model).items():
         used = {index for pair in trained.description.pairs for index in open_layers(stack, pair)}
         is_post_norm = not stack.layers[0].normalize_before
         kept = list(range(len(stack.layers))) if is_post_norm else sorted(used) or [0]
@@ -129,7 +124,7 @@ def prune_unused(trained: TrainedModel) -> Pruned:
         if stack.gates:
             for key, tensor in stack.gates.state_dict(prefix=f"{name}.gates.").items():
                 weights[key] = tensor[kept] if ".rows." in key else tensor
-    return Pruned(trained.description, args, weights)
+    return PlainModel(description=trained.description, args=args, weights=weights)
 
 
 def _outside_layers(trained: TrainedModel) -> StateDict:

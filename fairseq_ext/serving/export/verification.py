@@ -18,7 +18,9 @@ _TOLERANCE = {None: 1e-3, "int8": 0.25}
 def verify(source: Engine, export: Engine, pair: Pair, data: Path, quantize: str | None) -> float:
     """Both score the source's translations of a few sentences; return their mean gap a token."""
     sentences = _sentences(source, pair, data)
-    translations = source.decode(sentences, pair, Search(1, 1.0, _MAX_TOKENS))
+    translations = source.decode(
+        sentences, pair, Search(beam=1, length_penalty=1.0, max_length=_MAX_TOKENS)
+    )
     if not all(translations):
         raise UserError("the model's scores are not numbers: its training diverged")
     targets = [found[0][0] for found in translations]
@@ -39,7 +41,7 @@ def verify(source: Engine, export: Engine, pair: Pair, data: Path, quantize: str
 
 
 def _sentences(source: Engine, pair: Pair, data: Path) -> list[Tokens]:
-    """Validation sentences while the training data-bin is there, and random words otherwise."""
+    """Take validation sentences while the training data-bin is there, or else random words."""
     description, limit = source.description, min(_MAX_TOKENS, source.max_source_tokens)
     try:
         lines = DataBin(data).raw_text("valid", pair, pair.source)

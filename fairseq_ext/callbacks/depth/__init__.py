@@ -1,0 +1,1 @@
+"""Latent depth: the gates' flags, checks, phases, regularisers and log keys."""

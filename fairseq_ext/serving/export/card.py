@@ -1,0 +1,87 @@
+"""The card that tells a reader what an exported folder is."""
+
+from pathlib import Path
+
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.databin import SUBWORD_MODEL
+from fairseq_ext.formats.exported import BPE_CODES, CARD, CHECKPOINT, ExportManifest, read_export
+from fairseq_ext.formats.folders import changed_since_written
+from fairseq_ext.formats.languages import Pair
+
+UNTRAINED = "never trained at this depth"
+
+
+def weights_card(manifest: ExportManifest) -> str:
+    kind = "MUiR's pool in compact form" if manifest["compact"] else "plain weights"
+    pairs = f"Pairs: {', '.join(manifest['pairs'])}. " if manifest["pairs"] else ""
+    return (
+        f"# A model of {manifest['task']}\n\n"
+        f"{pairs}Format: fairseq, {kind}. {_origin(manifest)}\n\n"
+        f"Use `{CHECKPOINT}` as a checkpoint, with `--user-dir fairseq_ext`.\n"
+    )
+
+
+def card(manifest: ExportManifest, has_subwords: bool, has_bpe_codes: bool = False) -> str:
+    source, target = Pair.parse(manifest["pairs"][0])
+    kind = manifest["format"] + (f", {manifest['quantize']}" if manifest["quantize"] else "")
+    lines = [
+        f"# Translation model: {', '.join(manifest['pairs'])}",
+        "",
+        f"Format: {kind}. {_origin(manifest)}",
+        "",
+        "| Pair | Encoder layers | Decoder layers | Gap to the source, nats a token |",
+        "|---|---|---|---|",
+        *(f"| {' | '.join(row)} |" for row in summary_rows(manifest)),
+    ]
+    lines += ["", "In this folder:", "", f"    fairseq-ext translate . -s {source} -t {target}"]
+    if manifest["stock"]:
+        command = f"    fairseq-interactive . --path {CHECKPOINT} -s {source} -t {target}"
+        command += f" --bpe sentencepiece --sentencepiece-model {SUBWORD_MODEL}" * has_subwords
+        command += f" --bpe subword_nmt --bpe-codes {BPE_CODES}" * has_bpe_codes
+        if moses := manifest.get("moses"):
+            command += " --tokenizer moses"
+            command += " --moses-no-dash-splits" * (not moses["split_dashes"])
+            command += " --moses-no-escape" * (not moses["escape"])
+        lines += ["", "Or without the plugin:", "", command]
+    if not (has_subwords or has_bpe_codes):
+        lines += ["", "The model has no subword model: split its input as its training text was."]
+    return "\n".join(lines) + "\n"
+
+
+def summary_rows(manifest: ExportManifest) -> list[list[str]]:
+    """List each pair with the layers of each stack, and its gap to the source.
+
+    At an untrained depth the gap is left out. It shows only that the export equals its source at
+    that depth, and would pass for a sign that nothing was lost.
+    """
+    return [
+        [
+            pair,
+            *(f"{kept} of {manifest['trained_depths'][stack]}" for stack, kept in depths.items()),
+            UNTRAINED if pair in manifest.get("untrained", ()) else f"{manifest['gaps'][pair]:.1e}",
+        ]
+        for pair, depths in manifest.get("depths", {}).items()
+    ]
+
+
+def require_unedited_card(folder: Path) -> None:
+    """Release 0.1 stored no checksums, but its card can be written anew and compared."""
+    try:
+        manifest = read_export(folder)
+    except UserError:  # whoever replaces the folder deals with that
+        return
+    path = folder / CARD
+    if manifest is None or "checksums" in manifest or not path.is_file():
+        return
+    has_subwords = (folder / SUBWORD_MODEL).exists()
+    written = card(manifest, has_subwords) if "depths" in manifest else weights_card(manifest)
+    if path.read_text(encoding="utf-8", errors="replace") != written:
+        raise changed_since_written(path)
+
+
+def _origin(manifest: ExportManifest) -> str:
+    origin = ", ".join(
+        f"`{each['file']}` (update {each['updates']})" for each in manifest["origin"]
+    )
+    mean = "the average of " if len(manifest["origin"]) > 1 else ""
+    return f"Exported by fairseq-ext {manifest['fairseq_ext']} from {mean}{origin}."

@@ -1,0 +1,25 @@
+"""The one record of a model that every format is written from."""
+
+from argparse import Namespace
+from typing import NamedTuple
+
+from fairseq_ext.checkpoints.trained import StateDict, TrainedModel
+from fairseq_ext.formats.description import Description
+from fairseq_ext.models.transformer import MODEL_NAME
+
+
+class PlainModel(NamedTuple):
+    """A Transformer's vocabulary, flags and weights, under fairseq's names for them."""
+
+    description: Description
+    args: Namespace
+    weights: StateDict
+
+    @property
+    def is_stock(self) -> bool:
+        return self.args.arch != MODEL_NAME
+
+    def build(self) -> TrainedModel:
+        """Build it from our own modules, which compute the same as the stock ones."""
+        args = Namespace(**vars(self.args) | {"arch": MODEL_NAME})
+        return TrainedModel.build(self.description, args, self.weights)

@@ -1,0 +1,49 @@
+"""Exports a model of any task as it is, less the optimiser: with plain weights, or compact."""
+
+from pathlib import Path
+
+import torch
+
+from fairseq_ext.checkpoints.reading import Checkpoint
+from fairseq_ext.checkpoints.saving import save_with_flags_of
+from fairseq_ext.checkpoints.trained import TrainedModel
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats import exported
+from fairseq_ext.formats.exported import ExportManifest
+from fairseq_ext.formats.folders import replacing, write_manifest
+from fairseq_ext.methods.lca.weights import Weights
+from fairseq_ext.methods.muir.compact import pack
+from fairseq_ext.serving.export.card import require_unedited_card, weights_card
+
+_TOLERANCE = 1e-5
+
+
+def write_whole(
+    trained: TrainedModel, checkpoint: Checkpoint, folder: Path, manifest: ExportManifest
+) -> None:
+    """`checkpoint` gives the training flags. A model that still has its pool is written compact."""
+    weights, pool = trained.model.state_dict(), trained.pool
+    if pool is not None:
+        plain = {key: tensor for key, tensor in weights.items() if not key.startswith("muir.")}
+        weights = plain | pack(pool, "muir.")
+    manifest["task"], manifest["compact"] = trained.description.task, pool is not None
+    exported.write_vocabulary(folder, trained.description)
+    path = folder / exported.CHECKPOINT
+    save_with_flags_of(checkpoint, path, trained.description, weights)
+    written = TrainedModel.from_checkpoint(Checkpoint(path))
+    expected, actual = (Weights(each.model).read() for each in (trained, written))
+    for name, tensor in expected.items():
+        if not torch.allclose(tensor, actual[name], _TOLERANCE, _TOLERANCE):
+            raise UserError(f"{name} is not finite or does not load back; nothing was written")
+
+
+def export_weights(
+    trained: TrainedModel, checkpoint: Checkpoint, out: Path, manifest: ExportManifest
+) -> ExportManifest:
+    """Write `trained`, which is already open, as a finished export with its card."""
+    require_unedited_card(out)
+    with replacing(out, exported.MANIFEST, exported.VERSION, [checkpoint.path]) as folder:
+        write_whole(trained, checkpoint, folder, manifest)
+        (folder / exported.CARD).write_text(weights_card(manifest), encoding="utf-8")
+        write_manifest(folder / exported.MANIFEST, exported.VERSION, manifest)
+    return manifest

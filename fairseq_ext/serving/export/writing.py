@@ -1,0 +1,134 @@
+"""The steps of an export: average, choose the layers, prune, write, check."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from fairseq_ext.checkpoints.averaging import average
+from fairseq_ext.checkpoints.finding import find_checkpoint
+from fairseq_ext.checkpoints.preprocessing import carry_over
+from fairseq_ext.checkpoints.reading import Checkpoint
+from fairseq_ext.checkpoints.trained import TrainedModel
+from fairseq_ext.errors import UserError, refuse
+from fairseq_ext.formats import exported
+from fairseq_ext.formats.exported import ExportManifest, Origin
+from fairseq_ext.formats.folders import replacing, write_manifest
+from fairseq_ext.formats.languages import Pair
+from fairseq_ext.models.base import gates_by, stacks_of
+from fairseq_ext.models.transformer import DeepTransformer
+from fairseq_ext.serving.depth import set_depth
+from fairseq_ext.serving.export import pruning
+from fairseq_ext.serving.export.card import card, require_unedited_card, weights_card
+from fairseq_ext.serving.export.formats import FORMATS
+from fairseq_ext.serving.export.options import ExportOptions
+from fairseq_ext.serving.export.record import PlainModel
+from fairseq_ext.serving.export.verification import verify
+from fairseq_ext.serving.export.whole import write_whole
+from fairseq_ext.serving.fairseq_engine import FairseqEngine
+from fairseq_ext.version import __version__
+
+logger = logging.getLogger(__name__)
+
+
+def write_export(models: list[Path], out: Path, options: ExportOptions) -> ExportManifest:
+    checkpoints = [Checkpoint(find_checkpoint(path)) for path in models]
+    inputs = [each.path for each in checkpoints]
+    inputs += [options.subword_model] if options.subword_model else []
+    require_unedited_card(out)
+    with replacing(out, exported.MANIFEST, exported.VERSION, inputs) as folder:
+        trained = _with_pool(checkpoints) if options.compact else average(checkpoints, options.pair)
+        description = trained.description
+        carry_over(checkpoints[0], description, options.subword_model)
+        manifest = new_manifest(trained, checkpoints, options)
+        if isinstance(trained.model, DeepTransformer) and not options.compact:
+            _write_pruned(trained, checkpoints[0].data_bin, folder, options, manifest)
+            text = card(
+                manifest, description.subword_model is not None, bool(description.bpe_codes)
+            )
+        elif options.prunes:
+            raise UserError(
+                "--pair, --format and the depths need a Transformer that translates, and this is "
+                f"--arch {trained.args.arch} of --task {description.task}"
+            )
+        else:
+            write_whole(trained, checkpoints[-1], folder, manifest)
+            text = weights_card(manifest)
+        (folder / exported.CARD).write_text(text, encoding="utf-8")
+        write_manifest(folder / exported.MANIFEST, exported.VERSION, manifest)
+    return manifest
+
+
+def new_manifest(
+    trained: TrainedModel, checkpoints: list[Checkpoint], options: ExportOptions
+) -> ExportManifest:
+    manifest = ExportManifest(
+        format=options.format,
+        quantize=options.quantize,
+        stock=False,
+        pairs=list(map(str, trained.description.pairs)),
+        origin=[Origin(file=each.path.name, updates=each.updates) for each in checkpoints],
+        fairseq_ext=__version__,
+    )
+    if trained.description.moses is not None:
+        manifest["moses"] = trained.description.moses
+    return manifest
+
+
+def _with_pool(checkpoints: list[Checkpoint]) -> TrainedModel:
+    if len(checkpoints) > 1:
+        raise UserError("--compact takes one checkpoint: pools with other alignments have no mean")
+    trained = TrainedModel.from_checkpoint(checkpoints[0])
+    if trained.pool is None:
+        raise UserError(f"--compact needs a model trained with --muir, not {checkpoints[0].path}")
+    return trained
+
+
+def _write_pruned(
+    trained: TrainedModel,
+    data: Path,
+    folder: Path,
+    options: ExportOptions,
+    manifest: ExportManifest,
+) -> None:
+    manifest["trained_depths"] = {n: len(s.layers) for n, s in stacks_of(trained.model).items()}
+    pairs = trained.description.pairs
+    if options.pair is not None:
+        pairs = trained.description.find_pairs(*options.pair, gates_by(trained.model))
+    by_stack = {"encoder": options.encoder_depth, "decoder": options.decoder_depth}
+    untrained = set_depth(trained, options.depth, by_stack, pairs)
+    refuse("cannot export this model", dict.fromkeys(obstacles(trained, pairs, options)))
+
+    source = FairseqEngine(trained, "cpu")
+    footprints = {str(pair): source.footprint(pair) for pair in pairs}
+    manifest["pairs"] = list(map(str, pairs))
+    manifest["depths"] = {pair: each.depths for pair, each in footprints.items()}
+    manifest["parameters"] = {pair: each.parameters for pair, each in footprints.items()}
+    manifest["max_positions"] = list(trained.model.max_positions())
+    if untrained:
+        manifest["untrained"] = list(map(str, untrained))
+
+    kind = FORMATS[options.format]
+    exported.write_vocabulary(folder, replace(trained.description, pairs=pairs))
+    for model in _plain_models(trained, pairs, options):
+        kind.writer().write_model(model, folder, manifest)
+    written = kind.engine(folder, manifest, "cpu")
+    manifest["gaps"] = {str(p): verify(source, written, p, data, options.quantize) for p in pairs}
+
+
+def obstacles(trained: TrainedModel, pairs: list[Pair], options: ExportOptions) -> Iterator[str]:
+    yield from FORMATS[options.format].writer().obstacles(trained)
+    for pair in pairs if options.separates_pairs else ():
+        yield from pruning.obstacles_to_pruning(trained, pair)
+
+
+def _plain_models(
+    trained: TrainedModel, pairs: list[Pair], options: ExportOptions
+) -> Iterator[PlainModel]:
+    if not options.separates_pairs:
+        yield pruning.prune_unused(trained)
+        return
+    if methods := pruning.methods_beyond_stock(trained):
+        logger.warning("fairseq has no %s, so this export needs the plugin", " or ".join(methods))
+    for pair in pairs:
+        yield pruning.prune_to_pair(trained, pair)

@@ -1,0 +1,135 @@
+"""Turns a user's lines into a model's tokens, and its tokens back into text."""
+
+import logging
+import re
+from collections.abc import Iterable
+
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.description import Description
+from fairseq_ext.formats.languages import Pair
+from fairseq_ext.formats.subwords import (
+    WORD_START,
+    BpeCodes,
+    Subwords,
+    has_mark,
+    is_subword_vocabulary,
+    join_tokens,
+    subword_marker,
+)
+from fairseq_ext.serving.engine import Tokens
+
+logger = logging.getLogger(__name__)
+
+_MOST_WARNINGS = 5
+_ESCAPE = re.compile(r"&#?\w+;")
+
+
+class TextRules:
+    """How a model's training text was tokenised and split, as far as its description tells."""
+
+    def __init__(self, description: Description, trusts_input: bool = False) -> None:
+        """With `trusts_input`, lines are never refused for looking unsplit."""
+        self.splitter: Subwords | BpeCodes | None = None
+        if description.subword_model is not None:
+            self.splitter = Subwords(description.subword_model)
+        elif description.bpe_codes is not None:
+            self.splitter = BpeCodes(description.bpe_codes)
+        self.known = set(description.source_words)
+        self.marker = subword_marker(description.source_words)
+        self.needs_split_input = (
+            self.splitter is None
+            and not trusts_input
+            and is_subword_vocabulary(description.source_words)
+        )
+        self._target_marker = subword_marker(description.target_words)
+        self._moses = description.moses
+
+    def tokens(self, text: str, pair: Pair) -> Tokens:
+        """Split a line as the training text was, unless the user has done so."""
+        words = text.split()
+        if self.needs_split_input or self.shows_marks(words):
+            return words
+        # Tokenising twice would escape an escape, as in &amp; apos ; s.
+        if self._moses is not None and not self._is_tokenised(words):
+            from fairseq_ext.formats.moses import tokenise  # takes a second to import
+
+            text = tokenise(text, pair.source, **self._moses)
+        return text.split() if self.splitter is None else self.splitter.split(text)
+
+    def text(self, tokens: Tokens, pair: Pair) -> str:
+        text = join_tokens(tokens, self._target_marker)
+        if self._moses is None:
+            return text
+        from fairseq_ext.formats.moses import detokenise
+
+        return detokenise(text, pair.target)
+
+    def shows_marks(self, words: Tokens) -> bool:
+        marker = self.marker
+        return marker is not None and any(has_mark(w, marker) and w in self.known for w in words)
+
+    def _is_tokenised(self, words: Tokens) -> bool:
+        has_escape = any(_ESCAPE.match(word) and word in self.known for word in words)
+        return self.marker != WORD_START and (has_escape or self.known.issuperset(words))
+
+
+class InputReader:
+    """Reads the lines of one input, and speaks up where the model cannot make sense of them."""
+
+    def __init__(self, rules: TextRules, pair: Pair, limit: int) -> None:
+        """`limit` is the most tokens that the model takes."""
+        self._rules, self._pair, self._limit = rules, pair, limit
+        self._may_be_unsplit = rules.needs_split_input
+        self._warnings = 0
+
+    def read(self, numbered_lines: Iterable[tuple[int, str]]) -> list[Tokens]:
+        lines = {number: self._tokens(number, text) for number, text in numbered_lines}
+        if self._may_be_unsplit:
+            self._require_split(lines)
+        for number, tokens in lines.items():
+            self._warn_if_unknown(number, tokens)
+            if len(tokens) > self._limit:
+                logger.warning(
+                    "line %d is too long: only the first %d of its %d tokens are translated",
+                    number,
+                    self._limit,
+                    len(tokens),
+                )
+        return [tokens[: self._limit] for tokens in lines.values()]
+
+    def _tokens(self, number: int, text: str) -> Tokens:
+        if not isinstance(text, str):
+            raise UserError(f"sentence {number} is {text!r}, not text")
+        return self._rules.tokens(text, self._pair)
+
+    def _require_split(self, lines: dict[int, Tokens]) -> None:
+        """SentencePiece marks every line; BPE leaves one unmarked if it knows all of its words."""
+        rules = self._rules
+        if any(map(rules.shows_marks, lines.values())):
+            self._may_be_unsplit = False
+            return
+        for number, words in lines.items():
+            if any(
+                rules.marker == WORD_START or (len(w) > 1 and w not in rules.known) for w in words
+            ):
+                raise UserError(
+                    f"line {number} is not split into subwords, but this model's vocabulary is "
+                    f"(with {rules.marker}), and it holds no subword model. Name the SentencePiece "
+                    "model or the BPE codes of its training text with --subword-model, or split "
+                    "the input with them"
+                )
+
+    def _warn_if_unknown(self, number: int, tokens: Tokens) -> None:
+        """Characters count, not tokens: SentencePiece makes one token of a run of unknown ones."""
+        unknown = "".join(t for t in tokens if t not in self._rules.known).replace(WORD_START, "")
+        whole = "".join(tokens).replace(WORD_START, "")
+        if 2 * len(unknown) > len(whole) and self._warnings < _MOST_WARNINGS:
+            self._warnings += 1
+            logger.warning(
+                "line %d is mostly unknown to this model (%d of %d characters); is it %s?%s",
+                number,
+                len(unknown),
+                len(whole),
+                self._pair.source,
+                " Further such lines get no warning" if self._warnings == _MOST_WARNINGS else "",
+            )

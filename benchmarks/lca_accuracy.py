@@ -11,7 +11,7 @@ from benchmarks.runs import train_all
 from fairseq_ext.analysis import lca
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.prepare import prepare
-from fairseq_ext.corpus.sources import RawFolder
+from fairseq_ext.corpus.raw_folder import RawFolder
 from fairseq_ext.formats.languages import Pair
 
 PAIR, SENTENCES = Pair("en", "es"), 768

@@ -14,7 +14,7 @@ import torch
 
 from fairseq_ext import UserError
 from fairseq_ext.corpus import archives
-from fairseq_ext.corpus.sources import RawFolder
+from fairseq_ext.corpus.raw_folder import RawFolder
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.formats.lines import MAX_LINE, clean
 from tests import corpora

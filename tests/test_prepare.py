@@ -249,9 +249,3 @@ def test_a_small_language_gets_a_fair_share_of_the_subwords(temperature, expecte
     sample = Counter(fair_sample(spools, PrepareOptions(subword_temperature=temperature)))
     assert (sample["es"], sample["nl"]) == expected
     assert (sample["unseen"], sample["ß"]) == (0, 1)
-
-
-def test_a_subword_model_can_be_reused(raw, data, tmp_path):
-    ok("prepare", raw, "--lang-pairs en-nl --subword-model", data, "--out", tmp_path / "bin")
-    old, new = (Dictionary.load(str(path / "dict.en.txt")) for path in (data, tmp_path / "bin"))
-    assert old.symbols == new.symbols

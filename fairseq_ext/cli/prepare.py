@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -5,13 +6,19 @@ from typer import Argument, Option
 
 from fairseq_ext.cli.shared import new_progress, new_table, print_table
 from fairseq_ext.corpus.options import PrepareOptions as Defaults
+from fairseq_ext.corpus.summary import PairSummary, Summary
 from fairseq_ext.errors import UserError
+from fairseq_ext.formats.databin import MANIFEST, SPLITS
 from fairseq_ext.formats.extracted import read_extracted
 from fairseq_ext.formats.languages import Language, Pair, parse_languages, parse_pairs
 
+_FILES = "a path, a glob or the start of a name. Repeat it to join several."
+_SHOWN_CHARACTERS = 100
+_SHOWN_FILES = 50
+
 
 def prepare(
-    raw: Annotated[Path, Argument(help="A folder or an archive of text.")],
+    raw: Annotated[Path, Argument(help="A folder, an archive or a file of text.")],
     out: Annotated[Path, Option(help="The data-bin to write.")],
     lang_pairs: Annotated[str | None, Option(help="For parallel text, as in en-es,en-fr.")] = None,
     langs: Annotated[str | None, Option(help="For monolingual text, as in en,de.")] = None,
@@ -24,7 +31,7 @@ def prepare(
         float, Option(help="Share of the text whose characters get a subword.")
     ] = Defaults.character_coverage,
     subword_model: Annotated[
-        Path | None, Option(help="Reuse this SentencePiece model, or this data-bin's.")
+        Path | None, Option(help="Reuse a SentencePiece file, or that of a data-bin, run or model.")
     ] = None,
     max_length: Annotated[
         int, Option(help="Drop training pairs with more subwords on a side.")
@@ -40,10 +47,18 @@ def prepare(
         bool, Option("--tokenised", help="The text is Moses-tokenised; evaluate undoes that.")
     ] = False,
     seed: Annotated[int, Option(help="Chooses the carved sentences.")] = Defaults.seed,
+    keep_vocabulary: Annotated[
+        bool, Option("--keep-vocabulary", help="Add nothing to --subword-model for a new script.")
+    ] = False,
+    columns: Annotated[
+        str | None, Option(help="A table's columns, by heading or number: 2,3 or en=2,es=3.")
+    ] = None,
+    train: Annotated[list[str] | None, Option(help=f"The training text: {_FILES}")] = None,
+    valid: Annotated[list[str] | None, Option(help=f"The validation set: {_FILES}")] = None,
+    test: Annotated[list[str] | None, Option(help=f"The test set: {_FILES}")] = None,
 ) -> None:
     """Turn raw text into a data-bin."""
     from fairseq_ext.corpus.prepare import prepare
-    from fairseq_ext.formats.databin import SPLITS
 
     described = read_extracted(raw)
     if lang_pairs is None and langs is None and described:
@@ -67,18 +82,48 @@ def prepare(
         encoding=encoding,
         seed=seed,
         tokenised=tokenised or described.get("tokenised", False),
+        keep_vocabulary=keep_vocabulary,
+        columns=columns,
+        train=tuple(train or ()),
+        valid=tuple(valid or ()),
+        test=tuple(test or ()),
     )
     with new_progress() as progress:
         summary = prepare(raw, wanted, out, options, progress)
 
     table = new_table("language" if langs else "pair", *SPLITS, "dropped")
-    notes = []
     for pair, each in summary.pairs.items():
         table.add_row(pair, *(f"{n:,}" for n in (*each.kept.values(), sum(each.dropped.values()))))
-        notes += [f"{pair}: dropped {n:,}: {reason}" for reason, n in each.dropped.items()]
-        if each.carved:
-            notes.append(f"{pair}: carved {' and '.join(each.carved)} out of train")
-    if summary.unknown_tokens:
-        notes.append(f"{summary.unknown_tokens:,} training tokens are outside the vocabulary")
     print_table(table)
-    print(*notes, f"Wrote {out}, with a vocabulary of {summary.vocabulary:,}.", sep="\n")
+    for pair, each in summary.pairs.items():
+        print(*_pair_notes(pair, each), sep="\n")
+    print(*_notes(summary, out), sep="\n")
+
+
+def _pair_notes(pair: str, summary: PairSummary) -> Iterator[str]:
+    for split, row in summary.first.items():
+        files = summary.files.get(split)
+        yield f"{pair}: {split}{', from ' + ', '.join(files) + ',' if files else ''} starts with"
+        for language, text in zip(pair.split("-"), row, strict=True):
+            ellipsis = "..." if len(text) > _SHOWN_CHARACTERS else ""
+            yield f"  {language}: {text[:_SHOWN_CHARACTERS]}{ellipsis}"
+    yield from (f"{pair}: dropped {n:,}: {reason}" for reason, n in summary.dropped.items())
+    if summary.carved:
+        yield f"{pair}: carved {' and '.join(summary.carved)} out of train"
+
+
+def _notes(summary: Summary, out: Path) -> Iterator[str]:
+    if summary.corpus:
+        yield f"Read as the corpus {summary.corpus}, as fairseq-ext extract reads it."
+    if summary.unused:
+        more = len(summary.unused) - _SHOWN_FILES
+        rest = f", and {more:,} more that {out / MANIFEST} lists" if more > 0 else ""
+        yield f"Not used: {', '.join(summary.unused[:_SHOWN_FILES])}{rest}"
+    if summary.added_subwords:
+        yield (
+            f"Extended the vocabulary by {summary.added_subwords:,} subwords, for characters that "
+            "--subword-model lacks; the old ones keep their ids. --keep-vocabulary adds none."
+        )
+    unknown = {"training": summary.unknown_tokens, "held-out": summary.unknown_held_out_tokens}
+    yield from (f"{n:,} {k} tokens are outside the vocabulary" for k, n in unknown.items() if n)
+    yield f"Wrote {out}, with a vocabulary of {summary.vocabulary:,}."

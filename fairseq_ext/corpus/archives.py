@@ -1,19 +1,23 @@
-"""Unpacking a corpus that comes as a zip or tar archive."""
+"""Unpacks a corpus that comes as a zip or tar archive."""
 
 import gzip
 import lzma
-import shutil
-import tarfile
+import sys
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from functools import partial
-from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from collections.abc import Iterable
+from pathlib import Path
 
 from fairseq_ext.errors import UserError
 
+if sys.version_info >= (3, 11, 4):
+    import tarfile
+else:  # whose own tarfile may lack extraction filters
+    from backports import tarfile
+
 MAX_UNPACKED_BYTES = 100 * 10**9
+SUFFIXES = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -23,64 +27,73 @@ _DAMAGE = (
     zlib.error,
     lzma.LZMAError,
 )
-_BLOCK = 2**20
 
 
-def unpack(archive: Path, folder: Path) -> Path:
-    """Write the archive's plain files into `folder`, and nothing anywhere else."""
-    folder.mkdir(parents=True)
-
-    def write(inner: PurePosixPath, content: IO[bytes]) -> None:
-        path = folder.joinpath(*inner.parts)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as file:
-            shutil.copyfileobj(content, file)
-
-    _visit(archive, str(archive), write)
-    return folder
+def is_archive(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIXES)
 
 
-def check_archive(archive: Path, name: str) -> None:
-    """Refuse whatever `unpack` would, and write nothing."""
-    _visit(archive, name, lambda _, content: _drain(content))
-
-
-def _visit(archive: Path, name: str, take: Callable[[PurePosixPath, IO[bytes]], None]) -> None:
-    total = 0
+def has_archive_content(path: Path) -> bool:
+    """Recognise an archive that lost its suffix, as downloads do."""
     try:
-        for member, size, open_member in _files(archive):
-            inner = PurePosixPath(member.replace("\\", "/"))
-            if inner.is_absolute() or ".." in inner.parts:
-                raise UserError(f"{name} holds {member}, whose path leaves the archive's folder")
-            total += size
-            if total > MAX_UNPACKED_BYTES:
-                raise UserError(
-                    f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES / 1e9:g} GB; "
-                    "if that is right, unpack it yourself and give the folder"
-                )
-            take(inner, open_member())
+        return zipfile.is_zipfile(path) or tarfile.is_tarfile(path)
+    except _DAMAGE:
+        return False
+
+
+def unpack(archive: Path, folder: Path, name: str | None = None) -> Path:
+    """Write the archive's plain files into `folder`. Messages call the archive `name`."""
+    name = name or str(archive)
+    folder.mkdir(parents=True)
+    try:
+        if archive.suffix.lower() == ".zip" or zipfile.is_zipfile(archive):
+            _unzip(archive, folder, name)
+        else:
+            _untar(archive, folder, name)
+    except tarfile.FilterError as error:
+        raise UserError(
+            f"{name} holds {error.tarinfo.name}, whose path leaves the archive's folder"
+        ) from None
     except _DAMAGE:
         raise UserError(
             f"{name} is cut off, or is not a zip or tar archive; "
             "give a whole archive, or the folder that holds the text"
         ) from None
+    return folder
 
 
-def _files(archive: Path) -> Iterator[tuple[str, int, Callable[[], Any]]]:
-    """Each file's name, its size, beyond which neither library reads, and how to open it."""
-    if archive.suffix.lower() == ".zip" or zipfile.is_zipfile(archive):
-        with zipfile.ZipFile(archive) as zipped:
-            for entry in zipped.infolist():
-                if not entry.is_dir():
-                    yield entry.filename, entry.file_size, partial(zipped.open, entry)
-        return
+def check_archive(archive: Path, name: str) -> None:
+    """Refuse whatever `unpack` would, and leave nothing behind."""
+    with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
+        unpack(archive, Path(scratch, "unpacked"), name)
+
+
+def _unzip(archive: Path, folder: Path, name: str) -> None:
+    with zipfile.ZipFile(archive) as zipped:
+        _check_size((entry.file_size for entry in zipped.infolist()), name)
+        for entry in zipped.infolist():
+            entry.filename = entry.filename.replace("\\", "/")  # as some Windows tools write it
+            tarfile.data_filter(tarfile.TarInfo(entry.filename), str(folder))
+        try:
+            zipped.extractall(folder)
+        except (RuntimeError, NotImplementedError) as error:  # a password, or a rare compression
+            raise UserError(
+                f"cannot unpack {name} ({error}); unpack it yourself and give the folder"
+            ) from None
+
+
+def _untar(archive: Path, folder: Path, name: str) -> None:
     with tarfile.open(archive) as tarred:
-        for member in tarred:
-            if member.isfile():
-                yield member.name, member.size, partial(tarred.extractfile, member)
-        _drain(tarred.fileobj)  # gzip checks its sum only at the very end
+        files = [member for member in tarred if member.isfile()]
+        while tarred.fileobj.read(2**20):  # gzip checks its sum only at the very end
+            pass
+        _check_size((member.size for member in files), name)
+        tarred.extractall(folder, files, filter="data")
 
 
-def _drain(content: Any) -> None:
-    while content.read(_BLOCK):
-        pass
+def _check_size(sizes: Iterable[int], name: str) -> None:
+    if sum(sizes) > MAX_UNPACKED_BYTES:
+        raise UserError(
+            f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES / 1e9:g} GB; "
+            "if that is right, unpack it yourself and give the folder"
+        )

@@ -20,7 +20,7 @@ _RATIO_SLACK = 5  # added to both lengths: a one-word sentence may fairly become
 
 
 class Binariser:
-    """Counts the training split's tokens as it goes, for the dictionary."""
+    """Writes splits as fairseq's binary files, and counts training tokens for the dictionary."""
 
     def __init__(self, subwords: Subwords, options: PrepareOptions) -> None:
         self.processor = pieces = subwords.processor
@@ -35,11 +35,12 @@ class Binariser:
             ]
         )
         self.counts = np.zeros(len(dictionary), dtype=np.int64)
+        self.unknown_held_out = 0
 
     def write(
         self, spool: Spool, split: str, prefixes: list[Path], advance: Callable[[int], None]
     ) -> int:
-        """To the files at `prefixes`, one for each side; return how many rows were kept."""
+        """Write a split to `prefixes`, one for each side, and return how many rows were kept."""
         # Monolingual text is cut into blocks later, so none of it is too long.
         filtered = split == "train" and len(prefixes) == 2
         builders = [
@@ -58,6 +59,8 @@ class Binariser:
                 builder.add_item(torch.from_numpy(ids))
                 if split == "train":
                     np.add.at(self.counts, ids, 1)
+                else:
+                    self.unknown_held_out += int((ids == self.dictionary.unk()).sum())
         for builder, prefix in zip(builders, prefixes, strict=True):
             builder.finalize(f"{prefix}.idx")
         return kept

@@ -7,21 +7,23 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
+import pooch
+import requests
+
 from fairseq_ext.corpus import manythings
-from fairseq_ext.corpus.archives import check_archive
+from fairseq_ext.corpus.archives import SUFFIXES, check_archive
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.languages import Pair
 
 logger = logging.getLogger(__name__)
 
-_ARCHIVES = (".zip", ".tgz", ".tar.gz")
 _SECONDS_OF_SILENCE = 60
 
 
 class Corpus(NamedTuple):
     site: str
     files: dict[str, str | None]
-    """The SHA-256 of each, if it is known; for a compressed text, that of the text."""
+    """The SHA-256 of each file, if it is known. That of a compressed text is taken of the text."""
 
 
 CORPORA = {
@@ -90,10 +92,7 @@ def download(
 
 
 def _fetch(site: str, names: list[str], sha256: str | None, folder: Path) -> Path:
-    """The first of `names` that the site has."""
-    import pooch
-    import requests
-
+    """Fetch the first of `names` that the site has."""
     for path in (folder / name for name in names if (folder / name).exists()):
         _check_sum(path, str(path), sha256, "remove it")
         return path
@@ -107,7 +106,7 @@ def _fetch(site: str, names: list[str], sha256: str | None, folder: Path) -> Pat
         with Path(file).open("rb") as stream:
             if stream.read(512).lstrip().lower().startswith((b"<!doctype html", b"<html")):
                 raise UserError(f"{url} sent a web page in place of the file")
-        if url.endswith(_ARCHIVES):
+        if url.endswith(SUFFIXES):
             check_archive(Path(file), url)
         found = _check_sum(Path(file), url, sha256, "try again")
         if sha256 is None:
@@ -129,17 +128,17 @@ def _fetch(site: str, names: list[str], sha256: str | None, folder: Path) -> Pat
 
 
 def _check_sum(path: Path, name: str, sha256: str | None, way_out: str) -> str:
-    is_compressed_text = name.endswith(".gz") and not name.endswith(_ARCHIVES)
-    digest = hashlib.sha256()
+    is_compressed_text = name.endswith(".gz") and not name.endswith(SUFFIXES)
     try:
-        with gzip.open(path) if is_compressed_text else path.open("rb") as stream:
-            while block := stream.read(2**20):
-                digest.update(block)
+        if is_compressed_text:
+            found = hashlib.sha256(gzip.decompress(path.read_bytes())).hexdigest()
+        else:
+            found = pooch.file_hash(str(path), "sha256")
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise UserError(f"{name} is cut off, or is not a .gz file; {way_out}") from None
-    if sha256 not in (None, digest.hexdigest()):
+    if sha256 not in (None, found):
         raise UserError(
-            f"{name} has the checksum {digest.hexdigest()}, not {sha256}; {way_out}, "
+            f"{name} has the checksum {found}, not {sha256}; {way_out}, "
             "or pass --no-checksum if you trust this copy"
         )
-    return digest.hexdigest()
+    return found

@@ -5,7 +5,7 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -14,8 +14,8 @@ from rich.progress import Progress
 from fairseq_ext.corpus.archives import unpack
 from fairseq_ext.corpus.downloads import CORPORA
 from fairseq_ext.corpus.layouts.files import Files, Row
-from fairseq_ext.corpus.layouts.iwslt14 import read_iwslt14
-from fairseq_ext.corpus.layouts.ted import read_ted
+from fairseq_ext.corpus.layouts.iwslt14 import holds_iwslt14, read_iwslt14
+from fairseq_ext.corpus.layouts.ted import holds_ted, read_ted
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats import extracted
 from fairseq_ext.formats.folders import replacing, write_manifest
@@ -25,21 +25,30 @@ logger = logging.getLogger(__name__)
 
 
 class Layout(NamedTuple):
+    """How a public corpus is read, and how it is recognised."""
+
     read: Callable[[Files, list[Pair]], Iterator[Row]]
     tokenised: bool
+    holds: Callable[[Files, Pair], bool] = lambda files, pair: False
 
 
-def _read_named(files: Files, pairs: list[Pair], **stems: str) -> Iterator[Row]:
-    for pair in pairs:
-        yield from files.splits({split: f"{stem}.{{}}" for split, stem in stems.items()}, pair)
+def _named_layout(stems: dict[str, str], tokenised: bool) -> Layout:
+    patterns = {split: f"{stem}.{{}}" for split, stem in stems.items()}
+    return Layout(
+        read=lambda files, pairs: (row for pair in pairs for row in files.splits(patterns, pair)),
+        tokenised=tokenised,
+        holds=lambda files, pair: files.has(patterns.values(), pair),
+    )
 
 
 LAYOUTS = {
-    "ted": Layout(read_ted, True),
-    "iwslt14": Layout(read_iwslt14, True),
-    "iwslt15": Layout(partial(_read_named, train="train", valid="tst2012", test="tst2013"), True),
-    "multi30k": Layout(
-        partial(_read_named, train="train", valid="val", test="test_2016_flickr"), False
+    "ted": Layout(read=read_ted, tokenised=True, holds=holds_ted),
+    "iwslt14": Layout(read=read_iwslt14, tokenised=True, holds=holds_iwslt14),
+    "iwslt15": _named_layout(
+        {"train": "train", "valid": "tst2012", "test": "tst2013"}, tokenised=True
+    ),
+    "multi30k": _named_layout(
+        {"train": "train", "valid": "val", "test": "test_2016_flickr"}, tokenised=False
     ),
 }
 
@@ -47,7 +56,7 @@ LAYOUTS = {
 def extract(
     corpus: str, source: Path, pairs: list[Pair], out: Path, progress: Progress | None = None
 ) -> dict[Pair, Counter[str]]:
-    """`source` is an archive or a folder. Returns the size of each split of the pairs it has."""
+    """Extract from an archive or a folder, and return the size of each split of each pair."""
     if corpus not in LAYOUTS:
         raise UserError(f"there is no corpus '{corpus}' to extract; there are {', '.join(LAYOUTS)}")
     if not source.exists():
@@ -60,7 +69,7 @@ def extract(
         archive = _archive_in(source, corpus) if source.is_dir() else source
         root = source.resolve() if archive is None else unpack(archive, Path(scratch, archive.name))
         rows = layout.read(Files(root, source), pairs)
-        sizes = _write(progress.track(rows, description="Extracting"), folder)
+        sizes = write_rows(progress.track(rows, description="Extracting"), folder)
         if not sizes:
             raise UserError(f"{source} has none of {list_pairs(pairs)} in the layout of {corpus}")
         if missing := [pair for pair in pairs if pair not in sizes]:
@@ -75,13 +84,14 @@ def extract(
 
 
 def _archive_in(folder: Path, corpus: str) -> Path | None:
-    """The one that `download` puts there."""
+    """Find the archive that `download` put in `folder`."""
     names = (name for key, each in CORPORA.items() if key.startswith(corpus) for name in each.files)
     archives = (folder / name for name in names if name.endswith((".tgz", ".tar.gz")))
     return next((path for path in archives if path.is_file()), None)
 
 
-def _write(rows: Iterable[Row], folder: Path) -> dict[Pair, Counter[str]]:
+def write_rows(rows: Iterable[Row], folder: Path) -> dict[Pair, Counter[str]]:
+    """Write each side under its standard name, and count the rows."""
     sizes: dict[Pair, Counter[str]] = defaultdict(Counter)
     with ExitStack() as stack:
 

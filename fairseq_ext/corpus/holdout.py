@@ -18,7 +18,7 @@ _SPARE_CANDIDATES = 20  # many are passed over, as repeats or as another split's
 
 
 def carve(spools: list[Spool], size: int, seed: int) -> None:
-    """Afterwards no sentence of a carved split, on either side, is in another split of any pair.
+    """Carve so that no sentence of a carved split, on either side, is in another split of any pair.
 
     Rows are ranked by a hash of the sentence in the language that most pairs have. So pairs that
     share sentences hold out the same ones, and the result does not depend on the file's order.
@@ -32,6 +32,8 @@ def carve(spools: list[Spool], size: int, seed: int) -> None:
     carved: dict[Spool, set[Sentences]] = {spool: set() for spool in spools}
     for spool in sorted(spools, key=lambda each: each.pair):
         spool.carved = [split for split in HELD_OUT if split not in spool.sizes]
+        if "train" not in spool.sizes:
+            spool.carved = []
         if not spool.carved:
             continue
         wanted = max(1, min(size, spool.sizes["train"] // _GREATEST_SHARE))
@@ -47,7 +49,7 @@ def carve(spools: list[Spool], size: int, seed: int) -> None:
             spool.write(split, rows)
             carved[spool].update(rows)
     banned = {normalise(text) for rows in carved.values() for row in rows for text in row}
-    for spool in spools if banned else ():
+    for spool in (spool for spool in spools if banned and "train" in spool.sizes):
         spool.write("train", _without(spool, carved[spool], banned))
 
 

@@ -8,7 +8,7 @@ from fairseq_ext.formats.folders import replacing_file
 from fairseq_ext.formats.languages import Language, Pair
 
 Sentences = tuple[str, ...]
-"""A source sentence and its translation, or a sentence alone."""
+"""A row holds a source sentence and its translation, or a sentence alone."""
 
 
 class Spool:
@@ -16,13 +16,16 @@ class Spool:
         self.pair = pair
         self.folder = folder
         self.sizes: dict[str, int] = {}
-        """Sentence pairs in each split that is written."""
+        """How many rows each written split has."""
         self.carved: list[str] = []
         self.dropped: Counter[str] = Counter()
-        """By reason."""
+        """How many rows were dropped for each reason."""
+        self.first: dict[str, Sentences] = {}
+        """The row with which each split was first written."""
+        self.files: dict[str, list[str]] = {}
 
     def write(self, split: str, rows: Iterable[Sentences]) -> None:
-        """`rows` may come from reading the same split."""
+        """Write or replace a split. `rows` may come from reading that same split."""
         size = 0
         with (
             replacing_file(self._path(split)) as partial,
@@ -31,6 +34,7 @@ class Spool:
             for row in rows:
                 file.write("\t".join(row) + "\n")
                 size += 1
+                self.first.setdefault(split, row)
         self.sizes[split] = size
 
     def read(self, split: str) -> Iterator[Sentences]:

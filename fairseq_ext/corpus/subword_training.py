@@ -2,8 +2,10 @@
 
 import io
 import re
+import textwrap
+import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sentencepiece import SentencePieceTrainer
@@ -16,22 +18,49 @@ from fairseq_ext.formats.databin import SUBWORD_MODEL
 from fairseq_ext.formats.subwords import Subwords, normalise
 
 _MAX_SENTENCES = 1_000_000
+_MAX_BYTES = 4192  # SentencePiece skips a longer sentence without a word
 
 
 def read_subwords(path: Path) -> Subwords:
-    """From a model file, or from the data-bin or exported folder that holds one."""
+    """Read a SentencePiece file, or the one of a data-bin, an export, a run or a checkpoint."""
     file = path / SUBWORD_MODEL if path.is_dir() else path
+    if not path.exists():
+        raise UserError(f"--subword-model: there is no file or folder at {path}")
+    if not file.exists() or file.suffix == ".pt" or zipfile.is_zipfile(file):
+        return _subwords_of_model(path)
     try:
-        return Subwords(file.read_bytes())
-    except (OSError, RuntimeError):
+        subwords = Subwords(file.read_bytes())
+        subwords.split("a")  # an empty file loads, and fails only when it is used
+    except RuntimeError:
         raise UserError(f"--subword-model: {file} is not a SentencePiece model") from None
+    return subwords
+
+
+def _subwords_of_model(path: Path) -> Subwords:
+    from fairseq_ext.checkpoints.finding import find_checkpoint
+    from fairseq_ext.checkpoints.reading import Checkpoint
+
+    try:
+        description = Checkpoint(find_checkpoint(path)).description()
+    except UserError as error:
+        raise UserError(f"--subword-model finds no {SUBWORD_MODEL}, and {error}") from None
+    if description is None or description.subword_model is None:
+        raise UserError(
+            f"--subword-model: {path} carries no SentencePiece model; "
+            "give the model file that its training text was segmented with"
+        )
+    return Subwords(description.subword_model)
 
 
 def train_subwords(spools: list[Spool], options: PrepareOptions) -> Subwords:
+    return learn_subwords(fair_sample(spools, options), options)
+
+
+def learn_subwords(sentences: Iterable[str], options: PrepareOptions) -> Subwords:
     model = io.BytesIO()
     try:
         SentencePieceTrainer.train(
-            sentence_iterator=fair_sample(spools, options),
+            sentence_iterator=(part for text in sentences for part in _short_parts(text)),
             model_writer=model,
             model_type=options.subword_type,
             vocab_size=options.vocab_size,
@@ -57,15 +86,22 @@ def train_subwords(spools: list[Spool], options: PrepareOptions) -> Subwords:
     return Subwords(model.getvalue())
 
 
+def _short_parts(text: str) -> list[str]:
+    if len(text.encode()) <= _MAX_BYTES:
+        return [text]
+    return textwrap.wrap(text, _MAX_BYTES // 4, break_on_hyphens=False)
+
+
 def fair_sample(spools: list[Spool], options: PrepareOptions) -> Iterator[str]:
-    """Training sentences, each language's in proportion to its size^(1/temperature).
+    """Yield training sentences, each language's in proportion to its size^(1/temperature).
 
     Each character of the corpus follows once, so that no reference holds ``<unk>``.
     """
     sizes: Counter[str] = Counter()
     for spool in spools:
         for language in spool.pair:
-            sizes[language] += spool.sizes["train"]
+            sizes[language] += spool.sizes.get("train", 0)
+    sizes = +sizes  # without the languages that have only held-out text
     total = min(sizes.total(), _MAX_SENTENCES)
     shares = quotas(list(sizes.values()), options.subword_temperature, total)
     quota, credit = dict(zip(sizes, shares, strict=True)), dict.fromkeys(sizes, 0)

@@ -61,7 +61,7 @@ class TextBin(_Folder):
 
 
 class DataBin(_Folder):
-    """Parallel text."""
+    """A data-bin that holds parallel text."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
@@ -79,7 +79,7 @@ class DataBin(_Folder):
 
     @property
     def is_tokenised(self) -> bool:
-        """Had Moses tokenised the text before `prepare` saw it?"""
+        """Tell whether Moses had tokenised the text before `prepare` saw it."""
         return self.manifest.get("options", {}).get("tokenised", False)
 
     def require(self, pair: Pair) -> None:
@@ -88,7 +88,7 @@ class DataBin(_Folder):
             raise UserError(f"{self.folder} has no {pair}; its pairs are {list_pairs(self.pairs)}")
 
     def raw_text(self, split: str, pair: Pair, language: str) -> list[str] | None:
-        """One side of a held-out split as it was before subwords, if it was kept."""
+        """Return one side of a held-out split as it was before subwords, if it was kept."""
         for stored in (pair, pair.reversed()):
             path = text_path(self.folder, split, stored, language)
             if path.exists():

@@ -34,6 +34,10 @@ def read_iwslt14(files: Files, pairs: list[Pair]) -> Iterator[Row]:
             yield "train" if number % _VALIDATION_STRIDE else "valid", pair, row
 
 
+def holds_iwslt14(files: Files, pair: Pair) -> bool:
+    return files.has((f"IWSLT14.{name}.de-en.{{}}.xml" for name in _TEST_SETS), pair)
+
+
 def _tokenised(texts: tuple[str, str], pair: Pair) -> tuple[str, str]:
     return tokenise(texts[0], pair.source).lower(), tokenise(texts[1], pair.target).lower()
 

@@ -13,20 +13,28 @@ _MISSING = ("__NULL__", "_ _ NULL _ _")
 
 
 def read_ted(files: Files, pairs: list[Pair]) -> Iterator[Row]:
-    """Of those `pairs` that the archive has."""
+    """Yield the rows of those `pairs` that the archive has."""
     if files.find("all_talks_train.tsv"):
         for split, name in _SPLITS.items():
             yield from _read_table(files.require(f"all_talks_{name}.tsv"), split, pairs)
         return
     for pair in pairs:
-        folders = ("_to_".join(order) for order in (pair, pair.reversed()))
-        folder = next((f for f in folders if files.find(f"{f}/{pair.source}.train")), None)
-        if folder is not None:
+        if folder := _folder_of(files, pair):
             yield from files.splits({s: f"{folder}/{{}}.{n}" for s, n in _SPLITS.items()}, pair)
 
 
+def holds_ted(files: Files, pair: Pair) -> bool:
+    tables = (f"all_talks_{name}.tsv" for name in _SPLITS.values())
+    return files.has(tables, pair) or _folder_of(files, pair) is not None
+
+
+def _folder_of(files: Files, pair: Pair) -> str | None:
+    folders = ("_to_".join(order) for order in (pair, pair.reversed()))
+    return next((name for name in folders if files.find(f"{name}/{pair.source}.train")), None)
+
+
 def _read_table(path: Path, split: str, pairs: list[Pair]) -> Iterator[Row]:
-    """Nothing is quoted in it."""
+    """Read the table of all languages, in which nothing is quoted."""
     lines = read_lines(path)
     header = [fold(name.strip()) for name in next(lines, "").split("\t")]
     columns = {

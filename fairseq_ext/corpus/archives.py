@@ -11,9 +11,9 @@ from pathlib import Path
 
 from fairseq_ext.errors import UserError
 
-if sys.version_info >= (3, 11, 4):
+if sys.version_info >= (3, 12):
     import tarfile
-else:  # whose own tarfile may lack extraction filters
+else:  # only later patch releases of these have extraction filters
     from backports import tarfile
 
 MAX_UNPACKED_BYTES = 100 * 10**9

@@ -73,7 +73,7 @@ def find_candidates(files: list[RawFile], wish: Wish) -> list[Candidate]:
     for file, each in clues.items():
         if not each.is_foreign:
             groups[tuple(each.stem)].append(file)
-    found = []
+    found: list[Candidate] = []
     for group in groups.values():
         sides = list(_sides(group, clues, wish))
         found += sides or _tables(group, clues, wish)
@@ -133,12 +133,13 @@ def _tables(group: list[RawFile], clues: dict[RawFile, Clues], wish: Wish) -> It
     tables = []
     for file in group:
         each, kind = clues[file], format_of(file.label)
+        is_one_side = each.language is not None or each.role is not None
         if order := manythings.table_order(plain_name(file.path.name), wish.pair):
             each = replace(each, order=order, split="train", looseness=-1)
-        elif kind not in READERS and (each.order is None or each.language or each.role is not None):
+        elif kind in ("txt", "xml") and is_one_side and (each.order or each.split):
+            continue  # it has lost its partner
+        elif kind not in READERS and (is_one_side or each.order is None):
             continue
-        elif kind in ("txt", "xml") and each.order and (each.language or each.role is not None):
-            continue  # a side without a partner
         tables.append((file, replace(each, language=None, role=None)))
     files = [file for file, _ in tables]
     if _are_shards(files):
@@ -181,6 +182,7 @@ def _candidate(
     rank = (
         not is_standard,
         0 if is_standard else clues.looseness,
+        clues.order is None and clues.language is None and clues.role is None,
         -clues.likeness,
         [wish.pair, wish.pair.reversed(), None].index(clues.order),
         len(files) == 1 and format_of(files[0].label) not in READERS,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from enum import IntEnum
-from functools import cache
+from functools import cache, lru_cache
 
 from babel import Locale, UnknownLocaleError
 from babel.core import get_global
@@ -25,7 +25,7 @@ def split_words(label: str) -> Words:
     return tuple(re.findall(r"[^\W_]+", label.lower()))
 
 
-@cache
+@lru_cache(maxsize=4096)
 def likeness(label: Words, language: str, any_region: bool = False) -> Likeness:
     """Compare a label with a language code.
 
@@ -53,6 +53,7 @@ def closest(labels: Sequence[Words], language: str, any_region: bool = False) ->
     return [place for place, score in enumerate(scores) if score and score == max(scores)]
 
 
+@lru_cache(maxsize=4096)
 def is_language(word: str) -> bool:
     """Tell whether a lower-case word is the code or the English name of a well-known language."""
     base = _base(word)
@@ -96,7 +97,7 @@ def _english_names() -> dict[str, str]:
 
 @cache
 def _scripts() -> set[str]:
-    return {script.lower() for script in Locale("en").scripts}
+    return {str(script).lower() for script in Locale("en").scripts}
 
 
 def _usual_script(base: str) -> set[str]:

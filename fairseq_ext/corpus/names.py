@@ -23,6 +23,7 @@ _SPLIT_WORDS = (
     },
 )
 _SHARD = re.compile(r"[-_.]\d+-of-(\d+)(-[0-9a-f]{8,})?|^(part[-_])?\d+(?=\.(parquet|arrow|json))")
+_NO_CODES = {*ROLES, "train", "dev", "val", "test", "my", "id"}
 _LONGEST_CODE = 4  # words
 
 
@@ -134,15 +135,14 @@ def _without_pairs(
 
 
 def _names_a_pair(items: list[str | _Mention], name: str) -> bool:
-    """Look for ``de-en``, ``deu_Latn-eng_Latn`` or ``deen-src``. A suffix may be any code."""
-    words = [item for item in items if isinstance(item, str)]
+    """Look for two codes side by side, as in ``deu_Latn-eng_Latn``. A suffix may be any code."""
     is_code = [
-        isinstance(item, _Mention) or is_language(item) or name.endswith(f".{item}")
+        isinstance(item, _Mention)
+        or (item not in _NO_CODES and (is_language(item) or name.endswith(f".{item}")))
         for item in items
         if isinstance(item, _Mention) or not is_script(item)
     ]
-    is_glued = any(len(w) == 4 and is_language(w[:2]) and is_language(w[2:]) for w in words)
-    return any(map(all, pairwise(is_code))) or (is_glued and not ROLES.keys().isdisjoint(words))
+    return any(map(all, pairwise(is_code)))
 
 
 def _note_split(items: list[str | _Mention], clues: Clues) -> None:

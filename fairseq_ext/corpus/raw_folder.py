@@ -60,6 +60,7 @@ class RawFolder:
         published = {} if has_test else self.known.sources(pair)
         for split in (split for split in SPLIT_NAMES if split not in found):
             offers = [candidate for candidate in candidates if candidate.split == split]
+            source: Source | JoinedSource | None
             if published and not any(offer.is_standard for offer in offers):
                 source = published.get(split)
             else:
@@ -163,7 +164,7 @@ class RawFolder:
             reason = without_scratch(str(error), self.scratch)
             logger.warning("%s is carved out of train: %s", split, reason)
             return None
-        return best and best.source
+        return best.source if best else None
 
     def _no_training_text(self, chooser: Chooser) -> UserError:
         pair, labels = chooser.wish.pair, [file.label for file in self.listing.files]

@@ -1,5 +1,6 @@
 """The model's two dictionaries, and how a data-bin's dictionaries map onto them."""
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, dictionary_path
 from fairseq_ext.formats.description import Description, language_token
 from fairseq_ext.formats.languages import Pair
+
+logger = logging.getLogger(__name__)
 
 _SAMPLED_SENTENCES = 100
 
@@ -83,10 +86,18 @@ def id_mapping(path: Path, model_dictionary: Dictionary, sentences: Any) -> Tens
         return None
     # fairseq-preprocess pads a dictionary with words that no sentence holds.
     unknown = [w for w in words if w not in model_dictionary and not w.startswith("madeupword")]
-    if unknown:
+    if unknown and _extends(words, model_dictionary.symbols):
+        logger.warning("%s adds %d symbols, which this model reads as <unk>", path, len(unknown))
+    elif unknown:
         raise UserError(
             f"{path} is not the dictionary that this model was trained with: the model lacks "
             f"{len(unknown)} of its {len(words)} symbols, such as '{unknown[0]}'. Use the training "
             "data-bin, or prepare this one with --subword-model"
         )
     return torch.tensor([model_dictionary.index(word) for word in words])
+
+
+def _extends(words: list[str], symbols: list[str]) -> bool:
+    """Tell whether `words` begin with all of a model's, as ``prepare`` extends them."""
+    own = [symbol for symbol in symbols if not symbol.startswith("__") or symbol in words]
+    return words[: len(own)] == own

@@ -102,7 +102,7 @@ def decode_lines(
 
 def _as_text(stream: BinaryIO, encoding: str | None) -> tuple[io.TextIOWrapper, bytes]:
     """Return the decoded stream and its first bytes. A byte-order mark overrules `encoding`."""
-    buffered = stream if hasattr(stream, "peek") else io.BufferedReader(stream, _BLOCK)  # type: ignore[type-var]
+    buffered = stream if hasattr(stream, "peek") else io.BufferedReader(stream, _BLOCK)
     head = buffered.peek(_BLOCK)  # type: ignore[attr-defined]
     marked = json.detect_encoding(head)
     codec = marked if marked in ("utf-8-sig", "utf-16", "utf-32") else encoding or "utf-8"

@@ -64,6 +64,12 @@ def _find_header(top: list[list[str]], request: Request) -> int | None:
         return None
     names = [column for column in request.columns or () if not column.isdecimal()]
     for place, cells in enumerate(top[:_HEADER_WITHIN]):
+        below = columns_of(top[place + 1 :])
+        # In a table that gives the languages of each row, every row looks like a header.
+        cells = [
+            "" if at < len(below) and holds_languages(below[at]) else cell
+            for at, cell in enumerate(cells)
+        ]
         found = headers.language_columns(cells, request.languages), headers.role_columns(cells)
         if any(first and second and first != second for first, second in found):
             return place

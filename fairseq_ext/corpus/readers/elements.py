@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 from lxml import etree
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.lines import applicable, open_bytes
 
-Element = etree._Element
+Element: TypeAlias = etree._Element
 
 
 def read_elements(path: Path, tag: str, encoding: str | None) -> Iterator[Element]:

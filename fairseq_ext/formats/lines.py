@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import BinaryIO, TextIO, cast
 
 from fairseq_ext.errors import UserError
 
@@ -102,8 +102,10 @@ def decode_lines(
 
 def _as_text(stream: BinaryIO, encoding: str | None) -> tuple[io.TextIOWrapper, bytes]:
     """Return the decoded stream and its first bytes. A byte-order mark overrules `encoding`."""
-    buffered = stream if hasattr(stream, "peek") else io.BufferedReader(stream, _BLOCK)
-    head = buffered.peek(_BLOCK)  # type: ignore[attr-defined]
+    buffered = cast(io.BufferedReader, stream)
+    if not hasattr(stream, "peek"):
+        buffered = io.BufferedReader(buffered, _BLOCK)
+    head = buffered.peek(_BLOCK)
     marked = json.detect_encoding(head)
     codec = marked if marked in ("utf-8-sig", "utf-16", "utf-32") else encoding or "utf-8"
     try:

@@ -16,7 +16,8 @@ from fairseq_ext.formats.moses import detokenise, tokenise
 from fairseq_ext.formats.scores import Evaluation, PairScores
 from fairseq_ext.formats.tokenisers import default_tokeniser
 from fairseq_ext.serving.engine import Footprint
-from tests.commands import GATED, ext, logged, ok, train
+from tests import toy
+from tests.commands import GATED, PLUGIN, ext, logged, ok, train
 from tests.test_scores import write_punctuated
 
 HAN = "我们今天去学校看书写字吃饭喝水"
@@ -124,6 +125,17 @@ def test_validation_bleu_equals_evaluate(
     assert result["tokeniser"] == tokeniser
     assert result["bleu"] > 1
     assert float(logged(run, "valid")[-1]["valid_bleu"]) == pytest.approx(result["bleu"], abs=0.006)
+
+
+def test_validation_gives_a_long_source_the_room_that_evaluate_does(data, tmp_path):
+    raw = toy.write_corpus(tmp_path / "raw", (("train", 20), ("valid", 1)))
+    for language, word in (("en", "cat "), ("es", "gato ")):
+        (raw / f"valid.{language}").write_text(word * 105)
+    ok("prepare", raw, "--lang-pairs en-es --subword-model", data, "--out", tmp_path / "bin")
+    # fairseq refuses a least length above the limit, which is 200 for a short source.
+    search = """--eval-bleu --eval-bleu-args '{"beam": 1, "min_len": 201}' --max-update 1"""
+    run = train(tmp_path / "bin", tmp_path / "run", PLUGIN, "--arch deep_transformer", search)
+    assert "valid_bleu" in logged(run, "valid")[-1]
 
 
 def test_training_checks_the_tokeniser_before_it_starts(data, tmp_path):

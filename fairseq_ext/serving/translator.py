@@ -10,13 +10,13 @@ from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import the_only_pair
 from fairseq_ext.formats.exported import read_words
 from fairseq_ext.formats.languages import Pair
+from fairseq_ext.formats.lengths import USUAL_MAX_LENGTH, max_length_for
 from fairseq_ext.serving.engine import Engine, Search
 from fairseq_ext.serving.text import InputReader, TextRules
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_USUAL_MAX_LENGTH = 200  # fairseq-generate's default
 _TOKENS_IN_A_BATCH = 4096
 
 
@@ -123,7 +123,7 @@ class Translator:
         """
         check_decoding(beam, batch_size, nbest, buffer_size)
         pair = self.find_pair(source, target)
-        search = Search(beam=beam, length_penalty=length_penalty, max_length=_USUAL_MAX_LENGTH)
+        search = Search(beam=beam, length_penalty=length_penalty, max_length=USUAL_MAX_LENGTH)
         reader = InputReader(self._rules, pair, self.engine.max_source_tokens)
         numbered = enumerate([sentences] if isinstance(sentences, str) else sentences, 1)
 
@@ -145,7 +145,7 @@ class Translator:
         by_length = sorted(
             (i for i in range(len(buffer)) if buffer[i]), key=lambda i: -len(buffer[i])
         )
-        for max_length, group in groupby(by_length, key=lambda i: _max_length(len(buffer[i]))):
+        for max_length, group in groupby(by_length, key=lambda i: max_length_for(len(buffer[i]))):
             waiting = list(group)
             while waiting:
                 size = min(batch_size, max(1, _TOKENS_IN_A_BATCH // len(buffer[waiting[0]])))
@@ -159,8 +159,3 @@ class Translator:
                         for tokens, score in hypotheses
                     ]
         return results
-
-
-def _max_length(source_tokens: int) -> int:
-    """Allow at least twice the source, in steps, so that the rest of the batch plays no part."""
-    return _USUAL_MAX_LENGTH * -(-2 * source_tokens // _USUAL_MAX_LENGTH)

@@ -19,6 +19,7 @@ from fairseq_ext.data.held_out import UNKNOWN_IN_A_REFERENCE, read_references
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.languages import Pair
+from fairseq_ext.formats.lengths import max_length_for
 from fairseq_ext.formats.scoring import BLEU_COUNTS, Scorer, as_scored, bleu_from_counts
 from fairseq_ext.formats.subwords import join_tokens, subword_marker
 from fairseq_ext.formats.tokenisers import TokeniserChoice
@@ -58,7 +59,9 @@ class Validator:
     def __init__(self, task: Any, model: nn.Module) -> None:
         cfg = task.cfg
         self.task = task
-        self.generator = task.build_generator([model], Namespace(**json.loads(cfg.eval_bleu_args)))
+        search = json.loads(cfg.eval_bleu_args)
+        self.generator = task.build_generator([model], Namespace(**search))
+        self.limit_is_given = not search.keys().isdisjoint({"max_len_a", "max_len_b"})
         self.detok_args = json.loads(cfg.eval_bleu_detok_args)
         self.detokeniser = encoders.build_tokenizer(
             Namespace(tokenizer=cfg.eval_bleu_detok, **self.detok_args)
@@ -95,13 +98,25 @@ class Validator:
         logger.info("BLEU of %s on %s uses sacreBLEU's tokeniser %s", pair, split, tokeniser)
         return _ValidationSet(references, data.is_tokenised, Scorer(tokeniser))
 
+    def _translate(self, sample: dict[str, Any], pair: Pair, rows: list[int]) -> list[str]:
+        tokens, lengths = (sample["net_input"][key] for key in ("src_tokens", "src_lengths"))
+        rows_by_limit: dict[int, list[int]] = {}
+        for row in rows:
+            usual = max_length_for(int(lengths[row]) - 1)  # without the end token
+            limit = self.generator.max_len_b if self.limit_is_given else usual
+            rows_by_limit.setdefault(limit, []).append(row)
+        texts = {}
+        for limit, group in rows_by_limit.items():
+            self.generator.max_len_b = limit
+            used = (tokens[group] != self.task.source_dictionary.pad()).any(0)
+            batch = {"src_tokens": tokens[group][:, used], "src_lengths": lengths[group]}
+            generated = self.task.generate(self.generator, {"net_input": batch}, pair)
+            for row, found in zip(group, generated, strict=True):
+                texts[row] = self._text(found[0]["tokens"], "<unk>")
+        return [texts[row] for row in rows]
+
     def _count(self, sample: dict[str, Any], pair: Pair, rows: list[int]) -> list[int]:
-        lengths = sample["net_input"]["src_lengths"][rows]
-        tokens = sample["net_input"]["src_tokens"][rows]
-        tokens = tokens[:, (tokens != self.task.source_dictionary.pad()).any(0)]
-        batch = {"net_input": {"src_tokens": tokens, "src_lengths": lengths}}
-        generated = self.task.generate(self.generator, batch, pair)
-        hypotheses = [self._text(found[0]["tokens"], "<unk>") for found in generated]
+        hypotheses = self._translate(sample, pair, rows)
         valid = self._validation_set(*sample["origin"], pair)
         references = [self._reference(sample, row, valid) for row in rows]
         hypotheses, references = (

@@ -7,8 +7,8 @@ import typer
 
 from benchmarks import common
 from benchmarks.runs import run_recipes
+from fairseq_ext.callbacks.muir.sharing import parameters_in_use
 from fairseq_ext.checkpoints.finding import open_model
-from fairseq_ext.models.sharing import parameters_in_use
 
 METHODS = {
     "single": "Single task",

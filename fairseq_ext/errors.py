@@ -9,7 +9,7 @@ class UserError(ValueError):
 
 def refuse(heading: str, reasons: Iterable[str]) -> None:
     """Raise one error that lists all `reasons`, if there are any."""
-    listed = "".join(f"\n  - {reason}" for reason in reasons)
+    listed = "".join(f"\n  - {reason}" for reason in dict.fromkeys(reasons))
     if listed:
         raise UserError(f"{heading}:{listed}")
 

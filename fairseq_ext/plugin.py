@@ -1,10 +1,11 @@
-"""Importing this module registers every task, architecture and criterion with fairseq."""
+"""Importing this module registers every task, architecture, criterion and callback with fairseq."""
 
 import sys
 import traceback
 from pathlib import Path
 from types import TracebackType
 
+import fairseq_ext.callbacks.builtin
 import fairseq_ext.criterions.distillation
 import fairseq_ext.criterions.latent_depth
 import fairseq_ext.criterions.multitask
@@ -15,12 +16,16 @@ import fairseq_ext.tasks.multitask
 import fairseq_ext.tasks.translation  # noqa: F401
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.errors import UserError, user_error_behind
+from fairseq_ext.training import command, trainer
+
+command.install()
+trainer.install()
 
 _report_crash = sys.excepthook
 
 
 def _bad_checkpoint(trace: TracebackType | None) -> UserError | None:
-    """What is wrong with the file, if fairseq failed while it read one."""
+    """Say what is wrong with the file, if fairseq failed while it read one."""
     for frame, _ in traceback.walk_tb(trace):
         if frame.f_code.co_name == "load_checkpoint_to_cpu":
             try:

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from fairseq_ext import UserError
-from fairseq_ext.callbacks import masters
+from fairseq_ext.callbacks import optimizers
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.formats.languages import Pair
 from tests import toy
@@ -117,8 +117,8 @@ def test_masters_and_moments_are_found_in_one_flat_copy():
     halves, flat = [torch.zeros(2), torch.zeros(2, 2)], torch.arange(6.0)
     inner = SimpleNamespace(state={flat: {"exp_avg": -flat, "step": 3}})
     optimizer = SimpleNamespace(fp16_params=halves, fp32_params={0: flat}, optimizer=inner)
-    assert masters.moments(optimizer, halves[1])[0].tolist() == [[-2, -3], [-4, -5]]
-    masters.master_copies(optimizer)[id(halves[1])][1] = 0
+    assert optimizers.moments(optimizer, halves[1])[0].tolist() == [[-2, -3], [-4, -5]]
+    optimizers.master_copies(optimizer)[id(halves[1])][1] = 0
     assert flat.tolist() == [0, 1, 2, 3, 0, 0]
 
 

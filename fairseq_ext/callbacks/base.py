@@ -1,26 +1,96 @@
-"""The seam through which methods take part in training."""
+"""The one seam through which methods take part in training."""
 
+from argparse import Namespace
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from fairseq.criterions import FairseqCriterion
+from fairseq.dataclass import FairseqDataclass
+from fairseq.models import BaseFairseqModel
+from fairseq.optim import FairseqOptimizer
+from torch import Tensor
+
+from fairseq_ext.callbacks.context import Origin, Training
+from fairseq_ext.formats.description import Description
+from fairseq_ext.methods.registry import Registry
+from fairseq_ext.models.config import MODEL_FLAGS
+
 
 class Callback:
-    """The hooks, in the order in which they run.
+    """A method's whole life cycle. Every hook is optional, and they stand in the order of a run.
 
     `update` counts the updates completed so far. After an fp16 overflow it comes again.
     """
 
-    def on_start(self, update: int, criterion: Any, optimizer: Any) -> None:
+    flags: FairseqDataclass = FairseqDataclass()
+    """A subclass sets this to its own flags' defaults, and each run puts its values here."""
+    model_flags: type[FairseqDataclass] | None = None
+    """These flags join our Transformer's, so that a checkpoint remembers them."""
+    order = 70
+    """Lower numbers run first."""
+    first_worker_only = False
+    needs_whole_weights: str | None = None
+    """If set, back ends that shard or average the weights are refused with this name."""
+    training: Training
+
+    # Building a model, for training or for inference. Only our own tasks call these three.
+
+    @classmethod
+    def complete_model_flags(
+        cls, args: Namespace, stacks: tuple[str, ...], origin: Origin | None
+    ) -> None:
+        """Adjust the flags of our Transformer, which is about to be built with these `stacks`."""
+
+    @classmethod
+    def model_conflicts(cls, args: Namespace) -> Iterator[str]:
+        """Yield each reason why our Transformer cannot be built with these flags."""
+        yield from ()
+
+    @classmethod
+    def shape_model(cls, model: BaseFairseqModel, description: Description) -> None:
+        """Add to a new model what its flags or its `description` ask for."""
+
+    # Setting up a run.
+
+    def is_on(self) -> bool:
+        """By default, a callback takes part if any of its flags is given."""
+        return self.flags != type(self.flags)()
+
+    def conflicts(self) -> Iterator[str]:
+        """Yield each reason why the run cannot start, beyond the rules of single flags."""
+        yield from ()
+
+    def describe(self, description: Description) -> None:
+        """Enter what `shape_model` will need, now and whenever the checkpoint is opened."""
+
+    def on_model(self, model: BaseFairseqModel) -> None:
+        """The model is built, but has no weights from a checkpoint yet."""
+
+    def restore(self, weights: dict[str, Tensor], origin: Origin) -> None:
+        """Adapt, in place, the `weights` that the model is about to load."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """A resumed run gets back what `state_dict` returned."""
+
+    def on_length(self, updates: int) -> None:
+        """The run is to take this many updates: --max-update, or else those of --max-epoch."""
+
+    # Training.
+
+    def on_start(
+        self, update: int, criterion: FairseqCriterion, optimizer: FairseqOptimizer
+    ) -> None:
         """Runs once, when any checkpoint has been loaded and the first batch is at hand."""
 
     def before_batch(self, update: int) -> None:
         """Runs before each forward pass: several times an update under ``--update-freq``."""
 
-    def after_batch(self, optimizer: Any, sample_size: float) -> None:
+    def after_batch(self, optimizer: FairseqOptimizer, sample_size: float) -> None:
         """Runs after each backward pass. A batch that only pads out a worker has size 0."""
 
     def on_log(self, log: dict[str, Any]) -> None:
-        """The criterion's log of a real batch, on this worker."""
+        """Receives the criterion's log of a real batch, on this worker."""
 
     def on_overflow(self) -> None:
         """fp16 overflowed, and the update's gradients are thrown away."""
@@ -28,12 +98,17 @@ class Callback:
     def on_gradients(self, norm: float, update: int) -> None:
         """The gradients are summed over workers; `norm` is the one logged as ``gnorm``."""
 
-    def around_update(self, optimizer: Any, update: int) -> AbstractContextManager[None]:
+    def around_update(
+        self, optimizer: FairseqOptimizer, update: int
+    ) -> AbstractContextManager[None]:
         """Brackets the optimiser's step."""
         return nullcontext()
 
-    def after_update(self, optimizer: Any, update: int) -> None:
+    def after_update(self, optimizer: FairseqOptimizer, update: int) -> None:
         """The step is done, and `update` now counts it."""
+
+    def after_last_update(self) -> None:
+        """The run has reached ``--max-update``."""
 
     def after_validation(self, stats: dict[str, Any]) -> None:
         """May add to the `stats` that are about to be logged."""
@@ -44,3 +119,36 @@ class Callback:
 
     def before_save(self) -> None:
         """A checkpoint is about to be written. Runs on the first worker only."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what a resumed run needs, as plain Python values and tensors."""
+        return {}
+
+    # What callbacks ask of each other, so that none needs to know another.
+
+    def record(self) -> dict[str, Any]:
+        """Return entries for ``history.jsonl``, which gets a line at each ``--log-interval``."""
+        return {}
+
+    def around_probe(self) -> AbstractContextManager[None]:
+        """Brackets a measurement of the loss, which should be smooth in the weights."""
+        return nullcontext()
+
+    def around_jump(self) -> AbstractContextManager[None]:
+        """Brackets a change to the model that moves the loss, though no weight moves."""
+        return nullcontext()
+
+
+CALLBACKS: Registry[type[Callback]] = Registry("callback")
+
+
+def register_callback(name: str) -> Callable[[type[Callback]], Any]:
+    """Return a class decorator that gives the callback's flags to ``fairseq-train``."""
+
+    def register(kind: type[Callback]) -> type[Callback]:
+        CALLBACKS.register(name)(kind)
+        if kind.model_flags is not None:
+            MODEL_FLAGS.append(kind.model_flags)
+        return kind
+
+    return register

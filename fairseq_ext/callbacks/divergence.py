@@ -1,20 +1,24 @@
 """Stops a run that has diverged, before it can overwrite a good checkpoint."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from fairseq_ext.callbacks.base import Callback
+from fairseq_ext.callbacks.base import Callback, register_callback
 from fairseq_ext.errors import UserError
 
 
+@register_callback("divergence")
 class DivergenceGuard(Callback):
-    def __init__(self, model: nn.Module, save_dir: Path) -> None:
+    order = 20
+    update = 0
+
+    def is_on(self) -> bool:
+        return True
+
+    def on_model(self, model: nn.Module) -> None:
         self.model = model
-        self.save_dir = save_dir
-        self.update = 0
 
     def before_batch(self, update: int) -> None:
         self.update = update + 1
@@ -33,7 +37,8 @@ class DivergenceGuard(Callback):
                 self._stop(name)
 
     def _stop(self, what: str) -> None:
-        saved = sorted(self.save_dir.glob("checkpoint*.pt"), key=lambda path: path.stat().st_mtime)
+        folder = self.training.settings.save_dir
+        saved = sorted(folder.glob("checkpoint*.pt"), key=lambda path: path.stat().st_mtime)
         kept = f"{saved[-1]} is intact" if saved else "No checkpoint had been saved yet"
         raise UserError(
             f"training diverged at update {self.update}: {what} is NaN or infinite. {kept}. "

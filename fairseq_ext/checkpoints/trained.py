@@ -12,6 +12,7 @@ from fairseq.models.transformer import TransformerModel
 from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY
 from omegaconf import OmegaConf
 
+from fairseq_ext.callbacks.muir.sharing import expand, pool_of
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
@@ -20,7 +21,6 @@ from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.muir import Pool
 from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.config import UNSUPPORTED
-from fairseq_ext.models.sharing import expand, pool_of
 from fairseq_ext.models.transformer import MODEL_NAME
 
 StateDict = dict[str, torch.Tensor]

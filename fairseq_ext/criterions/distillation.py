@@ -1,37 +1,46 @@
 """Learning from teachers' predictions as well as from the references."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 from fairseq.criterions import register_criterion
+from fairseq.models import BaseFairseqModel
+from fairseq.tasks import FairseqTask
 from torch import Tensor
 
 from fairseq_ext.criterions.config import DistillationCriterionConfig, teacher_paths
 from fairseq_ext.criterions.latent_depth import LatentDepthCriterion, log_per_token
+from fairseq_ext.criterions.teacher import Teacher
+from fairseq_ext.formats.description import TRANSLATION
 from fairseq_ext.methods.distillation import distillation_loss
+from fairseq_ext.models.flags import Section, broken_rules, read_flags, values_of
+
+_NAME = "distillation_cross_entropy"
 
 
-@register_criterion("distillation_cross_entropy", dataclass=DistillationCriterionConfig)
+@register_criterion(_NAME, dataclass=DistillationCriterionConfig)
 class DistillationCriterion(LatentDepthCriterion):
-    """Per token, (1 - w) * smoothed cross-entropy + w * distillation, plus any gates' regularisers.
+    """A token pays (1 - w) * smoothed cross-entropy + w * distillation + the gates' regularisers.
 
     The logged ``loss`` is the cross-entropy alone, and validation needs no teacher.
     """
 
-    def __init__(self, cfg: Any, task: Any) -> None:
+    def __init__(self, cfg: DistillationCriterionConfig, task: FairseqTask) -> None:
         super().__init__(cfg, task)
         self.share = cfg.distill_weight
         self.top_k = cfg.distill_topk
         self.temperature = cfg.distill_temperature
         # A plain dict, so that teachers stay out of the optimiser and out of checkpoints.
-        self.teachers: dict[Path, tuple[Any, set[str]]] = {}
+        self.teachers: dict[Path, tuple[Teacher, set[str]]] = {}
         if getattr(task, "is_training", False):
             for path, pairs in teacher_paths(cfg.teacher, task.pairs).items():
-                self.teachers[path] = task.load_teacher(path, pairs), set(map(str, pairs))
+                teacher = Teacher(path, pairs, task.description, task.data_folder(task.cfg))
+                self.teachers[path] = teacher, set(map(str, pairs))
 
     def cross_entropy(
-        self, model: Any, sample: dict[str, Any], reduce: bool
+        self, model: BaseFairseqModel, sample: dict[str, Any], reduce: bool
     ) -> tuple[Tensor, int, dict[str, Any]]:
         if not self.training:
             return super().cross_entropy(model, sample, reduce)
@@ -56,3 +65,17 @@ class DistillationCriterion(LatentDepthCriterion):
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
         super().reduce_metrics(logging_outputs)
         log_per_token("distill_loss", logging_outputs)
+
+
+def distillation_conflicts(criterion: Section, task: FairseqTask) -> Iterator[str]:
+    """Yield why a run cannot distil, if its `criterion` asks for that."""
+    if values_of(criterion).get("_name") != _NAME:
+        return
+    flags = read_flags(DistillationCriterionConfig, criterion)
+    yield from broken_rules(flags)
+    if not flags.teacher:
+        yield f"--criterion {_NAME} needs --teacher"
+    if flags.report_accuracy:
+        yield "--report-accuracy does not work with distillation"
+    if task.description.task != TRANSLATION:
+        yield f"--criterion {_NAME} works only with translation"

@@ -5,15 +5,16 @@ from typing import Any
 import torch
 from fairseq.criterions import FairseqCriterion, register_criterion
 from fairseq.dataclass import FairseqDataclass
+from fairseq.models import BaseFairseqModel
 from torch import Tensor
 
 
 @register_criterion("multitask", dataclass=FairseqDataclass)
 class MultitaskCriterion(FairseqCriterion):
-    """The sum of the domains' mean losses."""
+    """The loss is the sum of the domains' mean losses."""
 
     def forward(
-        self, model: Any, sample: dict[str, Any], reduce: bool = True
+        self, model: BaseFairseqModel, sample: dict[str, Any], reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
         outputs, losses = model(**sample["net_input"]), []
         # Workers must all log the same keys, also for a domain that has run out.

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
+from fairseq_ext.data.vocabulary import mark_languages
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.languages import Pair
@@ -31,19 +32,13 @@ class Teacher:
 
     @torch.no_grad()
     def predict(self, sample: dict[str, Any], rows: list[int], dtype: torch.dtype) -> Tensor:
-        """Log-probabilities of the words, for these `rows` of the batch. [rows, T, words]"""
+        """Return log-probabilities for these `rows` of the batch, as [rows, T, words]."""
         task, own, given = self.trained.task, self.trained.description, sample["net_input"]
         model = self.trained.model.to(given["src_tokens"].device, dtype)
         names = [sample["pairs"][row] for row in rows]
+        pairs = list(map(Pair.parse, names))
         inputs = {"src_lengths": given["src_lengths"][rows]}
-        for key, dictionary, words, mark in (
-            ("src_tokens", task.source_dictionary, own.source_words, own.source_end),
-            ("prev_output_tokens", task.target_dictionary, own.target_words, own.decoder_start),
-        ):
-            tokens = given[key][rows]
-            marks = tokens.new_tensor(
-                [[dictionary.index(mark(Pair.parse(name)))] for name in names]
-            )
-            inputs[key] = marks.where((tokens >= len(words)) | (tokens == dictionary.eos()), tokens)
+        for key, side in (("src_tokens", "encoder"), ("prev_output_tokens", "decoder")):
+            inputs[key] = mark_languages(given[key][rows], own, side, pairs)
         output = model(**inputs, **({"pairs": names} if task.model_reads_pairs else {}))
         return model.get_normalized_probs(output, log_probs=True)[..., : len(own.target_words)]

@@ -1,6 +1,5 @@
 """Blocks of monolingual text in several languages as one dataset."""
 
-import threading
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,6 @@ from torch import Tensor
 from fairseq_ext.data.mixture import Mixture
 from fairseq_ext.formats.description import MASK
 from fairseq_ext.formats.languages import Pair
-
-# Masking seeds numpy's global generator, and LCA reads while fairseq's loading thread does.
-_GLOBAL_SEED = threading.Lock()
 
 
 class BlocksDataset(Mixture, ConcatDataset):
@@ -25,8 +21,7 @@ class BlocksDataset(Mixture, ConcatDataset):
         self.mix(pairs, self.cumulative_sizes, temperature, tell_model)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        with _GLOBAL_SEED:
-            return {**super().__getitem__(index), "id": index}
+        return {**super().__getitem__(index), "id": index}
 
     def set_epoch(self, epoch: int) -> None:
         super().set_epoch(epoch)

@@ -1,22 +1,22 @@
 """The model's two dictionaries, and how a data-bin's dictionaries map onto them."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
-from fairseq.data import Dictionary
+from fairseq.data import Dictionary, FairseqDataset
 from torch import Tensor
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, dictionary_path
-from fairseq_ext.formats.description import Description, language_token
+from fairseq_ext.formats.description import EOS, Description, language_token
 from fairseq_ext.formats.languages import Pair
 
 logger = logging.getLogger(__name__)
 
 _SAMPLED_SENTENCES = 100
+_EOS = 2  # in every fairseq dictionary
 
 
 def read_dictionary(path: Path) -> Dictionary:
@@ -33,7 +33,7 @@ def make_dictionary(symbols: Iterable[str]) -> Dictionary:
 
 
 def refill(dictionary: Dictionary, symbols: Iterable[str]) -> None:
-    """In place, because fairseq-generate takes the dictionaries before it reads the checkpoint."""
+    """Replace the symbols in place, since fairseq-generate takes the dictionaries early."""
     dictionary.symbols, dictionary.count, dictionary.indices = [], [], {}
     for symbol in symbols:
         dictionary.add_symbol(symbol)
@@ -45,7 +45,7 @@ def describe(
     decoder_langtok: bool = False,
     encoder_langtok: str | None = None,
 ) -> Description:
-    """A new model of `pairs`. Where languages have their own dictionaries, a side joins them."""
+    """Describe a new model of `pairs`. Each side joins the dictionaries of its languages."""
     for pair in pairs:
         data.require(pair)
     sources = sorted({pair.source for pair in pairs})
@@ -69,8 +69,10 @@ def _union_of_words(data: DataBin, languages: list[str]) -> list[str]:
     return list(dict.fromkeys(word for each in dictionaries for word in each.symbols))
 
 
-def id_mapping(path: Path, model_dictionary: Dictionary, sentences: Any) -> Tensor | None:
-    """The model's id for each id of the dictionary at `path`; None where they are the same.
+def id_mapping(
+    path: Path, model_dictionary: Dictionary, sentences: FairseqDataset
+) -> Tensor | None:
+    """Return the model's id for each id of the dictionary at `path`, or None if they agree.
 
     A sample of the `sentences` that it numbers shows whether it is too small for them.
     """
@@ -101,3 +103,14 @@ def _extends(words: list[str], symbols: list[str]) -> bool:
     """Tell whether `words` begin with all of a model's, as ``prepare`` extends them."""
     own = [symbol for symbol in symbols if not symbol.startswith("__") or symbol in words]
     return words[: len(own)] == own
+
+
+def mark_languages(tokens: Tensor, own: Description, side: str, pairs: Sequence[Pair]) -> Tensor:
+    """Put the marks of the model that `own` describes wherever `tokens` [B, T] has another's.
+
+    A mark is EOS or a language token. `pairs` has each sentence's pair, or one pair for all.
+    """
+    words = len(own.source_words if side == "encoder" else own.target_words)
+    symbols = map(own.source_end if side == "encoder" else own.decoder_start, pairs)
+    marks = [[_EOS if each == EOS else words + own.language_tokens.index(each)] for each in symbols]
+    return tokens.new_tensor(marks).where((tokens >= words) | (tokens == _EOS), tokens)

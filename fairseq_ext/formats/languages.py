@@ -30,6 +30,11 @@ class Pair(NamedTuple):
             )
         return cuts[0]
 
+    @property
+    def label(self) -> str:
+        """A language model's pair of a language with itself is called by that language."""
+        return self.target if self.source == self.target else str(self)
+
     def reversed(self) -> "Pair":
         return Pair(self.target, self.source)
 

@@ -3,17 +3,36 @@
 All start from y = (x - mean) / sigma over a token's features, with sigma = sqrt(variance + eps).
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
+
+from fairseq_ext.methods.registry import Registry
 
 NORM_TYPES = ("layernorm", "none", "simple", "detach_mean", "detach_variance", "detach", "adanorm")
 
 _SAFE_TO_SQUARE = 2.0**40
 
 
+@dataclass(frozen=True)
+class NormSettings:
+    """What a registered norm is built from. `scale` and `k` are AdaNorm's C and k."""
+
+    width: int
+    scale: float = 1.0
+    k: float = 0.1
+
+
+NORMS: Registry[Callable[[NormSettings], nn.Module]] = Registry("norm")
+register_norm = NORMS.register
+
+
 class Norm(nn.Module):
-    """[..., width] -> [..., width], computed in fp32 under half precision.
+    """Normalises [..., width] over its last axis, in fp32 under half precision.
 
     ==================  ===================  ==============================
     kind                output               held constant in backward
@@ -72,3 +91,11 @@ class Norm(nn.Module):
 
     def extra_repr(self) -> str:
         return self.kind + (f", C={self.scale}, k={self.k}" if self.kind == "adanorm" else "")
+
+
+def _build(kind: str, settings: NormSettings) -> Norm:
+    return Norm(kind, settings.width, settings.scale, settings.k)
+
+
+for _kind in NORM_TYPES:
+    register_norm(_kind)(partial(_build, _kind))

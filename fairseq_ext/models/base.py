@@ -1,17 +1,15 @@
 """What our translation model and our language models have in common."""
 
 from argparse import Namespace
-from typing import Any
 
-from fairseq.models import BaseFairseqModel
+from fairseq.models import BaseFairseqModel, FairseqDecoder, FairseqEncoder
 from torch import Tensor, nn
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.methods.depth.gates import Gates
-from fairseq_ext.methods.depth.schedule import Schedule
-from fairseq_ext.models import config
+from fairseq_ext.models.config import STACKS
+from fairseq_ext.models.flags import Section, values_of
 from fairseq_ext.models.residuals import initialise_residuals
-from fairseq_ext.models.stack import row_name
 
 
 class DeepModel(BaseFairseqModel):
@@ -23,25 +21,13 @@ class DeepModel(BaseFairseqModel):
 
     args: Namespace
 
-    def add_methods(self, task: Any) -> None:
-        """Call once the stacks are built."""
-        args, stacks = self.args, stacks_of(self)
+    def finish(self) -> None:
+        """Call this once the stacks are built."""
         _clear_placeholders(self.state_dict())
-        initialise_residuals(stacks, args)
-        for name in config.gated_stacks(args):
-            stacks[name].gates = Gates(
-                [row_name(str(pair), args.gates_by) for pair in task.description.pairs],
-                len(stacks[name].layers),
-                config.gate_schedule(args, Schedule()),
-                depth=config.target_depth(args, name),
-                tau=args.sampling_tau,
-                lr_scale=args.gate_lr_scale,
-                initial_logit=args.gate_init,
-                soft_select=args.soft_select,
-            )
+        initialise_residuals(stacks_of(self), self.args)
 
     def output_matrix(self) -> Tensor | None:
-        """[vocabulary, width]; an adaptive softmax has none."""
+        """Return the output layer's [vocabulary, width] matrix; an adaptive softmax has none."""
         *_, last = stacks_of(self).values()
         return None if last.output_projection is None else last.output_projection.weight
 
@@ -64,16 +50,21 @@ def _clear_placeholders(state: dict[str, Tensor]) -> None:
             tensor.zero_()
 
 
-def stacks_of(model: nn.Module) -> dict[str, Any]:
-    return {name: getattr(model, name) for name in config.STACKS if hasattr(model, name)}
+def stacks_of(model: nn.Module) -> dict[str, FairseqEncoder | FairseqDecoder]:
+    return {name: getattr(model, name) for name in STACKS if hasattr(model, name)}
 
 
 def gates_of(model: nn.Module) -> dict[str, Gates]:
-    """The gates of each gated stack of any model, by the stack's name."""
+    """Return the gates of each gated stack of any model, by the stack's name."""
     found = {name: getattr(stack, "gates", None) for name, stack in stacks_of(model).items()}
     return {name: gates for name, gates in found.items() if isinstance(gates, Gates)}
 
 
-def gates_by(model: Any) -> str | None:
-    """What the rows of a model's gates belong to, if it has gates."""
+def gates_by(model: BaseFairseqModel) -> str | None:
+    """Return what the rows of a model's gates belong to, if it has gates."""
     return model.args.gates_by if gates_of(model) else None
+
+
+def skips_layers(model: nn.Module, args: Section) -> bool:
+    """Can an update leave some of the model's parameters unused?"""
+    return bool(gates_of(model)) or any(values_of(args).get(f"{s}_layerdrop") for s in STACKS)

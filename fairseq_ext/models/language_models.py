@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fairseq.data import Dictionary
 from fairseq.models import FairseqEncoderModel, FairseqLanguageModel
 from fairseq.models.transformer import TransformerConfig, TransformerModelBase
 from torch import Tensor, nn
@@ -15,18 +16,19 @@ from fairseq_ext.models.encoder import Encoder
 Head = Callable[[Tensor, Tensor], Any]
 
 
-def _embedding(cfg: Any, stack: str, dictionary: Any) -> nn.Embedding:
+def _embedding(cfg: TransformerConfig, stack: str, dictionary: Dictionary) -> nn.Embedding:
     sizes = getattr(cfg, stack)
     return TransformerModelBase.build_embedding(cfg, dictionary, sizes.embed_dim, sizes.embed_path)
 
 
 class DeepLanguageModel(DeepModel, FairseqLanguageModel):
-    def __init__(self, args: Namespace, dictionary: Any) -> None:
+    def __init__(self, args: Namespace, dictionary: Dictionary) -> None:
         cfg = TransformerConfig.from_namespace(args)
         cfg.no_cross_attention = True
         cfg.share_decoder_input_output_embed |= cfg.share_all_embeddings
         super().__init__(Decoder(cfg, dictionary, _embedding(cfg, "decoder", dictionary)))
         self.args = args
+        self.finish()
 
     def forward(
         self,
@@ -36,7 +38,7 @@ class DeepLanguageModel(DeepModel, FairseqLanguageModel):
         head: Head | None = None,
         **decoder_options: Any,
     ) -> tuple[Any, dict[str, Any]]:
-        """[B, T] -> the next token's logits [B, T, vocabulary]"""
+        """Map tokens [B, T] to the next token's logits [B, T, vocabulary]."""
         if head is None:
             return self.decoder(src_tokens, {"pairs": pairs}, **decoder_options)
         features, extra = self.decoder(src_tokens, {"pairs": pairs}, features_only=True)
@@ -44,7 +46,7 @@ class DeepLanguageModel(DeepModel, FairseqLanguageModel):
 
 
 class DeepMaskedModel(DeepModel, FairseqEncoderModel):
-    def __init__(self, args: Namespace, dictionary: Any) -> None:
+    def __init__(self, args: Namespace, dictionary: Dictionary) -> None:
         cfg = TransformerConfig.from_namespace(args)
         embedding = _embedding(cfg, "encoder", dictionary)
         super().__init__(Encoder(cfg, dictionary, embedding))
@@ -54,6 +56,7 @@ class DeepMaskedModel(DeepModel, FairseqEncoderModel):
         if cfg.share_all_embeddings or cfg.share_decoder_input_output_embed:
             output.weight = embedding.weight
         self.encoder.output_projection = output
+        self.finish()
 
     def forward(
         self,
@@ -63,7 +66,7 @@ class DeepMaskedModel(DeepModel, FairseqEncoderModel):
         head: Head | None = None,
         masked_tokens: Tensor | None = None,
     ) -> tuple[Any, dict[str, Any]]:
-        """[B, T] -> logits [B, T, vocabulary], or those where `masked_tokens` [B, T] is set."""
+        """Map tokens [B, T] to logits [B, T, vocabulary], or to those of the `masked_tokens`."""
         features = self.encoder(src_tokens, pairs=pairs)["encoder_out"][0].transpose(0, 1)
         output = self.encoder.output_projection
         if head is not None:

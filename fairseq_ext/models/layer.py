@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import torch
 from fairseq import utils
+from fairseq.models.transformer import TransformerConfig
 from torch import Tensor, nn
 
 from fairseq_ext.methods.residuals import Shift
@@ -52,7 +53,7 @@ class Layer(nn.Module):
     scales each f and shifts inside it. Parameters have the stock layers' names.
     """
 
-    def __init__(self, cfg: Any, stack: str, cross_attention: bool = False) -> None:
+    def __init__(self, cfg: TransformerConfig, stack: str, cross_attention: bool = False) -> None:
         super().__init__()
         sizes = getattr(cfg, stack)
         width, heads = sizes.embed_dim, sizes.attention_heads
@@ -96,6 +97,12 @@ class Layer(nn.Module):
             for norm, _ in self.branches():
                 x = norm(self._residual(x))
         return x
+
+    @cached_property
+    def skippable_parameters(self) -> list[nn.Parameter]:
+        """These are the parameters that the layer does not use when it is closed."""
+        named = self.named_parameters()
+        return [each for name, each in named if self.normalize_before or "norm" not in name]
 
     def _residual(self, x: Tensor) -> Tensor:
         return x if self.residual_scale == 1 else x * self.residual_scale

@@ -1,21 +1,22 @@
 """Architectures. Each only supplies defaults, so any flag overrides it."""
 
-import dataclasses
 from argparse import Namespace
-from typing import Any
 
 from fairseq.models import register_model_architecture
 from fairseq.models.transformer import base_architecture
 
-from fairseq_ext.models.config import STACKS, MethodConfig
+from fairseq_ext.models.config import MODEL_FLAGS, STACKS
+from fairseq_ext.models.flags import declared_in
 from fairseq_ext.models.transformer import MODEL_NAME
 
-_LATENT: dict[str, Any] = {"decoder_latent_layer": True}
-_ADANORM: dict[str, Any] = {"norm_type": "adanorm"}
-_IWSLT: dict[str, Any] = {"dropout": 0.3, "attention_dropout": 0.1, "activation_dropout": 0.1}
+Preset = dict[str, bool | float | str]
+
+_LATENT: Preset = {"decoder_latent_layer": True}
+_ADANORM: Preset = {"norm_type": "adanorm"}
+_IWSLT: Preset = {"dropout": 0.3, "attention_dropout": 0.1, "activation_dropout": 0.1}
 
 
-def _sizes(encoder: int, decoder: int, width: int, ffn: int, heads: int) -> dict[str, Any]:
+def _sizes(encoder: int, decoder: int, width: int, ffn: int, heads: int) -> Preset:
     return {
         "encoder_layers": encoder,
         "decoder_layers": decoder,
@@ -26,7 +27,7 @@ def _sizes(encoder: int, decoder: int, width: int, ffn: int, heads: int) -> dict
     }
 
 
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, Preset] = {
     MODEL_NAME: {},
     "latent_transformer": _LATENT,
     "latent_transformer_tiny": _LATENT | _sizes(2, 6, width=64, ffn=256, heads=4),
@@ -49,9 +50,9 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def apply_preset(args: Namespace, preset: dict[str, Any]) -> None:
+def apply_preset(args: Namespace, preset: Preset) -> None:
     """Fill in what is unset: from the preset, then our defaults, then fairseq's."""
-    ours = {f.name: f.default for f in dataclasses.fields(MethodConfig) if f.name != "_name"}
+    ours = {each.name: each.default for kind in MODEL_FLAGS for each in declared_in(kind)}
     given = [name for name, value in vars(args).items() if name.startswith(STACKS) and value]
     vars(args).setdefault("stack_flags", given)
     for name, value in (ours | preset).items():
@@ -63,7 +64,7 @@ def apply_preset(args: Namespace, preset: dict[str, Any]) -> None:
     base_architecture(args)
 
 
-def register_preset(name: str, preset: dict[str, Any]) -> None:
+def register_preset(name: str, preset: Preset) -> None:
     register_model_architecture(MODEL_NAME, name)(lambda args: apply_preset(args, preset))
 
 

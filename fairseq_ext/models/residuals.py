@@ -1,25 +1,31 @@
 """Fits the norms and residual schemes to fairseq's flags and to our layers."""
 
 from argparse import Namespace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
+from fairseq.models.transformer import TransformerConfig
 from torch import nn
 
-from fairseq_ext.methods.norms import Norm
+from fairseq_ext.methods.norms import NORMS, NormSettings
 from fairseq_ext.methods.residuals import DeepNorm, FixupGains, Shift
 
+if TYPE_CHECKING:
+    from fairseq_ext.models.attention import Attention
+    from fairseq_ext.models.layer import Layer
+    from fairseq_ext.models.stack import Stack
 
-def make_norm(cfg: Any, width: int, final: bool = False) -> nn.Module:
+
+def make_norm(cfg: TransformerConfig, width: int, final: bool = False) -> nn.Module:
     """`final` is the norm at a stack's end. Fixup has a shift wherever the others have a norm."""
     if cfg.residual == "fixup":
         return Shift()
     kind = cfg.norm_type if final or cfg.norm_scope == "all" else "layernorm"
-    return Norm(kind, width, cfg.adanorm_scale, cfg.adanorm_k)
+    return NORMS[kind](NormSettings(width=width, scale=cfg.adanorm_scale, k=cfg.adanorm_k))
 
 
 @torch.no_grad()
-def initialise_residuals(stacks: dict[str, Any], args: Namespace) -> None:
+def initialise_residuals(stacks: dict[str, "Stack"], args: Namespace) -> None:
     """Both schemes depend on the depth of the whole model."""
     depths = [len(stacks[name].layers) if name in stacks else 0 for name in ("encoder", "decoder")]
     branches = sum(len(layer.branches()) for stack in stacks.values() for layer in stack.layers)
@@ -34,11 +40,11 @@ def initialise_residuals(stacks: dict[str, Any], args: Namespace) -> None:
             _initialise_deepnorm(stack, alpha, beta)
 
 
-def _attentions(layer: Any) -> list[Any]:
+def _attentions(layer: "Layer") -> list["Attention"]:
     return [each for each in (layer.self_attn, layer.encoder_attn) if each is not None]
 
 
-def _initialise_fixup(stack: Any, gains: FixupGains) -> None:
+def _initialise_fixup(stack: "Stack", gains: FixupGains) -> None:
     for layer in stack.layers:
         nn.init.xavier_uniform_(layer.fc1.weight, gains.feed_forward)
         for attention in _attentions(layer):
@@ -52,7 +58,7 @@ def _initialise_fixup(stack: Any, gains: FixupGains) -> None:
         output.weight.zero_()
 
 
-def _initialise_deepnorm(stack: Any, alpha: float, beta: float) -> None:
+def _initialise_deepnorm(stack: "Stack", alpha: float, beta: float) -> None:
     for layer in stack.layers:
         layer.residual_scale = alpha
         projections = [p for each in _attentions(layer) for p in (each.v_proj, each.out_proj)]

@@ -7,12 +7,12 @@ import torch
 from torch import nn
 
 from fairseq_ext.callbacks.depth import choosing
+from fairseq_ext.callbacks.muir.sharing import parameters_in_use
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import refuse
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import stacks_of
 from fairseq_ext.models.layer import Layer
-from fairseq_ext.models.sharing import parameters_in_use
 from fairseq_ext.models.stack import Stack, row_name
 from fairseq_ext.serving.engine import Footprint
 

@@ -5,32 +5,57 @@ A language stands wherever translation has a pair, as the pair of itself with it
 
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 from fairseq import utils
+from fairseq.data import Dictionary, FairseqDataset
+from fairseq.models import BaseFairseqModel
+from fairseq.models.transformer import TransformerConfig
 from fairseq.tasks import register_task
-from fairseq.tasks.language_modeling import LanguageModelingTask
+from fairseq.tasks.language_modeling import LanguageModelingConfig, LanguageModelingTask
+from omegaconf import DictConfig
 
+from fairseq_ext.callbacks.config import CallbackConfig
 from fairseq_ext.data.blocks import BlocksDataset, MaskedBlocks
 from fairseq_ext.data.vocabulary import read_dictionary
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import TEXT_DICTIONARY, TextBin
 from fairseq_ext.formats.description import MASK, Description
 from fairseq_ext.formats.languages import Pair, parse_languages, spell_like
-from fairseq_ext.models.base import stacks_of
-from fairseq_ext.tasks import language_config
+from fairseq_ext.models.base import DeepModel, stacks_of
+from fairseq_ext.models.config import STACKS
+from fairseq_ext.models.flags import Section, broken_rules, flag, option, read_flags
+from fairseq_ext.models.language_models import DeepLanguageModel, DeepMaskedModel
+from fairseq_ext.models.transformer import is_our_transformer
 from fairseq_ext.tasks.base import CallbackTask
 
 
-@register_task("ext_language_modeling", dataclass=language_config.ExtLanguageModelingConfig)
+@dataclass
+class ExtLanguageModelingConfig(CallbackConfig, LanguageModelingConfig):
+    langs: Optional[str] = option(None, "languages, as in en,de (default: all)")
+    sampling_temperature: float = option(
+        1.0, "sample languages in proportion to size^(1/T): 1 by size, 5 nearly evenly", above=0
+    )
+
+
+@dataclass
+class ExtMaskedLMConfig(ExtLanguageModelingConfig):
+    mask_prob: float = option(0.15, "share of the tokens to predict", above=0, below=1)
+    leave_unmasked_prob: float = option(0.1, "share of those that stay as they are", at_least=0)
+    random_token_prob: float = option(0.1, "share of those that become a random token", at_least=0)
+
+
+@register_task("ext_language_modeling", dataclass=ExtLanguageModelingConfig)
 class ExtLanguageModelingTask(CallbackTask):
-    lone_stack = "decoder"
+    stacks: tuple[str, ...] = ("decoder",)
+    model_class: type[DeepModel] = DeepLanguageModel
     kind = "ext_language_modeling"
     extra_symbols: tuple[str, ...] = ()
 
     @classmethod
-    def setup_task(cls, cfg: Any, **kwargs: Any) -> "ExtLanguageModelingTask":
+    def setup_task(cls, cfg: DictConfig, **kwargs: Any) -> "ExtLanguageModelingTask":
         data = TextBin(cls.data_folder(cfg))
         languages = _chosen(cfg.langs, data.languages, str(data.folder))
         words = read_dictionary(data.folder / TEXT_DICTIONARY).symbols
@@ -41,27 +66,50 @@ class ExtLanguageModelingTask(CallbackTask):
         )
 
     @property
-    def dictionary(self) -> Any:
-        """Under the name by which fairseq's language models ask for it."""
+    def dictionary(self) -> Dictionary:
+        """fairseq's language models ask for the dictionary by this name."""
         return self.target_dictionary
 
     def max_positions(self) -> int:
         return self.cfg.max_target_positions or self.cfg.tokens_per_sample + self.cfg.add_bos_token
 
-    def training_conflicts(self, run: Any) -> Iterator[str]:
-        yield from language_config.language_conflicts(self.cfg)
+    def training_conflicts(self, run: DictConfig) -> Iterator[str]:
+        yield from super().training_conflicts(run)
+        yield from broken_rules(read_flags(ExtMaskedLMConfig, self.cfg))
+        for name in ("self_target", "past_target", "pad_to_fixed_bsz"):
+            if self.cfg[name]:
+                yield f"{flag(name)} works only with --task language_modeling"
+        if self.cfg.output_dictionary_size >= 0:
+            yield "--output-dictionary-size works only with --task language_modeling"
 
-    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+    def fit_transformer(self, args: Namespace) -> list[str]:
+        positions = max(self.max_positions(), TransformerConfig.max_target_positions)
+        for name in ("max_source_positions", "max_target_positions"):
+            vars(args)[name] = vars(args).get(name) or positions
+        (missing,) = set(STACKS) - set(self.stacks)
+        return [  # these would be ignored in silence
+            f"this task's model has no {missing}: "
+            f"write {flag(name.replace(missing, self.stacks[0], 1))} for {flag(name)}"
+            for name in args.stack_flags
+            if name.startswith(missing)
+        ]
+
+    def make_model(self, cfg: Section, from_checkpoint: bool) -> BaseFairseqModel:
+        if is_our_transformer(cfg):
+            return self.model_class(cfg, self.target_dictionary)
+        return super().make_model(cfg, from_checkpoint)
+
+    def build_model(self, cfg: Section, from_checkpoint: bool = False) -> BaseFairseqModel:
         model = super().build_model(cfg, from_checkpoint)
         languages = _chosen(self.cfg.langs, self.description.languages, "this model")
         self.pairs = [Pair(language, language) for language in languages]
         if self.model_reads_pairs and len(self.pairs) == 1:
             # fairseq's generator calls the decoder itself, and tells it no language.
-            stacks_of(model)[self.lone_stack].default_pair = str(self.pairs[0])
+            stacks_of(model)[self.stacks[0]].default_pair = str(self.pairs[0])
         return model
 
-    def make_dataset(self, split: str, epoch: int, combine: bool) -> Any:
-        training = self.is_training and split == self._run.dataset.train_subset
+    def make_dataset(self, split: str, epoch: int, combine: bool) -> FairseqDataset:
+        training = self.is_trained_on(split)
         folders = utils.split_paths(self.cfg.data)
         data = TextBin(Path(folders[(epoch - 1) % len(folders)] if training else folders[0]))
         if read_dictionary(data.folder / TEXT_DICTIONARY).symbols != self.description.target_words:
@@ -80,7 +128,7 @@ class ExtLanguageModelingTask(CallbackTask):
         temperature = self.cfg.sampling_temperature if training else None
         return BlocksDataset(parts, pairs, temperature, self.model_reads_pairs)
 
-    def examples(self, blocks: Any) -> Any:
+    def examples(self, blocks: FairseqDataset) -> FairseqDataset:
         return blocks
 
     def _stock_task(self, folder: Path | None = None) -> LanguageModelingTask:
@@ -94,24 +142,30 @@ class ExtLanguageModelingTask(CallbackTask):
         return self._stock_task().build_dataset_for_inference(src_tokens, src_lengths, **options)
 
     def inference_step(
-        self, generator: Any, models: Any, sample: Any, *rest: Any, **named: Any
+        self, generator: Any, models: Any, sample: dict[str, Any], *rest: Any, **named: Any
     ) -> Any:
         if len(self.pairs) > 1:
             raise UserError(f"choose one of {', '.join(self.description.languages)} with --langs")
         return self._stock_task().inference_step(generator, models, sample, *rest, **named)
 
 
-@register_task("ext_masked_lm", dataclass=language_config.ExtMaskedLMConfig)
+@register_task("ext_masked_lm", dataclass=ExtMaskedLMConfig)
 class ExtMaskedLMTask(ExtLanguageModelingTask):
-    lone_stack = "encoder"
+    stacks = ("encoder",)
+    model_class = DeepMaskedModel
     kind = "ext_masked_lm"
     extra_symbols = (MASK,)
 
-    def training_conflicts(self, run: Any) -> Iterator[str]:
+    def training_conflicts(self, run: DictConfig) -> Iterator[str]:
         yield from super().training_conflicts(run)
-        yield from language_config.masking_conflicts(self.cfg)
+        if self.cfg.leave_unmasked_prob + self.cfg.random_token_prob > 1:
+            yield "--leave-unmasked-prob and --random-token-prob must add up to 1 or less"
 
-    def examples(self, blocks: Any) -> Any:
+    def fit_transformer(self, args: Namespace) -> list[str]:
+        softmax = ["a masked model has no adaptive softmax"] if args.adaptive_softmax_cutoff else []
+        return super().fit_transformer(args) + softmax
+
+    def examples(self, blocks: FairseqDataset) -> FairseqDataset:
         names = ("seed", "mask_prob", "leave_unmasked_prob", "random_token_prob")
         return MaskedBlocks(blocks, self.target_dictionary, **{n: self.cfg[n] for n in names})
 

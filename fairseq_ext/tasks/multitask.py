@@ -1,26 +1,38 @@
 """Task ``ext_multitask``: networks of different domains, trained in the same updates."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 from fairseq import metrics
+from fairseq.criterions import FairseqCriterion
+from fairseq.logging.meters import MetersDict
 from fairseq.tasks import register_task
+from omegaconf import II, DictConfig
 from torch import nn
 
+from fairseq_ext.callbacks.config import CallbackConfig
 from fairseq_ext.data.steps import Steps
-from fairseq_ext.domains import DOMAINS, Domain
+from fairseq_ext.domains.base import DOMAINS, Domain
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import MULTITASK, Description
+from fairseq_ext.models.flags import option, values_of
 from fairseq_ext.tasks.base import CallbackTask
-from fairseq_ext.tasks.multitask_config import MultitaskConfig
+
+
+@dataclass
+class MultitaskConfig(CallbackConfig):
+    domains: Optional[str] = option(None, "each with its data, as in image=cifar,text=ptb,dna=sp1")
+    domain_batch_sizes: Optional[str] = option(None, "to change some, as in image=64,dna=16")
+    seed: int = II("common.seed")
 
 
 @register_task(MULTITASK, dataclass=MultitaskConfig)
 class ExtMultitaskTask(CallbackTask):
     @classmethod
-    def setup_task(cls, cfg: Any, **kwargs: Any) -> "ExtMultitaskTask":
+    def setup_task(cls, cfg: DictConfig, **kwargs: Any) -> "ExtMultitaskTask":
         task = cls(cfg, Description([], [], [], task=MULTITASK))
         task.description.domains = {name: each.outputs for name, each in task.domains.items()}
         return task
@@ -40,14 +52,13 @@ class ExtMultitaskTask(CallbackTask):
     def networks(self) -> dict[str, nn.Module]:
         return {name: _kind(name).network(n) for name, n in self.description.domains.items()}
 
-    def training_conflicts(self, run: Any) -> Iterator[str]:
-        for section, flag in ((run.model, "--arch"), (run.criterion, "--criterion")):
-            if getattr(section, "_name", None) != "multitask":
-                yield f"--task {MULTITASK} needs {flag} multitask"
+    def training_conflicts(self, run: DictConfig) -> Iterator[str]:
+        yield from super().training_conflicts(run)
+        for section, switch in ((run.model, "--arch"), (run.criterion, "--criterion")):
+            if values_of(section).get("_name") != "multitask":
+                yield f"--task {MULTITASK} needs {switch} multitask"
         if run.dataset.batch_size != 1 or run.dataset.max_tokens:
             yield "pass --batch-size 1, for one batch of each domain, sized by --domain-batch-sizes"
-        if self.cfg.lca_by_pair:
-            yield "--lca-by-pair needs languages; a domain's layers are apart in every view"
 
     def make_dataset(self, split: str, epoch: int, combine: bool) -> Steps:
         if split not in ("train", "valid", "test"):
@@ -61,7 +72,9 @@ class ExtMultitaskTask(CallbackTask):
     def has_sharded_data(self, split: str) -> bool:
         return False
 
-    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+    def reduce_metrics(
+        self, logging_outputs: list[dict[str, Any]], criterion: FairseqCriterion
+    ) -> None:
         def total(key: str) -> float:
             return float(sum(log.get(key, 0) for log in logging_outputs))
 
@@ -73,11 +86,11 @@ class ExtMultitaskTask(CallbackTask):
         metrics.log_derived("loss", partial(_summed_loss, list(self.domains)), priority=1)
 
 
-def _metric(name: str, domain: Domain, meters: Any) -> float:
+def _metric(name: str, domain: Domain, meters: MetersDict) -> float:
     return round(domain.summarise(meters[f"_{name}_score"].avg), 4)
 
 
-def _summed_loss(names: list[str], meters: Any) -> float:
+def _summed_loss(names: list[str], meters: MetersDict) -> float:
     return round(sum(meters[key].avg for n in names if (key := f"{n}_loss") in meters), 4)
 
 
@@ -87,8 +100,8 @@ def _kind(name: str) -> type[Domain]:
     return DOMAINS[name]
 
 
-def _assignments(flag: str, text: str | None) -> dict[str, str]:
+def _assignments(switch: str, text: str | None) -> dict[str, str]:
     items = [item.strip().partition("=") for item in (text or "").split(",") if item.strip()]
     if not all(name and value for name, _, value in items):
-        raise UserError(f"{flag} takes name=value items between commas, not '{text}'")
+        raise UserError(f"{switch} takes name=value items between commas, not '{text}'")
     return {name: value for name, _, value in items}

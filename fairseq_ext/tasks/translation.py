@@ -1,34 +1,40 @@
 """Task ``ext_translation``: one pair or many, in any directions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from fairseq import utils
-from fairseq.data import LanguagePairDataset
+from fairseq.criterions import FairseqCriterion
+from fairseq.data import FairseqDataset, LanguagePairDataset
+from fairseq.models import BaseFairseqModel
 from fairseq.sequence_generator import SequenceGenerator
 from fairseq.tasks import register_task
+from omegaconf import DictConfig
 from torch import Tensor
 
 from fairseq_ext.data.pairs import PairsDataset, load_bitext
+from fairseq_ext.data.unknowns import UnknownReplacer
 from fairseq_ext.data.vocabulary import describe
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.formats.description import TRANSLATION, the_only_pair
+from fairseq_ext.formats.description import TRANSLATION, Description, the_only_pair
 from fairseq_ext.formats.languages import Pair, list_pairs, parse_pairs, spell_like
-from fairseq_ext.models.base import gates_by
+from fairseq_ext.models.base import DeepModel, gates_by
+from fairseq_ext.models.ensemble import MixedEnsemble, WordsOnlyEnsemble, empty_hypothesis
+from fairseq_ext.models.flags import Section, read_flags
 from fairseq_ext.tasks.base import CallbackTask
 from fairseq_ext.tasks.translation_config import ExtTranslationConfig, translation_conflicts
 from fairseq_ext.training.bleu import Validator
-from fairseq_ext.training.generation import WordsOnlyEnsemble, empty_hypothesis
 
 
 @register_task(TRANSLATION, dataclass=ExtTranslationConfig)
 class ExtTranslationTask(CallbackTask):
     validator: Validator | None = None
+    replacer: UnknownReplacer | None = None
 
     @classmethod
-    def setup_task(cls, cfg: Any, **kwargs: Any) -> "ExtTranslationTask":
+    def setup_task(cls, cfg: DictConfig, **kwargs: Any) -> "ExtTranslationTask":
         data = DataBin(cls.data_folder(cfg))
         encoder_langtok = cfg.encoder_langtok and str(cfg.encoder_langtok)
         return cls(
@@ -38,20 +44,29 @@ class ExtTranslationTask(CallbackTask):
     def max_positions(self) -> tuple[int, int]:
         return self.cfg.max_source_positions, self.cfg.max_target_positions
 
-    def training_conflicts(self, run: Any) -> Iterator[str]:
-        yield from translation_conflicts(self.cfg, run, self.pairs)
+    def training_conflicts(self, run: DictConfig) -> Iterator[str]:
+        yield from super().training_conflicts(run)
+        yield from translation_conflicts(
+            read_flags(ExtTranslationConfig, self.cfg), run, self.pairs
+        )
 
-    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+    def build_model(self, cfg: Section, from_checkpoint: bool = False) -> BaseFairseqModel:
         model = super().build_model(cfg, from_checkpoint)
         languages = self.cfg.source_lang, self.cfg.target_lang
         self.pairs = self.description.find_pairs(*languages, gates_by(model))
+        command = self.whole_configuration()
+        if command is not None and command.generation.replace_unk is not None:
+            lexicon = utils.load_align_dict(command.generation.replace_unk)
+            self.replacer = UnknownReplacer(*self.dictionaries, lexicon)
         if self.cfg.eval_bleu:
             self.validator = Validator(self, model)
         return model
 
-    def make_dataset(self, split: str, epoch: int, combine: bool) -> Any:
+    def make_dataset(self, split: str, epoch: int, combine: bool) -> FairseqDataset:
         cfg = self.cfg
-        training = self.is_training and split == cfg.train_subset
+        training = self.is_trained_on(split)
+        if self.replacer is not None:
+            raise UserError("--replace-unk needs the text as it was typed: use fairseq-interactive")
         folders = utils.split_paths(cfg.data)
         folder = Path(folders[(epoch - 1) % len(folders)] if training else folders[0])
         bitexts = [
@@ -80,16 +95,27 @@ class ExtTranslationTask(CallbackTask):
             pad_to_multiple=cfg.required_seq_len_multiple,
         )
 
-    def valid_step(self, sample: Any, model: Any, criterion: Any) -> Any:
+    def valid_step(
+        self, sample: dict[str, Any], model: BaseFairseqModel, criterion: FairseqCriterion
+    ) -> tuple[Tensor, int, dict[str, Any]]:
         loss, sample_size, log = super().valid_step(sample, model, criterion)
         if self.validator is not None:
             log.update(self.validator.statistics(sample))
         return loss, sample_size, log
 
-    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+    def reduce_metrics(
+        self, logging_outputs: list[dict[str, Any]], criterion: FairseqCriterion
+    ) -> None:
         super().reduce_metrics(logging_outputs, criterion)
         if self.validator is not None:
             self.validator.log(logging_outputs)
+
+    def get_interactive_tokens_and_lengths(
+        self, lines: list[str], encode_fn: Callable[[str], str]
+    ) -> tuple[list[Tensor], list[int]]:
+        if self.replacer is not None:
+            self.replacer.remember(map(encode_fn, lines))
+        return super().get_interactive_tokens_and_lengths(lines, encode_fn)
 
     def build_dataset_for_inference(
         self, src_tokens: list[Tensor], src_lengths: list[int], constraints: Tensor | None = None
@@ -99,22 +125,26 @@ class ExtTranslationTask(CallbackTask):
             src_tokens, src_lengths, source, tgt_dict=target, constraints=constraints
         )
 
-    def load_teacher(self, path: Path, pairs: list[Pair]) -> Any:
-        from fairseq_ext.criterions.teacher import Teacher  # which builds a task such as this one
-
-        return Teacher(path, pairs, self.description, self.data_folder(self.cfg))
-
-    def build_generator(self, models: list[Any], args: Any, **options: Any) -> Any:
+    def build_generator(
+        self, models: list[BaseFairseqModel], args: Section, **options: Any
+    ) -> SequenceGenerator:
         generator = super().build_generator(models, args, **options)
-        words = len(self.description.target_words)
-        if isinstance(generator, SequenceGenerator) and words < len(self.target_dictionary):
+        words, symbols = len(self.description.target_words), len(self.target_dictionary)
+        members = {model: self._descriptions.get(model, self.description) for model in models}
+        is_mixed = len({_input_form(*member) for member in members.items()}) > 1
+        if not isinstance(generator, SequenceGenerator):
+            if is_mixed:
+                raise UserError("--score-reference needs an ensemble of models of one kind")
+        elif is_mixed:
+            generator.model = MixedEnsemble(members, symbols)
+        elif words < symbols:
             generator.model = WordsOnlyEnsemble(models, words)
         return generator
 
     def inference_step(
         self,
-        generator: Any,
-        models: list[Any],
+        generator: SequenceGenerator,
+        models: list[BaseFairseqModel],
         sample: dict[str, Any],
         prefix_tokens: Tensor | None = None,
         constraints: Tensor | None = None,
@@ -122,17 +152,22 @@ class ExtTranslationTask(CallbackTask):
         if not isinstance(generator, SequenceGenerator):  # --score-reference
             return super().inference_step(generator, models, sample)
         pair = the_only_pair(self.pairs)
-        return self.generate(generator, sample, pair, prefix_tokens, constraints)
+        hypotheses = self.generate(generator, sample, pair, prefix_tokens, constraints)
+        if self.replacer is not None:
+            self.replacer.replace(sample["net_input"]["src_tokens"], hypotheses)
+        return hypotheses
 
     def generate(
         self,
-        generator: Any,
+        generator: SequenceGenerator,
         sample: dict[str, Any],
         pair: Pair,
         prefix_tokens: Tensor | None = None,
         constraints: Tensor | None = None,
     ) -> list[list[dict[str, Any]]]:
-        """The hypotheses of each sentence of a batch of one `pair`. Every command ends up here."""
+        """Return each sentence's hypotheses, for a batch of one `pair`. All commands call it."""
+        if isinstance(generator.model, MixedEnsemble):
+            generator.model.pair = pair
         inputs = self.encoder_input(sample["net_input"], pair)
         hypotheses = generator.generate(
             None,
@@ -148,7 +183,7 @@ class ExtTranslationTask(CallbackTask):
         ]
 
     def encoder_input(self, net_input: dict[str, Any], pair: Pair) -> dict[str, Any]:
-        """The source side of a batch, marked as belonging to `pair`."""
+        """Return the source side of a batch, marked as belonging to `pair`."""
         tokens, dictionary = net_input["src_tokens"], self.source_dictionary
         end = dictionary.index(self.description.source_end(pair))
         inputs = {
@@ -158,7 +193,13 @@ class ExtTranslationTask(CallbackTask):
         return inputs | ({"pairs": [str(pair)] * len(tokens)} if self.model_reads_pairs else {})
 
 
-def _named_pairs(cfg: Any, data: DataBin) -> list[Pair]:
+def _input_form(model: BaseFairseqModel, own: Description) -> tuple[object, ...]:
+    """Models for which this is equal can be given the very same batch."""
+    marks = own.encoder_langtok, own.decoder_langtok, *own.language_tokens
+    return isinstance(model, DeepModel), *marks
+
+
+def _named_pairs(cfg: DictConfig, data: DataBin) -> list[Pair]:
     source, target = (
         code and spell_like(code, data.languages) for code in (cfg.source_lang, cfg.target_lang)
     )

@@ -3,17 +3,15 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Optional
+from typing import Optional
 
-from fairseq.dataclass import ChoiceEnum
 from fairseq.tasks.translation import TranslationConfig
+from omegaconf import DictConfig
 
 from fairseq_ext.callbacks.config import CallbackConfig
 from fairseq_ext.formats.languages import Pair
-from fairseq_ext.models.config import flag, option
+from fairseq_ext.models.flags import broken_rules, flag, option
 from fairseq_ext.training.bleu import tokeniser_conflicts
-
-Side: Any = ChoiceEnum(["src", "tgt"])
 
 
 @dataclass
@@ -22,13 +20,15 @@ class ExtTranslationConfig(CallbackConfig, TranslationConfig):
         None, "pairs to train, as in en-es,en-fr (default: all pairs of the data-bin)"
     )
     sampling_temperature: float = option(
-        1.0, "sample pairs in proportion to size^(1/T): 1 by size, 5 nearly evenly"
+        1.0, "sample pairs in proportion to size^(1/T): 1 by size, 5 nearly evenly", above=0
     )
     decoder_langtok: bool = option(
         False, "start the decoder from the target's token even if there is only one target"
     )
-    encoder_langtok: Optional[Side] = option(
-        None, "end the source in the token of the source or the target language"
+    encoder_langtok: Optional[str] = option(
+        None,
+        "end the source in the token of the source or the target language",
+        choices=("src", "tgt"),
     )
     eval_bleu_tokenize: Optional[str] = option(
         None,
@@ -37,17 +37,18 @@ class ExtTranslationConfig(CallbackConfig, TranslationConfig):
     )
 
 
-def translation_conflicts(cfg: Any, run: Any, pairs: list[Pair]) -> Iterator[str]:
+def translation_conflicts(
+    cfg: ExtTranslationConfig, run: DictConfig, pairs: list[Pair]
+) -> Iterator[str]:
     if cfg.lang_pairs and (cfg.source_lang or cfg.target_lang):
         yield "train with either --lang-pairs or -s and -t, not both"
-    if not cfg.sampling_temperature > 0:
-        yield "--sampling-temperature must be above 0"
+    yield from broken_rules(cfg)
     for name in ("load_alignments", "num_batch_buckets"):
-        if getattr(cfg, name):
+        if vars(cfg)[name]:
             yield f"{flag(name)} works only with --task translation"
     for name in ("eval_bleu_args", "eval_bleu_detok_args"):
         try:
-            dict(json.loads(getattr(cfg, name)))
+            dict(json.loads(vars(cfg)[name]))
         except (ValueError, TypeError):
             yield f"""{flag(name)} must be a JSON object, such as '{{"beam": 1}}'"""
     yield from tokeniser_conflicts(cfg, pairs)

@@ -2,15 +2,15 @@
 
 import math
 from collections import defaultdict
-from typing import Any
 
 import torch
+from fairseq.optim import FairseqOptimizer
 from fairseq.optim.adam import Adam, FairseqAdam
 from torch.optim.adamw import adamw
 
 
-def can_fuse(optimizer: Any) -> bool:
-    """Plain ``--optimizer adam`` in fp32 on the CPU."""
+def can_fuse(optimizer: FairseqOptimizer) -> bool:
+    """Only plain ``--optimizer adam`` in fp32 on the CPU can be fused."""
     return (
         type(optimizer) is FairseqAdam
         and type(optimizer.optimizer) is Adam
@@ -20,7 +20,7 @@ def can_fuse(optimizer: Any) -> bool:
 
 
 @torch.no_grad()
-def fused_step(optimizer: Any) -> None:
+def fused_step(optimizer: FairseqOptimizer) -> None:
     """Gives the result of ``optimizer.step()``, to rounding, and keeps its state in its format."""
     states = optimizer.optimizer.state
     for group in optimizer.param_groups:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fairseq import metrics
+from fairseq.tasks import FairseqTask
 from torch import Tensor
 
 from fairseq_ext.formats.languages import Pair
@@ -12,7 +13,9 @@ from fairseq_ext.formats.languages import Pair
 Log = dict[str, Any]
 
 
-def measure(task: Any, sample: dict[str, Any], whole: Log, step: Callable[[Any], Log]) -> Log:
+def measure(
+    task: FairseqTask, sample: dict[str, Any], whole: Log, step: Callable[[dict[str, Any]], Log]
+) -> Log:
     """`whole` is the criterion's log of `sample`. Workers must log the same keys, so zeros too.
 
     Validation is sorted by pair, so few batches need a further pass.
@@ -31,11 +34,11 @@ def measure(task: Any, sample: dict[str, Any], whole: Log, step: Callable[[Any],
     return found
 
 
-def log(task: Any, logging_outputs: list[Log]) -> None:
+def log(task: FairseqTask, logging_outputs: list[Log]) -> None:
     for pair in task.pairs:
         loss, tokens = (float(sum(each.get(k, 0) for each in logging_outputs)) for k in _keys(pair))
         if tokens:
-            name = f"nll_loss_{pair.target if task.lone_stack else pair}"
+            name = f"nll_loss_{pair.label}"
             metrics.log_scalar(name, loss / tokens / math.log(2), tokens, priority=24, round=3)
 
 

@@ -9,6 +9,7 @@ from fairseq_ext.analysis import lca
 from fairseq_ext.analysis.layers import StackUse, describe_layers
 from fairseq_ext.analysis.report import summary
 from fairseq_ext.analysis.scores import read_split
+from fairseq_ext.callbacks.muir.sharing import parameters_in_use
 from fairseq_ext.checkpoints.finding import find_checkpoint
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
@@ -17,7 +18,6 @@ from fairseq_ext.formats import journal, lca_store
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import TRANSLATION
 from fairseq_ext.formats.scores import Evaluation
-from fairseq_ext.models.sharing import parameters_in_use
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
 from fairseq_ext.serving.translator import Translator
 

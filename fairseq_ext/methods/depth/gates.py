@@ -7,52 +7,24 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_ext.methods.depth.schedule import Schedule
-
-
-def sample_gates(logits: Tensor, tau: float, hard: bool) -> Tensor:
-    """y = sigmoid((a + logistic noise) / tau); if `hard`, [y > 1/2] with the gradient of y."""
-    noise = torch.logit(torch.rand_like(logits), eps=1e-7)
-    soft = torch.sigmoid((logits + noise) / tau)
-    return (soft > 0.5).to(soft.dtype) + (soft - soft.detach()) if hard else soft
-
-
-def select_layers(logits: Tensor, depth: int | None) -> Tensor:
-    """Keep each row's `depth` highest logits, the lower layer on a tie; or those at or above 0.
-
-    [rows, layers] -> [rows, layers] bool
-    """
-    if depth is None:
-        return logits >= 0
-    ranking = logits.argsort(dim=-1, descending=True, stable=True)
-    return torch.zeros_like(logits, dtype=torch.bool).scatter(-1, ranking[..., :depth], True)
+from fairseq_ext.methods.depth.scores import GateRow, ScoreTable
+from fairseq_ext.methods.depth.selection import sample_gates, select_layers
 
 
 class Gating(NamedTuple):
     """The gates of a batch."""
 
     values: Tensor
-    """[sentences, layers]"""
+    """Each sentence has a factor for each layer, so the shape is [sentences, layers]."""
     is_mask: bool
     """The values are constant zeros and ones, so a closed layer need not be computed."""
-
-
-class GateRow(nn.Module):
-    """One row, as a module so that a checkpoint stores it under its name."""
-
-    mask: Tensor
-
-    def __init__(self, layers: int, start: float) -> None:
-        super().__init__()
-        self.scaled_logits = nn.Parameter(torch.full((layers,), start))
-        # A float, because checkpoint averaging floor-divides integers.
-        self.register_buffer("mask", torch.zeros(layers))
 
 
 class Gates(nn.Module):
     """Row n uses layer l with probability sigmoid(a[n, l]).
 
-    The parameter is a / `lr_scale`: Adam moves a parameter by about its rate an update, too
-    little for a logit, and fairseq gives all parameters one rate.
+    It joins three things that are defined apart: the scores a, the rule that selects layers from
+    them, and the schedule that says which rule applies at an update.
     """
 
     phases: Tensor
@@ -73,16 +45,14 @@ class Gates(nn.Module):
     ) -> None:
         super().__init__()
         self.names = sorted(set(rows))
-        self.rows = nn.ModuleDict(
-            {name: GateRow(layers, initial_logit / lr_scale) for name in self.names}
-        )
+        self.rows = ScoreTable(self.names, layers, initial_logit, lr_scale)
         self.depth = depth
         self.tau = tau
         self.lr_scale = lr_scale
         self.soft_select = soft_select
         self.update = 0
         self.at_probabilities = False
-        """Until the commit, eval mode then uses sigmoid(a), which is smooth, for the mask."""
+        """While this is set, uncommitted gates in eval mode are sigmoid(a), which is smooth."""
         self.register_buffer("phases", torch.tensor(schedule))
         self.register_buffer("committed", torch.tensor(0))
 
@@ -94,27 +64,24 @@ class Gates(nn.Module):
         self.update = update
 
     def row(self, name: str) -> GateRow:
-        row = self.rows[name]
-        assert isinstance(row, GateRow)
-        return row
+        return self.rows.row(name)
 
     def row_indices(self, names: Sequence[str]) -> Tensor:
         index = {name: position for position, name in enumerate(self.names)}
         return torch.tensor([index[name] for name in names], device=self.phases.device)
 
     def logits(self) -> Tensor:
-        """a, [rows, layers], in fp32."""
-        scaled = torch.stack([self.row(name).scaled_logits for name in self.names])
-        return scaled.float() * self.lr_scale
+        """Return the scores a, of shape [rows, layers], in fp32."""
+        return self.rows()
 
     def mask(self) -> Tensor:
-        """The committed mask, or the one that a commit would fix now. [rows, layers] bool"""
+        """Return the committed [rows, layers] mask, or the one that a commit would fix now."""
         if self.committed:
             return torch.stack([self.row(name).mask for name in self.names]) >= 0.5
         return select_layers(self.logits(), self.depth)
 
     def inference_values(self) -> Tensor:
-        """The gates without noise. [rows, layers]"""
+        """Return the gates without noise, of shape [rows, layers]."""
         if self.soft_select and not self.committed:
             return torch.sigmoid(self.logits() / self.tau)
         return self.mask().float()
@@ -127,10 +94,10 @@ class Gates(nn.Module):
         self.committed.fill_(1)
 
     def forward(self, names: Sequence[str]) -> Gating:
-        """The gates of a batch, given the name of each sentence's row."""
+        """Return the gates of a batch, given the name of each sentence's row."""
         rows = self.row_indices(names)
         if self.training and not self.committed:
-            hard = not self.soft_select and self.update >= self.schedule.soft_update
+            hard = not self.soft_select and self.schedule.is_hard(self.update)
             return Gating(sample_gates(self.logits()[rows], self.tau, hard), is_mask=False)
         if self.at_probabilities and not (self.committed or self.soft_select):
             return Gating(self.logits().sigmoid()[rows], is_mask=False)

@@ -6,7 +6,7 @@ NEVER = 2**40
 
 
 class Schedule(NamedTuple):
-    """All in updates: soft gates before `soft_update`, a fixed mask from `commit_update`."""
+    """Gates are soft before update `soft_update`, and a fixed mask from `commit_update`."""
 
     soft_update: int = 0
     anneal_updates: int = 0
@@ -16,8 +16,11 @@ class Schedule(NamedTuple):
     def for_run(cls, max_update: int) -> "Schedule":
         return cls(max_update // 10, max_update // 5, max_update * 3 // 5)
 
+    def is_hard(self, update: int) -> bool:
+        return update >= self.soft_update
+
     def ramp(self, update: int) -> float:
-        """clip((update - soft_update) / anneal_updates, 0, 1); a step without annealing."""
+        """Return clip((update - soft_update) / anneal_updates, 0, 1), or a step if that is 0."""
         elapsed = update - self.soft_update
         if elapsed >= self.anneal_updates:
             return 1.0

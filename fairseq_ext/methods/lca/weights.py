@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from fairseq_ext.methods.generated import generated_names
 from fairseq_ext.methods.lca.rules import Values
-from fairseq_ext.methods.muir.pool import Generated, Pool
 
 Result = TypeVar("Result")
 
 
 class Weights:
-    """A model's parameters, a tied one once; under MUiR, the generated weights for the pool's.
+    """A model's parameters, a tied one once, with generated weights in place of their generator's.
 
     `masters` are the fp32 originals of half-precision parameters, by name. The parameters whose
-    names are in `unused` are left out. Where a pool has several rows, a name ends in ``@row``.
+    names are in `unused` are left out. Where a generator has several rows, a name ends in ``@row``.
     """
 
     def __init__(
@@ -30,12 +30,7 @@ class Weights:
             for module in model.modules()
             for attribute, parameter in module.named_parameters(recurse=False)
         ]
-        self._sites: dict[Pool, dict[int, str]] = {}
-        for path, module in model.named_modules():
-            if isinstance(module, Generated):
-                pool, index = module.source
-                owner, _, attribute = f".{path}".removesuffix(".0").rpartition(".parametrizations.")
-                self._sites.setdefault(pool, {})[index] = f"{owner}.{attribute}".lstrip(".")
+        self._sites = generated_names(model)
         in_pools = {id(parameter) for pool in self._sites for parameter in pool.parameters()}
         self._plain: dict[str, Tensor] = {}
         self._pooled: dict[str, Tensor] = {}
@@ -55,7 +50,7 @@ class Weights:
     def _generate(self) -> dict[str, Tensor]:
         values: dict[str, Tensor] = {}
         for pool, names in self._sites.items():
-            for row in pool.sharing.rows:
+            for row in pool.rows:
                 weights = pool.generate(row)
                 values |= {_in_row(name, row): weights[index] for index, name in names.items()}
         return values
@@ -64,9 +59,9 @@ class Weights:
         """Do `work` while the model has these `values`. Its own tensors are not touched."""
         with ExitStack() as stack:
             for pool, names in self._sites.items():
-                rows: dict[str, Any] = {
+                rows = {
                     row: {index: values[_in_row(name, row)] for index, name in names.items()}
-                    for row in pool.sharing.rows
+                    for row in pool.rows
                 }
                 stack.enter_context(pool.given(rows))
             return self._substitute({name: values[name] for name in self._plain}, work)

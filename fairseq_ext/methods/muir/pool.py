@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 from torch.nn.utils import parametrize
 
+from fairseq_ext.methods.generated import ByIndex, Generated, WeightGenerator
 from fairseq_ext.methods.muir.blocks import Site, assemble, cut, find_sites
 from fairseq_ext.methods.muir.compact import unpack
 from fairseq_ext.methods.muir.search import Search
@@ -43,36 +44,23 @@ def reparameterise(
     return pool
 
 
-class Generated(nn.Module):
-    """Stands for one weight, and holds no parameter."""
-
-    def __init__(self, pool: "Pool", index: int) -> None:
-        super().__init__()
-        self.source = pool, index  # in a tuple, so that the pool is not a submodule of each layer
-
-    def right_inverse(self, weight: Tensor) -> tuple[()]:
-        return ()
-
-    def forward(self) -> Tensor:
-        pool, index = self.source
-        return pool.weights()[index]
-
-
-class Pool(nn.Module):
+class Pool(WeightGenerator):
     """block[l] = sum over j of contexts[l, j] * modules[alignment[l], j]
 
     In training mode a challenged block is the mixture of its candidates. In eval mode the
     alignment is the one that a commit would fix.
     """
 
+    method = "MUiR"
+
     def __init__(self, sites: list[Site], plain: list[str], sharing: Sharing, plan: Plan) -> None:
         super().__init__()
         self.sites, self.plain, self.sharing = sites, plain, sharing
-        self.row = sharing.rows[0]
+        self.rows, self.row = sharing.rows, sharing.rows[0]
         """Whose contexts generate the weights."""
         self._cache: dict[str, list[Tensor]] = {}
         self._cached_for: Any = None
-        self._given: Mapping[str, list[Tensor]] | None = None
+        self._given: Mapping[str, ByIndex] | None = None
 
         weights = [getattr(site.module, site.attribute).detach() for site in sites]
         blocks = [cut(weight, sharing.block) for weight in weights]
@@ -148,7 +136,7 @@ class Pool(nn.Module):
             weights[index] = adapter(weights[index])
         return weights
 
-    def weights(self) -> list[Tensor]:
+    def weights(self) -> ByIndex:
         """Those of the present row: generated once for a backward pass, or for all inference."""
         if self._given is not None:
             return self._given[self.row]
@@ -167,7 +155,7 @@ class Pool(nn.Module):
         self._cache = {}
 
     @contextmanager
-    def given(self, weights: Mapping[str, list[Tensor]]) -> Iterator[None]:
+    def given(self, weights: Mapping[str, ByIndex]) -> Iterator[None]:
         """For a while, the models use these `weights` for each row."""
         self._given = weights
         try:

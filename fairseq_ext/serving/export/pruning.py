@@ -7,13 +7,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from fairseq_ext.callbacks.depth.flags import GATE_FLAGS
 from fairseq_ext.checkpoints.saving import model_flags
 from fairseq_ext.checkpoints.trained import StateDict, TrainedModel
 from fairseq_ext.formats.description import EOS
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.norms import Norm
 from fairseq_ext.models.base import stacks_of
-from fairseq_ext.models.config import GATE_FLAGS
 from fairseq_ext.models.transformer import MODEL_NAME
 from fairseq_ext.serving.depth import gate_values, open_layers
 from fairseq_ext.serving.export.record import PlainModel

@@ -1,20 +1,35 @@
 """``--log-gradient-stats``: how the gradient changes from layer to layer, and across each norm."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import torch
+from fairseq.criterions import FairseqCriterion
+from fairseq.dataclass import FairseqDataclass
+from fairseq.optim import FairseqOptimizer
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
-from fairseq_ext.callbacks.base import Callback
-from fairseq_ext.callbacks.masters import loss_scale
+from fairseq_ext.callbacks.base import Callback, register_callback
+from fairseq_ext.callbacks.optimizers import loss_scale
 from fairseq_ext.formats.journal import GRADIENT_STATS, Journal
 from fairseq_ext.methods.naming import layer_of
 from fairseq_ext.methods.norms import Norm
+from fairseq_ext.methods.residuals import Shift
+from fairseq_ext.models.flags import option
+
+Gradients = tuple[Tensor, ...] | Tensor
 
 
+@dataclass
+class GradientFlags(FairseqDataclass):
+    log_gradient_stats: bool = option(
+        False, "record each layer's gradient at the first update and at every --log-interval"
+    )
+
+
+@register_callback("gradients")
 class GradientStats(Callback):
     """All figures are of the loss per token, before clipping.
 
@@ -23,44 +38,50 @@ class GradientStats(Callback):
     tokens of the first worker.
     """
 
-    def __init__(self, model: nn.Module, save_dir: Path, interval: int, board: Any | None) -> None:
+    flags: GradientFlags = GradientFlags()
+    order = 10  # before the guard, so that the update at which a run diverges is on record
+    first_worker_only = True
+
+    def on_model(self, model: nn.Module) -> None:
         self.model = model
-        self.journal = Journal(save_dir / GRADIENT_STATS)
-        self.interval = interval
-        self.board = board
-        self._hooks: list[Any] = []
-        self._watching = False
+        self._hooks: list[RemovableHandle] = []
         self._reset()
 
     def _reset(self) -> None:
         for hook in self._hooks:
             hook.remove()
         self._hooks, self._watching = [], False
-        self._sums: dict[tuple[str, str], Any] = defaultdict(float)  # [tokens, means, variances]
+        self._sums: dict[tuple[str, str], Tensor] = {}  # of tokens, means and variances
         self._sample_size, self._loss_scale = 0.0, 1.0
 
-    def on_start(self, update: int, criterion: Any, optimizer: Any) -> None:
+    def on_start(
+        self, update: int, criterion: FairseqCriterion, optimizer: FairseqOptimizer
+    ) -> None:
+        self.board = self.training.board("gradients")
+        self.journal = Journal(self.training.settings.save_dir / GRADIENT_STATS)
         self.journal.forget_after(update)
 
     def before_batch(self, update: int) -> None:
-        if not self._watching and (update == 0 or (update + 1) % self.interval == 0):
+        is_due = update == 0 or (update + 1) % self.training.settings.log_interval == 0
+        if is_due and not self._watching:
             self._watching = True
             self._hooks = [
                 module.register_full_backward_hook(partial(self._observe, name))
                 for name, module in self.model.named_modules()
-                if isinstance(module, Norm | nn.LayerNorm)
+                if _is_norm(name, module)
             ]
 
-    def _observe(self, name: str, _: nn.Module, at_input: Any, at_output: Any) -> None:
+    def _observe(self, name: str, _: nn.Module, at_input: Gradients, at_output: Gradients) -> None:
         real = at_output[0].ne(0).any(-1)  # padding gets no gradient
         for side, gradient in (("output", at_output[0]), ("input", at_input[0])):
             if gradient is not None:
                 tokens: Tensor = gradient[real].double()
                 means = tokens.mean(-1, keepdim=True)
                 variances = (tokens - means).square().mean(-1)
-                self._sums[name, side] += torch.stack([real.sum(), means.sum(), variances.sum()])
+                sums = torch.stack([real.sum(), means.sum(), variances.sum()])
+                self._sums[name, side] = self._sums.get((name, side), 0) + sums
 
-    def after_batch(self, optimizer: Any, sample_size: float) -> None:
+    def after_batch(self, optimizer: FairseqOptimizer, sample_size: float) -> None:
         if self._watching:
             self._sample_size += sample_size
             self._loss_scale = loss_scale(optimizer)
@@ -72,10 +93,10 @@ class GradientStats(Callback):
         if self._watching:
             layers, norms = self._layer_norms(norm), self._at_normalisations()
             self._reset()
-            self._write({"update": update + 1, "layers": layers, "norms": norms})
+            self._write(update + 1, layers, norms)
 
     def _layer_norms(self, total: float) -> dict[str, float]:
-        """As shares of the `total`, which undoes loss scaling and clipping alike."""
+        """Share the `total` among the layers, which undoes loss scaling and clipping alike."""
         squares: dict[str, float] = defaultdict(float)
         for name, parameter in self.model.named_parameters():
             gradient = parameter.grad
@@ -95,12 +116,20 @@ class GradientStats(Callback):
                 found[name][f"{side}_variance"] = variances / tokens / unit**2
         return found
 
-    def _write(self, record: dict[str, Any]) -> None:
-        self.journal.append(**record)
+    def _write(
+        self, update: int, layers: dict[str, float], norms: dict[str, dict[str, float]]
+    ) -> None:
+        self.journal.append(update, layers=layers, norms=norms)
         if self.board is not None:
-            for layer, value in record["layers"].items():
-                self.board.add_scalar(f"gradient_norm/{layer}", value, record["update"])
-            for name, figures in record["norms"].items():
+            for layer, value in layers.items():
+                self.board.add_scalar(f"gradient_norm/{layer}", value, update)
+            for name, figures in norms.items():
                 for figure, value in figures.items():
-                    self.board.add_scalar(f"gradient_{figure}/{name}", value, record["update"])
+                    self.board.add_scalar(f"gradient_{figure}/{name}", value, update)
             self.board.flush()
+
+
+def _is_norm(name: str, module: nn.Module) -> bool:
+    """A norm that a user registered may be of any class, so its place tells it too."""
+    in_place_of_one = name.endswith("layer_norm") and not isinstance(module, Shift)
+    return in_place_of_one or isinstance(module, Norm | nn.LayerNorm)

@@ -8,9 +8,9 @@ from fairseq.modules import MultiheadAttention
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from torch import Tensor, nn
 
-from fairseq_ext.callbacks.freezing import embedding_tables
 from fairseq_ext.formats.lca_store import Part
 from fairseq_ext.methods.lca.records import Split
+from fairseq_ext.models.embeddings import embedding_tables
 from fairseq_ext.models.layer import STOCK_DUPLICATES
 
 _HEAD_DIMENSIONS = {"out_proj.weight": 1} | {
@@ -30,7 +30,10 @@ def unused_parameters(model: nn.Module) -> set[str]:
 def divide(
     model: nn.Module, values: Mapping[str, Tensor], tokens: Mapping[str, Counter[int]]
 ) -> tuple[list[Part], dict[str, Split]]:
-    """The parts of `values` in their order, and how to cut them. `tokens` counts a sample."""
+    """Return the parts of `values` in their order, and how to cut them.
+
+    `tokens` has the counts of the words in a sample of the training text.
+    """
     modules, counts = dict(model.named_modules()), _row_counts(model, tokens)
     tables = set(map(id, embedding_tables(model)))
     sparse = {name for name, parameter in model.named_parameters() if id(parameter) in tables}
@@ -58,7 +61,7 @@ def divide(
 
 
 def _row_counts(model: nn.Module, tokens: Mapping[str, Counter[int]]) -> dict[str, Counter[int]]:
-    """For each table with a row for each word. A tied one counts the source and the target."""
+    """Count the uses of each row of each table of words. A tied table counts both sides."""
     has_two_sides = "prev_output_tokens" in tokens
     first_names: dict[int, str] = {}
     sides: dict[str, set[str]] = defaultdict(set)

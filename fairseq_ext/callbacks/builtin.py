@@ -1,0 +1,9 @@
+"""Registers the callbacks that come with the plugin. A new method of ours is one line here."""
+
+import fairseq_ext.callbacks.depth.callback
+import fairseq_ext.callbacks.divergence
+import fairseq_ext.callbacks.freezing.callback
+import fairseq_ext.callbacks.gradients.callback
+import fairseq_ext.callbacks.history
+import fairseq_ext.callbacks.lca.callback
+import fairseq_ext.callbacks.muir.callback  # noqa: F401

@@ -1,0 +1,239 @@
+"""Gives a model its gates, and takes them through their phases."""
+
+import logging
+import math
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+from fairseq.criterions import FairseqCriterion
+from fairseq.models import BaseFairseqModel
+from fairseq.optim import FairseqOptimizer
+from torch import Tensor
+
+from fairseq_ext.callbacks.base import Callback, register_callback
+from fairseq_ext.callbacks.context import Origin
+from fairseq_ext.callbacks.depth import checks, restoring
+from fairseq_ext.callbacks.depth.flags import GateFlags
+from fairseq_ext.callbacks.depth.regularisers import forget_printed_terms
+from fairseq_ext.callbacks.optimizers import frozen, master_copies
+from fairseq_ext.errors import refuse
+from fairseq_ext.formats.description import EXAMPLE_TASK, Description
+from fairseq_ext.methods.depth.gates import Gates
+from fairseq_ext.methods.depth.losses import entropy
+from fairseq_ext.methods.depth.schedule import NEVER, Schedule
+from fairseq_ext.models.base import DeepModel, gates_of, stacks_of
+from fairseq_ext.models.flags import read_flags
+from fairseq_ext.models.stack import row_name
+from fairseq_ext.models.transformer import is_our_transformer
+
+logger = logging.getLogger(__name__)
+
+_UNDECIDED = 0.5  # of the greatest entropy
+
+
+@register_callback("depth")
+class GateSchedule(Callback):
+    model_flags = GateFlags
+    order = 60
+    needs_whole_weights = "gates"
+
+    @classmethod
+    def complete_model_flags(
+        cls, args: Namespace, stacks: tuple[str, ...], origin: Origin | None
+    ) -> None:
+        """A language model's one stack takes the gates of either, with a row for each language."""
+        if len(stacks) == 1:
+            is_gated = args.encoder_latent_layer or args.decoder_latent_layer
+            args.encoder_latent_layer = is_gated and "encoder" in stacks
+            args.decoder_latent_layer = is_gated and "decoder" in stacks
+            args.gates_by = "target"
+
+    @classmethod
+    def model_conflicts(cls, args: Namespace) -> Iterator[str]:
+        return checks.gate_conflicts(args)
+
+    @classmethod
+    def shape_model(cls, model: BaseFairseqModel, description: Description) -> None:
+        flags = read_flags(GateFlags, model.args if isinstance(model, DeepModel) else None)
+        for name in flags.gated_stacks():
+            stack = stacks_of(model)[name]
+            stack.gates = Gates(
+                [row_name(str(pair), flags.gates_by) for pair in description.pairs],
+                len(stack.layers),
+                flags.phases(Schedule()),
+                depth=flags.target_depth(name, len(stack.layers)),
+                tau=flags.sampling_tau,
+                lr_scale=flags.gate_lr_scale,
+                initial_logit=flags.gate_init,
+                soft_select=flags.soft_select,
+            )
+
+    @cached_property
+    def gate_flags(self) -> GateFlags:
+        args = self.training.model_flags
+        return read_flags(GateFlags, args if is_our_transformer(args) else None)
+
+    def is_on(self) -> bool:
+        """A model without gates may start from one with them, whose gates must then be dropped."""
+        origin = self.training.origin
+        had_gates = origin and read_flags(GateFlags, origin.model_flags).gated_stacks()
+        return bool(self.gate_flags.gated_stacks() or (had_gates and self.training.description))
+
+    def conflicts(self) -> Iterator[str]:
+        flags, settings = self.gate_flags, self.training.settings
+        if not flags.gated_stacks():
+            return
+        yield from checks.criterion_conflicts(self.training)
+        if settings.max_update or self._has_own_end():
+            yield from checks.schedule_conflicts(self._phases(settings.max_update))
+        elif not settings.max_epoch:
+            yield (
+                "the gates' phases are fractions of the run: "
+                "set --max-update, --max-epoch or --commit-update"
+            )
+
+    def _has_own_end(self) -> bool:
+        """Without --max-update, these runs do not take their phases from --max-epoch either."""
+        flags, is_example = self.gate_flags, self.training.settings.task == EXAMPLE_TASK
+        return is_example or flags.soft_select or flags.commit_update is not None
+
+    def _phases(self, updates: int) -> Schedule:
+        usual = Schedule.for_run(updates)
+        # The commands of fairseq's example need no --max-update, and know no commit.
+        fits = 0 < usual.commit_update >= self.gate_flags.phases(usual).soft_update
+        if self.training.settings.task == EXAMPLE_TASK and not fits:
+            usual = usual._replace(commit_update=NEVER)
+        return self.gate_flags.phases(usual)
+
+    def on_model(self, model: BaseFairseqModel) -> None:
+        self.gates = gates_of(model)
+        self.layers = {name: list(stacks_of(model)[name].layers) for name in self.gates}
+        self._set_phases(self.training.settings.max_update)
+
+    def _set_phases(self, updates: int) -> None:
+        for gates in self.gates.values():
+            gates.phases.copy_(torch.tensor(self._phases(updates)))
+
+    def restore(self, weights: dict[str, Tensor], origin: Origin) -> None:
+        if origin.resuming:
+            restoring.keep_phases(weights, self.gate_flags)
+        else:
+            restoring.carry_logits(weights, self.gates, origin)
+
+    def on_length(self, updates: int) -> None:
+        if not (self.training.settings.max_update or self._has_own_end() or self.training.resumed):
+            refuse(
+                "cannot train with these flags", checks.schedule_conflicts(self._phases(updates))
+            )
+            self._set_phases(updates)
+        if any(updates < gates.schedule.commit_update < NEVER for gates in self.gates.values()):
+            logger.warning("the run ends before --commit-update: no checkpoint will rank as best")
+
+    def on_start(
+        self, update: int, criterion: FairseqCriterion, optimizer: FairseqOptimizer
+    ) -> None:
+        never_commit = (gates.schedule.commit_update == NEVER for gates in self.gates.values())
+        if any(never_commit) and not self.gate_flags.soft_select:
+            logger.warning(
+                "the gates will never be committed, as in the example; with --commit-update the "
+                "weights settle on the layers that are kept, and train faster"
+            )
+
+    def before_batch(self, update: int) -> None:
+        self._commit(self._due(update), update)
+        if all(gates.committed for gates in self.gates.values()):
+            forget_printed_terms()
+
+    @contextmanager
+    def around_update(self, optimizer: FairseqOptimizer, update: int) -> Iterator[None]:
+        is_their_turn = (update + 1) % self.gate_flags.gate_update_interval == 0
+        resting: list[Tensor] = []
+        for stack, gates in self.gates.items():
+            if gates.committed or not is_their_turn:
+                resting += gates.parameters()
+            if gates.committed:
+                dead = self._settle_skipped_layers(stack)
+                resting += dead if master_copies(optimizer) else []
+        with frozen(optimizer, resting):
+            yield
+
+    def _settle_skipped_layers(self, stack: str) -> list[Tensor]:
+        """Give zero gradients to the skipped layers that some pair keeps, and none to the dead.
+
+        Some back ends give a skipped layer zeros, and others nothing; this way all train alike.
+        The dead parameters are returned.
+        """
+        dead: list[Tensor] = []
+        is_kept = self.gates[stack].mask().any(0).tolist()
+        for kept, layer in zip(is_kept, self.layers[stack], strict=True):
+            for parameter in layer.skippable_parameters:
+                if not kept:
+                    parameter.grad = None
+                    dead.append(parameter)
+                elif parameter.grad is None:
+                    parameter.grad = torch.zeros_like(parameter)
+        return dead
+
+    def after_update(self, optimizer: FairseqOptimizer, update: int) -> None:
+        # Here too, so that a validation and a checkpoint at this very update see the commit.
+        if due := self._due(update):
+            with self.training.around(lambda callback: callback.around_jump()):
+                self._commit(due, update)
+
+    def is_shippable(self) -> bool:
+        return all(g.committed or g.schedule.commit_update == NEVER for g in self.gates.values())
+
+    def record(self) -> dict[str, Any]:
+        found = {}
+        for stack, gates in self.gates.items():
+            chances = gates.mask() if gates.committed else gates.logits().sigmoid()
+            rows = chances.double().round(decimals=3).tolist()
+            found[stack] = dict(zip(gates.names, rows, strict=True))
+        return {"gates": found} if found else {}
+
+    @contextmanager
+    def around_probe(self) -> Iterator[None]:
+        """A mask may flip between two measurements, so until the commit they use none."""
+        for gates in self.gates.values():
+            gates.at_probabilities = gates.update < gates.schedule.commit_update
+        try:
+            yield
+        finally:
+            for gates in self.gates.values():
+                gates.at_probabilities = False
+
+    def _due(self, update: int) -> dict[str, Gates]:
+        return {
+            stack: gates
+            for stack, gates in self.gates.items()
+            if not gates.committed and update >= gates.schedule.commit_update
+        }
+
+    def _commit(self, stacks: dict[str, Gates], update: int) -> None:
+        for stack, gates in stacks.items():
+            gates.commit()
+            _log_commit(stack, gates, update)
+
+
+def _log_commit(stack: str, gates: Gates, update: int) -> None:
+    undecided = entropy(gates.logits()).mean().item() / math.log(2)
+    logger.info(
+        "update %d: committed the %s's gates, at %.3f of their greatest entropy",
+        update,
+        stack,
+        undecided,
+    )
+    if undecided > _UNDECIDED:
+        logger.warning(
+            "the gates had not separated; a later --commit-update, or a higher "
+            "--entropy-weight or --gate-lr-scale, would let them"
+        )
+    for name, kept in zip(gates.names, gates.mask(), strict=True):
+        if layers := kept.nonzero()[:, 0].tolist():
+            logger.info("%s keeps %s layers %s", name, stack, layers)
+        else:
+            logger.warning("%s keeps no %s layer; set --target-layers", name, stack)

@@ -1,0 +1,77 @@
+"""The gates' part of the loss, and what the log says of it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from fairseq import metrics
+from fairseq.models import BaseFairseqModel
+from torch import Tensor
+
+from fairseq_ext.callbacks.depth.flags import RegulariserConfig
+from fairseq_ext.methods.depth import losses
+from fairseq_ext.methods.depth.gates import Gates
+from fairseq_ext.methods.depth.priors import PRIORS
+from fairseq_ext.models.base import gates_of
+from fairseq_ext.models.stack import row_name
+
+TERMS = ("gate_loss", "gate_kl", "gate_depth", "gate_share", "gate_entropy", "gate_ramp")
+"""The log has these keys until the commit."""
+LOG_KEYS = (*TERMS, "encoder_depth", "decoder_depth")
+
+
+class RegularisesGates:
+    """A criterion that may train a gated model inherits this, and adds `penalties` to its loss."""
+
+    regularisers: RegulariserConfig
+
+    def penalties(
+        self, model: BaseFairseqModel, pairs: Sequence[str], tokens: Tensor
+    ) -> tuple[list[Tensor], dict[str, float]]:
+        """Return each learning stack's ramp * (weighted KL, D, S and H), and the entries to log.
+
+        Each of a sentence's `tokens` [sentences] pays the terms of the row of its pair.
+        """
+        flags, penalties = self.regularisers, []
+        weights = {
+            "gate_kl": flags.sparsity_weight,
+            "gate_depth": flags.depth_weight,
+            "gate_share": flags.share_weight,
+            "gate_entropy": flags.entropy_weight,
+        }
+        log: dict[str, float] = defaultdict(float)
+        for stack, gates in gates_of(model).items():
+            rows = gates.row_indices([row_name(pair, model.args.gates_by) for pair in pairs])
+            depths = (
+                gates.mask().sum(1) if gates.committed else losses.expected_depth(gates.logits())
+            )
+            log[f"{stack}_depth"] = (depths[rows] * tokens).sum().item()
+            if gates.committed:
+                continue
+            terms = {name: (term[rows] * tokens).sum() for name, term in self._terms(gates).items()}
+            ramp = gates.schedule.ramp(gates.update)
+            penalties.append(ramp * sum(weight * terms[name] for name, weight in weights.items()))
+            log["gate_ramp"] = ramp * tokens.sum().item()
+            for name, term in {**terms, "gate_loss": penalties[-1]}.items():
+                log[name] += term.item()
+        return penalties, log
+
+    def _terms(self, gates: Gates) -> dict[str, Tensor]:
+        """Return each regulariser by name, as a tensor of shape [rows]."""
+        flags, logits = self.regularisers, gates.logits()
+        prior = PRIORS[flags.prior](logits, flags.prior_a, flags.prior_b)
+        no_target = logits.new_zeros(len(logits))
+        return {
+            "gate_kl": losses.kl_divergence(logits, prior),
+            "gate_depth": losses.depth_error(logits, gates.depth) if gates.depth else no_target,
+            "gate_share": losses.disagreement(logits).expand(len(logits)),
+            "gate_entropy": losses.entropy(logits),
+        }
+
+
+def forget_printed_terms() -> None:
+    """fairseq keeps a meter for good, and would print an empty one as None in every line."""
+    for meters in metrics.get_active_aggregators():
+        for name in TERMS:
+            if name in meters and not meters[name].count:
+                del meters[name]
+                meters.priorities = [entry for entry in meters.priorities if entry[-1] != name]

@@ -1,0 +1,1 @@
+"""``--freeze-embeddings`` and ``--freeze-params``."""

@@ -1,0 +1,1 @@
+"""``--lca``: Loss Change Allocation during training."""

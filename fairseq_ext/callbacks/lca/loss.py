@@ -1,0 +1,57 @@
+"""The loss that LCA allocates, for the model and the criterion of any task."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from fairseq import utils
+from fairseq.criterions import FairseqCriterion
+from torch import Tensor, nn
+
+from fairseq_ext.callbacks.context import Training
+from fairseq_ext.callbacks.lca.probes import PADDING, Batch
+
+
+class ProbeLoss:
+    """It is the mean for a target token, without the gates' regularisers or a teacher."""
+
+    def __init__(self, training: Training, model: nn.Module, criterion: FairseqCriterion) -> None:
+        self.training, self.model = training, model
+        self.criterion = getattr(criterion, "module", criterion)  # several workers wrap it
+        has_plain_form = hasattr(self.criterion, "cross_entropy")
+        self._compute = (
+            partial(self.criterion.cross_entropy, reduce=True) if has_plain_form else self.criterion
+        )
+        self._checkpointed = [m for m in model.modules() if "precheckpoint_forward" in vars(m)]
+
+    def __call__(self, batches: list[Batch]) -> Iterator[Tensor]:
+        """Yield one term for each batch; the terms add up to the loss."""
+        size, device = sum(map(_size, batches)), next(self.model.parameters()).device
+        with self.training.around(lambda callback: callback.around_probe()), self._evaluating():
+            for batch in batches:
+                on_device = utils.apply_to_sample(lambda tensor: tensor.to(device), batch)
+                yield self._compute(self.model, on_device)[0] / max(size, 1)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        """fairseq's own activation checkpointing cannot give the gradients of chosen tensors."""
+        was_training, wrappers = self.criterion.training, [m.forward for m in self._checkpointed]
+        self.criterion.eval()
+        for module in self._checkpointed:
+            vars(module)["forward"] = partial(vars(module)["precheckpoint_forward"], module)
+        try:
+            yield
+        finally:
+            self.criterion.train(was_training)
+            for module, wrapper in zip(self._checkpointed, wrappers, strict=True):
+                vars(module)["forward"] = wrapper
+
+
+def _size(batch: Batch) -> int:
+    """Count the tokens to predict, or the examples where each has one label."""
+    target = batch.get("target")
+    if not isinstance(target, Tensor):
+        return batch.get("ntokens", 1)
+    is_text = target.dtype == torch.long and target.dim() == 2 and target.size(1) > 1
+    return int((target != PADDING).sum()) if is_text else len(target)

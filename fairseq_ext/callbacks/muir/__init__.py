@@ -1,0 +1,1 @@
+"""``--muir``: a model's layers draw their weights from one pool."""

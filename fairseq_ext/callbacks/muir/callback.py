@@ -1,0 +1,108 @@
+"""Runs MUiR's search inside fairseq's trainer."""
+
+from collections.abc import Iterator
+from typing import Any, cast
+
+import torch
+from fairseq import metrics
+from fairseq.criterions import FairseqCriterion
+from fairseq.distributed import utils as distributed
+from fairseq.models import BaseFairseqModel
+from fairseq.optim import FairseqOptimizer
+
+from fairseq_ext.callbacks.base import Callback, register_callback
+from fairseq_ext.callbacks.muir import checks
+from fairseq_ext.callbacks.muir.flags import MuirFlags, PoolShape, pool_shape, search_plan
+from fairseq_ext.callbacks.muir.sharing import log_pool, share_parameters
+from fairseq_ext.callbacks.optimizers import loss_scale, master_copies, moments
+from fairseq_ext.formats.description import Description
+from fairseq_ext.methods.muir import Pool
+
+
+@register_callback("muir")
+class MuirSearch(Callback):
+    """Every worker holds the same search, and takes the same decisions."""
+
+    flags: MuirFlags = MuirFlags()
+    order = 40
+    needs_whole_weights = "--muir"
+    _sample_size, _loss_scale = 0.0, 1.0
+
+    @classmethod
+    def shape_model(cls, model: BaseFairseqModel, description: Description) -> None:
+        if description.muir is not None:
+            share_parameters(model, cast(PoolShape, description.muir))
+
+    def is_on(self) -> bool:
+        """A checkpoint with a pool turns it on too, so that the missing --muir is named."""
+        origin = self.training.origin
+        return self.flags.muir or bool(origin and origin.description and origin.description.muir)
+
+    def conflicts(self) -> Iterator[str]:
+        if self.flags.muir:
+            yield from checks.run_conflicts(self.flags, self.training)
+            yield from checks.model_conflicts(self.flags, self.training)
+        yield from checks.origin_conflicts(self.flags, self.training)
+
+    def describe(self, description: Description) -> None:
+        self.description = description
+        description.muir = dict(pool_shape(self.flags, description.pairs))
+
+    def on_model(self, model: BaseFairseqModel) -> None:
+        self.pool: Pool = model.muir
+        self.search = self.pool.search
+        self._plan(self.training.settings.max_update)
+        log_pool(model, self.pool)
+
+    def on_length(self, updates: int) -> None:
+        if self.flags.muir_stop_update is None:
+            self._plan(updates)
+
+    def _plan(self, updates: int) -> None:
+        resumed = self.training.resumed
+        stored = resumed.description.muir_schedule if resumed and resumed.description else None
+        plan = search_plan(self.flags, updates, self.training.settings.seed, stored)
+        self.search.plan = plan
+        self.description.muir_schedule = {"warmup": plan.warmup, "stop": plan.stop}
+
+    def on_start(
+        self, update: int, criterion: FairseqCriterion, optimizer: FairseqOptimizer
+    ) -> None:
+        if self.search.updates != update:  # fine-tuning starts its own count, from a whole model
+            self.search.commit()
+            self.search.updates.fill_(update)
+            self.pool.forget()
+
+    def after_batch(self, optimizer: FairseqOptimizer, sample_size: float) -> None:
+        self._sample_size += sample_size
+        self._loss_scale = loss_scale(optimizer)
+
+    def on_overflow(self) -> None:
+        self.search.gradient, self._sample_size = None, 0.0
+
+    def after_update(self, optimizer: FairseqOptimizer, update: int) -> None:
+        if self.search.under_way:
+            self._average_gradient()
+        self._sample_size = 0.0
+        slots, values = self.pool.step()
+        if len(slots):
+            modules = self.pool.scaled_modules
+            if (master := master_copies(optimizer).get(id(modules))) is not None:
+                master[slots] = values
+            for moment in moments(optimizer, modules):
+                moment[slots] = 0
+        metrics.log_scalar("muir_modules", self.pool.modules_in_use(), weight=0, priority=40)
+        metrics.log_scalar("muir_parameters", self.pool.parameters_in_use(), weight=0, priority=41)
+
+    def record(self) -> dict[str, Any]:
+        sizes = {"modules": self.pool.modules_in_use(), "parameters": self.pool.parameters_in_use()}
+        return {"muir": sizes}
+
+    def _average_gradient(self) -> None:
+        """The logits are no parameters, so fairseq does not do this for them."""
+        logits, gradient = self.search.logits, self.search.gradient
+        gradient = torch.zeros_like(logits) if gradient is None else gradient
+        sums = torch.cat([gradient.flatten(), logits.new_tensor([self._sample_size])])
+        if self.training.settings.workers > 1:
+            distributed.all_reduce(sums, distributed.get_data_parallel_group())
+        self.search.gradient = sums[:-1].view_as(logits) / (sums[-1] * self._loss_scale)

@@ -1,0 +1,60 @@
+"""Reaches into fairseq's optimisers, which in half precision keep fp32 masters of the weights."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from fairseq.optim import FairseqOptimizer
+from torch import Tensor
+
+
+@contextmanager
+def frozen(optimizer: FairseqOptimizer, parameters: Iterable[Tensor]) -> Iterator[None]:
+    """Undo what the optimiser's step does to `parameters`.
+
+    Withholding the gradient is not enough: ``legacy_ddp`` and fp16 supply zeros in its place,
+    and momentum and weight decay then move the parameter all the same.
+    """
+    chosen = list(parameters)
+    masters = master_copies(optimizer) if chosen else {}
+    tensors = [p.data for p in chosen] + [masters[id(p)] for p in chosen if id(p) in masters]
+    values = [tensor.clone() for tensor in tensors]
+    yield
+    for tensor, value in zip(tensors, values, strict=True):
+        tensor.copy_(value)
+
+
+def master_copies(optimizer: FairseqOptimizer) -> dict[int, Tensor]:
+    """Return a view of each parameter's master, by the parameter's id. In fp32 there are none."""
+    return {id(half): cut(master.data, half, at) for half, master, at in _places(optimizer)}
+
+
+def moments(optimizer: FairseqOptimizer, parameter: Tensor) -> list[Tensor]:
+    """Return views of what the optimiser remembers of each scalar of `parameter`."""
+    places = (place[1:] for place in _places(optimizer) if place[0] is parameter)
+    owner, offset = next(places, (parameter, 0))
+    state = optimizer.optimizer.state.get(owner, {}).values()
+    alike = (each for each in state if isinstance(each, Tensor) and each.shape == owner.shape)
+    return [cut(each, parameter, offset) for each in alike]
+
+
+def cut(whole: Tensor, like: Tensor, offset: int) -> Tensor:
+    return whole.view(-1)[offset : offset + like.numel()].view_as(like)
+
+
+def _places(optimizer: FairseqOptimizer) -> Iterator[tuple[Tensor, Tensor, int]]:
+    """Yield each parameter, the tensor that holds its master, and the master's offset in that."""
+    masters = getattr(optimizer, "fp32_params", None)
+    if isinstance(masters, dict):
+        (flat,), offset = masters.values(), 0
+        for half in optimizer.fp16_params:
+            yield half, flat, offset
+            offset += half.numel()
+    elif masters is not None:
+        for half, master in zip(optimizer.fp16_params, masters, strict=True):
+            yield half, master, 0
+
+
+def loss_scale(optimizer: FairseqOptimizer) -> float:
+    """Return the factor by which the gradients of the last backward pass are multiplied."""
+    scaler = getattr(optimizer, "scaler", None)
+    return 1.0 if scaler is None else getattr(scaler, "loss_scale", None) or scaler.get_scale()

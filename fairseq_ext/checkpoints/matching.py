@@ -1,0 +1,85 @@
+"""The ways in which a run differs from the checkpoint that it starts from."""
+
+import re
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fairseq_ext.callbacks.context import Origin
+from fairseq_ext.formats.description import Description
+from fairseq_ext.formats.languages import list_pairs
+from fairseq_ext.methods.residuals import DeepNorm
+from fairseq_ext.models.config import MODEL_FLAGS, STACKS, MethodConfig
+from fairseq_ext.models.flags import Section, declared_in, flag, rules_of, values_of
+from fairseq_ext.models.transformer import architecture_of, flag_names
+
+# Stock flags that only regularise, save memory, set limits, or say where weights once came from.
+_MAY_CHANGE = re.compile(
+    r"_name|.*dropout.*|.*layerdrop|quant_noise.*|.*_activations|min_params_to_wrap|export|tpu"
+    r"|ddp_backend|.*xformers.*|max_.*_positions|tokens_per_sample|.*_embed_path|.*_layers_to_keep"
+)
+_TIES = ("share_all_embeddings", "share_decoder_input_output_embed")
+_WAY_OUT = "use a new --save-dir, with --finetune-from-model to start from it"
+
+
+def flag_conflicts(origin: Origin, args: Section) -> Iterator[str]:
+    """Compare every flag that the architecture takes, so that a new flag is checked unasked."""
+    if not origin.model_flags:
+        return
+    new, free = values_of(args), _free_flags(origin.resuming)
+    old = _completed(origin.model_flags, new)
+    names = flag_names(str(architecture_of(args))) if isinstance(args, Namespace) else list(new)
+    for name in names:
+        if name in free or _MAY_CHANGE.fullmatch(name) or new.get(f"{name}_to_keep"):
+            continue
+        was, now = old.get(name), new.get(name)
+        if isinstance(was, bool) or isinstance(now, bool):  # a switch that is off may be missing
+            was, now = bool(was), bool(now)
+        elif name not in old or name not in new:
+            continue
+        if name in _TIES and not origin.resuming:
+            if now and not (was or old.get(_TIES[0])):
+                yield f"{flag(name)} would tie matrices that differ in {origin.path}"
+        elif was != now:
+            hint = " (--post-norm turns it off)" if name.endswith("normalize_before") else ""
+            yield f"{flag(name)} is {_shown(was)} in {origin.path}, but {_shown(now)} here{hint}"
+
+
+def _completed(stored: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """A stock checkpoint has none of our flags, and is what their defaults describe."""
+    defaults = {each.name: each.default for kind in MODEL_FLAGS for each in declared_in(kind)}
+    old = {**defaults, "norm_type": "layernorm", **stored}
+    for stack in STACKS if old["residual"] == "deepnorm" else ():
+        name = f"{stack}_deepnorm_alpha"
+        if old[name] is None and new.get(name) is not None:  # version 0.1.0 left it implied
+            old[name] = DeepNorm.for_stack(
+                stack, old["encoder_layers"], old["decoder_layers"]
+            ).alpha
+    return old
+
+
+def _free_flags(resuming: bool) -> set[str]:
+    """Fine-tuning may change all that a callback adds to the network, such as its gates."""
+    return {
+        each.name
+        for kind in MODEL_FLAGS
+        for each in declared_in(kind)
+        if rules_of(each).may_change or not (resuming or kind is MethodConfig)
+    }
+
+
+def _shown(value: object) -> object:
+    return "not set" if value is None else value
+
+
+def data_conflicts(origin: Origin, old: Description, new: Description) -> Iterator[str]:
+    if old.domains != new.domains:
+        yield f"{origin.path} has other domains or data, {old.domains}: use a new --save-dir"
+    if not origin.resuming:
+        return
+    if set(old.pairs) != set(new.pairs):
+        yield f"{origin.path} is a run on {list_pairs(old.pairs)}: {_WAY_OUT}"
+    elif (old.encoder_langtok, old.decoder_langtok) != (new.encoder_langtok, new.decoder_langtok):
+        yield f"{origin.path} has another --encoder-langtok or --decoder-langtok: {_WAY_OUT}"
+    elif any(old.symbols(side) != new.symbols(side) for side in STACKS):
+        yield f"{origin.path} has another vocabulary than this data-bin: {_WAY_OUT}"

@@ -1,0 +1,39 @@
+"""Where the gates' logits come from: a table with a learned number for each row and layer."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+
+class GateRow(nn.Module):
+    """One row is a module, so that a checkpoint stores its logits and its mask under its name."""
+
+    mask: Tensor
+
+    def __init__(self, layers: int, start: float) -> None:
+        super().__init__()
+        self.scaled_logits = nn.Parameter(torch.full((layers,), start))
+        # A float, because checkpoint averaging floor-divides integers.
+        self.register_buffer("mask", torch.zeros(layers))
+
+
+class ScoreTable(nn.ModuleDict):
+    """Its parameters are the logits over `lr_scale`.
+
+    Adam moves a parameter by about its rate an update, which is too little for a logit, and
+    fairseq gives all parameters one rate.
+    """
+
+    def __init__(self, names: Iterable[str], layers: int, start: float, lr_scale: float) -> None:
+        super().__init__({name: GateRow(layers, start / lr_scale) for name in names})
+        self.lr_scale = lr_scale
+
+    def row(self, name: str) -> GateRow:
+        row = self[name]
+        assert isinstance(row, GateRow)
+        return row
+
+    def forward(self) -> Tensor:
+        """Return the logits, of shape [rows, layers], in fp32."""
+        return torch.stack([self.row(name).scaled_logits for name in self]).float() * self.lr_scale

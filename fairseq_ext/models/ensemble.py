@@ -1,0 +1,82 @@
+"""Ensembles that keep the language tokens out of a translation."""
+
+from typing import Any
+
+import torch
+from fairseq.models import BaseFairseqModel
+from fairseq.sequence_generator import EnsembleModel, EnsembleModelWithAlignment
+from torch import Tensor
+from torch.nn.functional import pad
+
+from fairseq_ext.data.vocabulary import mark_languages
+from fairseq_ext.formats.description import Description
+from fairseq_ext.models.base import DeepModel
+
+
+class WordsOnlyEnsemble(EnsembleModelWithAlignment):
+    """Predicts among the first `words` symbols, as if the language tokens after them were gone.
+
+    An export has no language tokens, and must score as its source does.
+    """
+
+    def __init__(self, models: list[BaseFairseqModel], words: int) -> None:
+        super().__init__(models)
+        self.words = words
+
+    def forward_decoder(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
+        log_probs, attention = super().forward_decoder(*args, **kwargs)
+        log_probs[:, self.words :] = -torch.inf
+        return log_probs.log_softmax(-1), attention
+
+
+class MixedEnsemble(WordsOnlyEnsemble):
+    """Its models have the same words, but each marks the languages in its own way, if at all."""
+
+    def __init__(self, members: dict[BaseFairseqModel, Description], symbols: int) -> None:
+        """`symbols` is the size of the vocabulary that the search expects."""
+        self.descriptions = list(members.values())
+        super().__init__(list(members), len(self.descriptions[0].target_words))
+        self.alone = [EnsembleModel([model]) for model in members]
+        self.symbols = symbols
+        self.pair = self.descriptions[0].pairs[0]
+        """Set this to the pair that is to be translated."""
+
+    def forward_encoder(self, net_input: dict[str, Any]) -> list[dict[str, Any]]:
+        outputs, tokens = [], net_input["src_tokens"]
+        for model, own in zip(self.models, self.descriptions, strict=True):
+            marked = mark_languages(tokens, own, "encoder", [self.pair])
+            inputs = {"src_tokens": marked, "src_lengths": net_input["src_lengths"]}
+            if isinstance(model, DeepModel):
+                inputs["pairs"] = [str(self.pair)] * len(tokens)
+            outputs.append(model.encoder.forward_torchscript(inputs))
+        return outputs
+
+    def forward_decoder(
+        self,
+        tokens: Tensor,
+        encoder_outs: list[dict[str, Any]],
+        incremental_states: list[dict[str, Any]],
+        temperature: float = 1.0,
+    ) -> tuple[Tensor, Tensor | None]:
+        predictions, attentions = [], []
+        members = zip(self.alone, self.descriptions, encoder_outs, incremental_states, strict=True)
+        for model, own, encoded, state in members:
+            marked = mark_languages(tokens, own, "decoder", [self.pair])
+            log_probs, attention = model.forward_decoder(marked, [encoded], [state], temperature)
+            predictions.append(log_probs[:, : self.words])
+            attentions += [] if attention is None else [attention]
+        mean = torch.stack(predictions).logsumexp(0).log_softmax(-1)
+        padded = pad(mean, (0, self.symbols - self.words), value=-torch.inf)
+        return padded, torch.stack(attentions).mean(0) if attentions else None
+
+
+def empty_hypothesis(like: dict[str, Any]) -> dict[str, Any]:
+    """Return the translation of a blank line, in the form of another hypothesis."""
+    attention = like["attention"]
+    return {
+        "tokens": like["tokens"][-1:],
+        "score": torch.zeros(()),
+        "positional_scores": torch.zeros(1),
+        "attention": attention[:, -1:] if attention.dim() == 2 else attention,
+        "alignment": [],
+    }

@@ -39,7 +39,7 @@ class ProbeLoss:
         was_training, wrappers = self.criterion.training, [m.forward for m in self._checkpointed]
         self.criterion.eval()
         for module in self._checkpointed:
-            vars(module)["forward"] = partial(vars(module)["precheckpoint_forward"], module)
+            vars(module)["forward"] = module.precheckpoint_forward
         try:
             yield
         finally:

@@ -6,6 +6,11 @@ from contextlib import contextmanager
 from fairseq.optim import FairseqOptimizer
 from torch import Tensor
 
+# The power of the gradient that each kind of moment is a mean of.
+_POWERS = dict.fromkeys(("exp_avg", "exp_inf", "momentum_buffer"), 1) | dict.fromkeys(
+    ("exp_avg_sq", "max_exp_avg_sq", "square_avg", "sum"), 2
+)
+
 
 @contextmanager
 def frozen(optimizer: FairseqOptimizer, parameters: Iterable[Tensor]) -> Iterator[None]:
@@ -30,11 +35,23 @@ def master_copies(optimizer: FairseqOptimizer) -> dict[int, Tensor]:
 
 def moments(optimizer: FairseqOptimizer, parameter: Tensor) -> list[Tensor]:
     """Return views of what the optimiser remembers of each scalar of `parameter`."""
+    return list(_named_moments(optimizer, parameter).values())
+
+
+def unscale_moments(optimizer: FairseqOptimizer, parameter: Tensor, scale: float) -> None:
+    """Make the optimiser's memory that of gradients which were `scale` times smaller."""
+    for name, moment in _named_moments(optimizer, parameter).items():
+        moment.div_(scale ** _POWERS.get(name, 0))
+
+
+def _named_moments(optimizer: FairseqOptimizer, parameter: Tensor) -> dict[str, Tensor]:
     places = (place[1:] for place in _places(optimizer) if place[0] is parameter)
     owner, offset = next(places, (parameter, 0))
-    state = optimizer.optimizer.state.get(owner, {}).values()
-    alike = (each for each in state if isinstance(each, Tensor) and each.shape == owner.shape)
-    return [cut(each, parameter, offset) for each in alike]
+    return {
+        name: cut(each, parameter, offset)
+        for name, each in optimizer.optimizer.state.get(owner, {}).items()
+        if isinstance(each, Tensor) and each.shape == owner.shape
+    }
 
 
 def cut(whole: Tensor, like: Tensor, offset: int) -> Tensor:

@@ -19,7 +19,7 @@ from fairseq_ext.callbacks.context import Origin
 from fairseq_ext.callbacks.depth import checks, restoring
 from fairseq_ext.callbacks.depth.flags import GateFlags
 from fairseq_ext.callbacks.depth.regularisers import forget_printed_terms
-from fairseq_ext.callbacks.optimizers import frozen, master_copies
+from fairseq_ext.callbacks.optimizers import frozen, master_copies, unscale_moments
 from fairseq_ext.errors import refuse
 from fairseq_ext.formats.description import EXAMPLE_TASK, Description
 from fairseq_ext.methods.depth.gates import Gates
@@ -136,6 +136,10 @@ class GateSchedule(Callback):
     def on_start(
         self, update: int, criterion: FairseqCriterion, optimizer: FairseqOptimizer
     ) -> None:
+        resumed = self.training.resumed
+        for gates in self.gates.values() if resumed and resumed.has_scaled_moments else ():
+            for logits in gates.parameters():
+                unscale_moments(optimizer, logits, gates.lr_scale)
         never_commit = (gates.schedule.commit_update == NEVER for gates in self.gates.values())
         if any(never_commit) and not self.gate_flags.soft_select:
             logger.warning(

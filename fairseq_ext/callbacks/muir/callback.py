@@ -14,7 +14,7 @@ from fairseq_ext.callbacks.base import Callback, register_callback
 from fairseq_ext.callbacks.muir import checks
 from fairseq_ext.callbacks.muir.flags import MuirFlags, PoolShape, pool_shape, search_plan
 from fairseq_ext.callbacks.muir.sharing import log_pool, share_parameters
-from fairseq_ext.callbacks.optimizers import loss_scale, master_copies, moments
+from fairseq_ext.callbacks.optimizers import loss_scale, master_copies, moments, unscale_moments
 from fairseq_ext.formats.description import Description
 from fairseq_ext.methods.muir import Pool
 
@@ -68,6 +68,8 @@ class MuirSearch(Callback):
     def on_start(
         self, update: int, criterion: FairseqCriterion, optimizer: FairseqOptimizer
     ) -> None:
+        if self.training.resumed and self.training.resumed.has_scaled_moments:
+            unscale_moments(optimizer, self.pool.scaled_modules, self.pool.lr_scale)
         if self.search.updates != update:  # fine-tuning starts its own count, from a whole model
             self.search.commit()
             self.search.updates.fill_(update)

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from fairseq_ext.methods.rates import with_unscaled_gradient
+
 
 class GateRow(nn.Module):
     """One row is a module, so that a checkpoint stores its logits and its mask under its name."""
@@ -36,4 +38,6 @@ class ScoreTable(nn.ModuleDict):
 
     def forward(self) -> Tensor:
         """Return the logits, of shape [rows, layers], in fp32."""
-        return torch.stack([self.row(name).scaled_logits for name in self]).float() * self.lr_scale
+        stored = (self.row(name).scaled_logits for name in self)
+        rows = [with_unscaled_gradient(each, self.lr_scale) for each in stored]
+        return torch.stack(rows).float() * self.lr_scale

@@ -14,6 +14,7 @@ from fairseq_ext.methods.muir.blocks import Site, assemble, cut, find_sites
 from fairseq_ext.methods.muir.compact import unpack
 from fairseq_ext.methods.muir.search import Search
 from fairseq_ext.methods.muir.settings import Plan, Sharing
+from fairseq_ext.methods.rates import with_unscaled_gradient
 
 Models = nn.Module | Sequence[nn.Module] | Mapping[str, nn.Module]
 
@@ -99,9 +100,7 @@ class Pool(WeightGenerator):
 
     def blocks(self, row: str, mixed: bool = False) -> Tensor:
         """[L, m * n], in fp32 under half precision."""
-        modules = self.scaled_modules.to(
-            torch.promote_types(self.scaled_modules.dtype, torch.float32)
-        )
+        modules = with_unscaled_gradient(self.scaled_modules, self.lr_scale)
         if self.contexts is None:
             return modules[:, 0].index_select(0, self.search.candidates[:, 0])
         contexts = self.contexts[self.sharing.rows.index(row)].to(modules.dtype) * self.lr_scale

@@ -3,9 +3,12 @@
 import argparse
 import functools
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairseq_ext_repairs.hooks import Run
+
+if TYPE_CHECKING:
+    from fairseq.trainer import Trainer
 
 
 def safe_globals(run: Run) -> None:
@@ -36,7 +39,7 @@ def atomic_copy(run: Run) -> None:
     copy = manager.copy
 
     @functools.wraps(copy)
-    def copy_then_rename(src_path: str, dst_path: str, overwrite: bool = False) -> Any:
+    def copy_then_rename(src_path: str, dst_path: str, overwrite: bool = False) -> bool:
         if not (overwrite and manager.supports_rename(str(dst_path))):
             return copy(src_path, dst_path, overwrite)
         partial = Path(f"{dst_path}.tmp")
@@ -57,7 +60,7 @@ def load_on_every_rank(run: Run) -> None:
     load_checkpoint = trainer.load_checkpoint
 
     @functools.wraps(load_checkpoint)
-    def load_locally(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def load_locally(self: "Trainer", *args: object, **kwargs: object) -> object:
         if self.data_parallel_world_size > 1:
             self.cfg.checkpoint.load_checkpoint_on_all_dp_ranks = True
         return load_checkpoint(self, *args, **kwargs)

@@ -6,9 +6,12 @@ from argparse import Namespace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairseq_ext_repairs.hooks import Run
+
+if TYPE_CHECKING:
+    from omegaconf import DictConfig
 
 
 def user_dir_by_import(run: Run) -> None:
@@ -20,7 +23,7 @@ def user_dir_by_import(run: Run) -> None:
     import_user_module = utils.import_user_module
 
     @functools.wraps(import_user_module)
-    def import_from_anywhere(args: Any) -> None:
+    def import_from_anywhere(args: object) -> None:
         user_dir = getattr(args, "user_dir", None)
         import_user_module(Namespace(user_dir=user_dir and _locate(user_dir)))
 
@@ -46,7 +49,7 @@ def hydra_errors(run: Run) -> None:
     if not sys.modules["hydra"].__version__.startswith("1.0."):
         return
 
-    def report(value: BaseException, **_: Any) -> None:
+    def report(value: BaseException, **_: object) -> None:
         sys.excepthook(type(value), value, value.__traceback__)
 
     vars(import_module("hydra._internal.utils"))["print_exception"] = report
@@ -61,7 +64,7 @@ def hydra_flag_models(run: Run) -> None:
     add_defaults = initialize.add_defaults
 
     @functools.wraps(add_defaults)
-    def add_defaults_and_flags(cfg: Any) -> None:
+    def add_defaults_and_flags(cfg: "DictConfig") -> None:
         from fairseq import models
         from fairseq.dataclass.utils import omegaconf_no_object_check
         from omegaconf import DictConfig, OmegaConf
@@ -85,7 +88,7 @@ def fresh_run_state(run: Run) -> None:
     main = train.main
 
     @functools.wraps(main)
-    def main_afresh(cfg: Any) -> Any:
+    def main_afresh(cfg: "DictConfig") -> object:
         for function in (train.checkpoint_utils.save_checkpoint, train.should_stop_early):
             vars(function).pop("best", None)
         train.progress_bar._close_writers()

@@ -2,9 +2,14 @@
 
 import functools
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fairseq_ext_repairs.hooks import Run
+
+if TYPE_CHECKING:
+    from fairseq.trainer import Trainer
+    from omegaconf import DictConfig
+    from torch import Tensor, nn
 
 
 def bf16_without_tpu(run: Run) -> None:
@@ -13,7 +18,7 @@ def bf16_without_tpu(run: Run) -> None:
     parse = options.parse_args_and_arch
 
     @functools.wraps(parse)
-    def parse_without_tpu(*args: Any, **kwargs: Any) -> Any:
+    def parse_without_tpu(*args: object, **kwargs: object) -> object:
         parsed = parse(*args, **kwargs)
         flags = parsed[0] if isinstance(parsed, tuple) else parsed
         if getattr(flags, "bf16", False) and find_spec("torch_xla") is None:
@@ -28,7 +33,9 @@ def fp16_masters_on_cpu(run: Run) -> None:
     optimizer = run().FP16Optimizer
     build = optimizer.build_optimizer.__func__
 
-    def build_unflattened_on_cpu(cls: type, cfg: Any, params: list[Any], **kwargs: Any) -> Any:
+    def build_unflattened_on_cpu(
+        cls: type, cfg: "DictConfig", params: list["Tensor"], **kwargs: object
+    ) -> object:
         if params[0].device.type == "cpu":
             cfg.common.fp16_no_flatten_grads = True
         return build(cls, cfg, params, **kwargs)
@@ -42,7 +49,7 @@ def fp16_overflow_on_cpu(run: Run) -> None:
     train_step = trainer.train_step
 
     @functools.wraps(train_step)
-    def step_on_cpu(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def step_on_cpu(self: "Trainer", *args: object, **kwargs: object) -> object:
         if self.cuda or not self.cfg.common.fp16:
             return train_step(self, *args, **kwargs)
         from unittest.mock import patch
@@ -58,7 +65,7 @@ def ddp_on_cpu(run: Run) -> None:
     wrappers = run()
     data_parallel = wrappers.DistributedDataParallel
 
-    def wrap(module: Any, **options: Any) -> Any:
+    def wrap(module: "nn.Module", **options: object) -> object:
         if next(module.parameters()).device.type == "cpu":
             options.update(device_ids=None, output_device=None)
         return data_parallel(module=module, **options)

@@ -6,7 +6,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 Run = Callable[[], ModuleType]
-"""Executes the watched module and returns it."""
+"""Calling it executes the watched module, and returns that module."""
 
 _watchers: dict[str, list[Callable[[Run], None]]] = {}
 

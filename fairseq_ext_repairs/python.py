@@ -23,7 +23,7 @@ def hashable_defaults(run: Run) -> None:
         return
     process_class = dataclasses._process_class  # type: ignore[attr-defined]
 
-    def tolerant(cls: type, *args: Any, **kwargs: Any) -> type:
+    def tolerant(cls: type, *args: object, **kwargs: object) -> type:
         ours_to_mend = cls.__module__.partition(".")[0] in ("fairseq", "hydra")
         unhashable = _unhashable_default_types(cls) if ours_to_mend else set()
         for config in unhashable:
@@ -49,7 +49,7 @@ def find_module(run: Run) -> None:
         return
     finder = SimpleNamespace(find_module=lambda _: SimpleNamespace(load_module=import_module))
 
-    def walk_packages(*args: Any, **kwargs: Any) -> Iterator[tuple[Any, str, bool]]:
+    def walk_packages(*args: Any, **kwargs: Any) -> Iterator[tuple[SimpleNamespace, str, bool]]:
         for found in pkgutil.walk_packages(*args, **kwargs):
             yield finder, found.name, found.ispkg
 

@@ -57,7 +57,7 @@ def hydra_train(data, folder, *overrides, off=""):
     return spawn(*command, cwd=folder, env={SWITCH: off})
 
 
-def test_a_multirun_over_seeds_trains_what_the_flags_train(data, tmp_path):
+def test_a_multirun_over_seeds_trains_what_the_flags_train(data, tmp_path, quick_starts):
     """In this order of seeds, some run is worse than one before it."""
     for name, off in (("repaired", ""), ("stock", "fresh_run_state")):
         sweep = "common.seed=1,2,1", f"hydra.sweep.dir={name}", "--multirun"
@@ -71,7 +71,7 @@ def test_a_multirun_over_seeds_trains_what_the_flags_train(data, tmp_path):
     )
 
 
-def test_hydra_names_a_misspelt_key(data, tmp_path):
+def test_hydra_names_a_misspelt_key(data, tmp_path, quick_starts):
     run = hydra_train(data, tmp_path, "+model.target_layer=2")
     assert "did you mean target_layers?" in run.stderr
     assert "Traceback" not in run.stderr

@@ -47,7 +47,7 @@ def test_the_fused_loss_equals_the_stock_one(smoothing, tied, monkeypatch):
     ],
 )
 def test_each_token_pays_its_own_rows_ramped_term(flags, expected):
-    trained = toy.build(target_layers=2, soft_update=10, anneal_updates=40)
+    trained = toy.build(target_layers=2, soft_update=10, anneal_updates=40, gate_lr_scale=20)
     gates, sample = trained.model.decoder.gates, toy.batch(["en-es"] * 3)
     for name, probability in (("en-de", 0.5), ("en-es", 0.9)):
         gates.row(name).scaled_logits.data = torch.logit(torch.full((4,), probability)) / 20

@@ -5,6 +5,7 @@ import torch
 
 from fairseq_ext import UserError
 from fairseq_ext.methods.distillation import distillation_loss
+from tests import toy
 from tests.commands import PLUGIN, logged, ok, train
 
 STUDENT = f"{PLUGIN} --criterion distillation_cross_entropy --dropout 0 --log-interval 1"
@@ -15,6 +16,23 @@ def test_the_loss_by_hand():
     # At T = 2 the teacher's best two are 6 : 2, and the student gives them 1 and 2 tenths.
     expected = -4 * (0.75 * math.log(0.1) + 0.25 * math.log(0.2))
     assert distillation_loss(student, teacher, 2, 2.0).item() == pytest.approx(expected)
+
+
+def test_the_weight_the_temperature_and_the_top_k_reach_the_loss(data, tmp_path):
+    """The student starts as its teacher, who then has nothing to teach it over all words."""
+    once = "--arch deep_transformer -s en -t es --optimizer sgd --max-update 1 --disable-validation"
+    teacher = train(data, tmp_path, PLUGIN, once).last
+    flags = f"--finetune-from-model {teacher} --teacher {teacher} --no-save --distill-topk 999"
+
+    def first_update(weight):
+        settings = f"--distill-weight {weight} --distill-temperature 100"
+        run = train(data, tmp_path / "student", STUDENT, once, flags, settings)
+        return {name: float(value) for name, value in logged(run, "train_inner")[0].items()}
+
+    alone, helped = first_update(0), first_update(0.75)
+    assert helped["gnorm"] == pytest.approx(0.25 * alone["gnorm"], rel=0.01)
+    words = len(toy.weights(teacher)["decoder.output_projection.weight"])
+    assert helped["distill_loss"] == pytest.approx(100**2 * math.log(words), rel=0.01)
 
 
 def test_a_gated_student_learns_from_the_teacher_alone(data, learned, tmp_path):

@@ -21,6 +21,16 @@ def test_a_gate_opens_with_its_probability_at_every_temperature(tau):
     assert opened.mean(0).tolist() == pytest.approx([0.1, 0.5, 0.8], abs=0.01)
 
 
+@pytest.mark.parametrize("tau", [0.5, 2.0])
+def test_a_soft_gate_has_the_concrete_distribution(tau):
+    """P(y < t) = sigmoid(tau * logit(t) - a)."""
+    torch.manual_seed(SEED)
+    soft = sample_gates(torch.ones(50_000), tau, hard=False)
+    for bound in torch.tensor([0.2, 0.8]):
+        expected = torch.sigmoid(tau * bound.logit() - 1).item()
+        assert (soft < bound).float().mean().item() == pytest.approx(expected, abs=0.01)
+
+
 def test_a_hard_gate_has_the_soft_gates_gradient():
     gradients = []
     for hard in (False, True):
@@ -66,9 +76,12 @@ def test_logits_start_at_zero():
     assert Gates(["a-b", "a-c"], 24, Schedule()).logits().tolist() == [[0.0] * 24] * 2
 
 
-def test_the_schedule():
-    schedule = Schedule.for_run(1000)
-    assert schedule == (100, 200, 600)
+def test_the_default_schedule():
+    assert Schedule.for_run(1000) == (100, 200, 600)
+
+
+def test_the_regularisers_arrive_along_a_ramp():
+    schedule = Schedule(100, 200, 600)
     assert [schedule.ramp(u) for u in (0, 100, 200, 300, 999)] == [0, 0, 0.5, 1, 1]
 
 

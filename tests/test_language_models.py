@@ -122,4 +122,3 @@ def test_mistakes_are_named(text, data, causal, tmp_path):
     with pytest.raises(UserError, match="prepare --langs"):
         train(data, tmp_path, CAUSAL, GATES, sizes="")
     assert "needs a translation model" in ext("translate", causal.best).error
-    assert "needs a translation model" in ext("translate", causal.best).error

@@ -22,7 +22,7 @@ STATIC = f"{PLUGIN} --arch deep_transformer --disable-validation"
 NOISY = (
     f"{GATED} --target-layers 2 --dropout 0.2 --share-all-embeddings --update-freq 2 "
     "--max-tokens 200 --max-update 24 --commit-update 14 --save-interval-updates 9 "
-    "--max-valid-steps 1"
+    "--soft-update 2 --anneal-updates 4 --max-valid-steps 1"
 )
 WATCHED = f"{NOISY} --lca --lca-window 4 --lca-loss both --lca-by-pair --lca-fixed-batches 2"
 
@@ -79,7 +79,7 @@ def validated(data, checkpoint):
     [
         "--arch transformer --optimizer nag --lr 0.05",
         "--arch lstm --encoder-layers 1 --decoder-out-embed-dim 32",
-        f"{GATED} --commit-update 2 --target-layers 2 --fp16 --fp16-init-scale 512",
+        f"{GATED} --soft-update 0 --commit-update 2 --target-layers 2 --fp16 --fp16-init-scale 512",
         f"{GATED} --commit-update 99 --sampling-tau 1",
         "--arch deep_transformer --bf16 --muir --muir-generation 2 --muir-contexts-by target",
     ],

@@ -104,6 +104,20 @@ def test_allocations_add_up_and_training_is_untouched(rule):
         torch.testing.assert_close((ours, ours.grad), (theirs, theirs.grad), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("rule", "probes"), [("window", 3), ("midpoint", 6), ("exact", 1)])
+def test_each_allocation_has_a_fresh_probe_except_under_the_exact_rule(rule, probes):
+    model, seen = nn.Linear(1, 1), set()
+
+    def loss(x):
+        seen.add(x)
+        return model(torch.tensor([x])).sum()
+
+    tracker = Tracker(model, Probe(lambda rng: rng.random(), loss), rule, window=2)
+    for _ in range(6):
+        tracker.step()
+    assert len(seen) == probes
+
+
 def test_parts_and_reversals_are_counted():
     model = nn.Linear(4, 1, bias=False)
     probe = Probe(lambda _: torch.tensor([1.0, 2, 3, 4]), lambda x: model(x).sum())

@@ -124,6 +124,19 @@ def test_a_run_resumed_in_mid_generation_equals_an_uninterrupted_one():
     torch.testing.assert_close(resumed[0].state_dict(), whole[0].state_dict(), rtol=0, atol=0)
 
 
+def test_the_search_learns_from_every_batch_of_an_update():
+    moments = []
+    for batches in ([INPUT], INPUT.split(1)):
+        models, optimizer = build(Plan(generation=9))
+        models.pool.step(optimizer)  # starts a generation
+        for batch in batches:
+            models.a(batch).square().sum().backward()
+        models.pool.step(optimizer)
+        moments.append(models.pool.search.moments[0])
+    assert moments[0].abs().max() > 1e-3
+    torch.testing.assert_close(*moments)
+
+
 def test_a_commit_adds_up_repeats_and_gives_ties_to_the_incumbent():
     search = Search(torch.arange(3), 9, 2, Plan())
     search.candidates[:, 1:] = torch.tensor([[5, 6], [7, 7], [5, 8]])

@@ -6,6 +6,7 @@ import json
 import random
 import shutil
 
+import numpy as np
 import pytest
 
 from fairseq_ext.formats.scores import Evaluation, PairScores
@@ -63,9 +64,11 @@ def test_a_tokenised_corpus_is_detokenised_for_sacrebleu_alone(learned, raw, dat
 
 
 def test_the_pairs_validation_losses_average_to_the_whole(learned):
-    stats = logged(learned, "valid")[0]
-    german, spanish, whole = (float(stats[f"valid_nll_loss{p}"]) for p in ("_en-de", "_en-es", ""))
-    assert german != spanish
+    german, spanish, whole = (
+        np.array([float(stats[f"valid_nll_loss{pair}"]) for stats in logged(learned, "valid")])
+        for pair in ("_en-de", "_en-es", "")
+    )
+    assert abs(german - spanish).max() > 0.004
     assert (german + spanish) / 2 == pytest.approx(whole, abs=0.002)  # equally many tokens
 
 

@@ -9,6 +9,7 @@ import fairseq_ext
 from fairseq_ext import UserError
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.data.sampling import epoch_sample, quotas
+from fairseq_ext.methods.depth.schedule import Schedule
 from tests import toy
 from tests.commands import GATED, PLUGIN, fairseq, hypotheses, logged, ok, train
 
@@ -33,7 +34,8 @@ def test_each_term_is_in_the_log_and_in_tensorboard(learned):
 
 def test_the_best_checkpoint_and_patience_count_from_the_commit(data, tmp_path):
     # With no learning, no validation improves on the first one that counts.
-    flags = GATED, "--lr 1e-30 --commit-update 8 --validate-interval-updates 2 --patience 1"
+    gates = f"{GATED} --soft-update 0 --commit-update 8"
+    flags = gates, "--lr 1e-30 --validate-interval-updates 2 --patience 1"
     early = train(data, tmp_path, *flags, "--max-update 6")
     assert not early.best.exists()
     assert [float(each["valid_loss"]) > 0 for each in logged(early, "valid")] == [True] * 3
@@ -55,12 +57,14 @@ def test_a_resumed_run_equals_an_uninterrupted_one(data, tmp_path, stop):
 def test_the_phases_stay_as_the_first_start_fixed_them(data, tmp_path):
     train(data, tmp_path, GATED, "--max-update 10")
     longer = train(data, tmp_path, GATED, "--max-update 20")
-    assert toy.weights(longer.last)["decoder.gates.phases"].tolist() == [1, 2, 6]
+    phases = tuple(toy.weights(longer.last)["decoder.gates.phases"].tolist())
+    assert phases == Schedule.for_run(10) != Schedule.for_run(20)
 
 
 @pytest.mark.parametrize("precision", ["", "--fp16 --fp16-init-scale 4", "--bf16"])
 def test_logits_move_only_on_their_interval_and_never_after_the_commit(data, tmp_path, precision):
-    flags = "--gate-update-interval 2 --commit-update 4 --max-update 6 --weight-decay 0.1"
+    phases = "--soft-update 0 --anneal-updates 1 --commit-update 4"
+    flags = f"--gate-update-interval 2 {phases} --max-update 6 --weight-decay 0.1"
     train(data, tmp_path, GATED, flags, precision, "--save-interval-updates 1 --disable-validation")
     logits = [toy.weights(tmp_path / f"checkpoint_1_{u}.pt")[LOGITS] for u in range(1, 7)]
     before = [torch.zeros_like(logits[0]), *logits]

@@ -94,6 +94,13 @@ def test_the_adanorm_architectures_have_no_other_norm(arch):
     assert not [name for name in model.state_dict() if "layer_norm" in name]
 
 
+def test_adanorms_constants_reach_every_norm():
+    model = toy.build("adanorm_transformer", adanorm_scale=2.0, adanorm_k=0.25).model
+    x = torch.tensor([1.0, -1] * 8)  # normalised already
+    for norm in (module for module in model.modules() if isinstance(module, Norm)):
+        assert_close(norm(x), 2 * (1 - 0.25 * x) * x, rtol=1e-4, atol=0)
+
+
 def test_dlcl_starts_as_the_mean_of_the_embedding_and_the_normalised_outputs():
     history, outputs, norm = LayerHistory(2, lambda: Norm("simple", 8)), [], Norm("simple", 8)
     y0, y1, y2 = torch.randn(3, 5, 8)
@@ -132,6 +139,19 @@ def test_fixup_starts_as_the_identity_with_scaled_matrices():
     assert layer.fc1.weight.std().item() == pytest.approx(xavier * branches**-0.5, rel=0.02)
     expected = xavier * 2**-0.5 * branches ** (-1 / 6)
     assert layer.encoder_attn.k_proj.weight.std().item() == pytest.approx(expected, rel=0.02)
+
+
+@torch.no_grad()
+def test_each_branch_of_fixup_has_its_own_scale():
+    scaled, folded = (toy.build("deep_transformer", residual="fixup").model for _ in range(2))
+    layer, factors = folded.decoder.layers[0], torch.tensor([2.0, -3, 5])
+    scaled.decoder.layers[0].branch_scales *= factors
+    lasts = layer.self_attn.out_proj, layer.encoder_attn.out_proj, layer.fc2
+    for last, factor in zip(lasts, factors, strict=True):
+        last.weight *= factor
+        last.bias *= factor
+    inputs = toy.batch()["net_input"]
+    assert_close(scaled(**inputs)[0], folded(**inputs)[0])
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,10 @@ import socket
 import sys
 from pathlib import Path
 
+from fairseq_ext_repairs import SWITCH
+
 ADDRESS = "TESTS_FORK_SERVER"
-COMMANDS = ("fairseq-ext", "fairseq-train")
+COMMANDS = ("fairseq-ext", "fairseq-train", "fairseq-hydra-train")
 STREAMS = (0, 1, 2)
 
 
@@ -18,6 +20,8 @@ def hand_over():
     """If this process is one of the commands and there is a server, end as its fork does."""
     command = sys.orig_argv[1:]
     if not (os.environ.get(ADDRESS) and command and Path(command[0]).name in COMMANDS):
+        return
+    if os.environ.get(SWITCH):  # the server has every repair
         return
     server = socket.socket(socket.AF_UNIX)
     server.connect(os.environ[ADDRESS])

@@ -1,0 +1,103 @@
+"""By method, and by the test that must catch them: faults as (right code, wrong code).
+
+The right code occurs once in the package, in whichever file. The test runs in pytest's process.
+"""
+
+# ruff: noqa: E501
+MUTATIONS = {
+    "norms": {
+        "test_norms.py::test_values": [
+            ("torch.rsub(y.detach(),", "torch.rsub(y,"),
+            ("mean = mean.detach()", "pass"),
+            ("torch.var_mean(x, -1, correction=0", "torch.var_mean(x, -1, correction=1"),
+        ],
+        "test_norms.py::test_extreme_inputs_stay_finite_in_half_precision": [
+            ("wide = wide / (peak / _SAFE_TO_SQUARE).clamp(min=1)", "pass"),
+        ],
+        "test_variants.py::test_the_final_scope_replaces_two_norms": [
+            ('if final or cfg.norm_scope == "all"', "if True"),
+        ],
+        "test_variants.py::test_adanorms_constants_reach_every_norm": [
+            ("width, cfg.adanorm_scale, cfg.adanorm_k)", "width)"),
+        ],
+    },
+    "residuals": {
+        "test_variants.py::test_dlcl_starts_as_the_mean_of_the_embedding_and_the_normalised_outputs": [
+            ("self.norms[row - 1](newest) if row else newest", "newest"),
+        ],
+        "test_variants.py::test_step_by_step_equals_one_pass_and_no_parameter_is_dead[dlcl]": [
+            ("self.norms[row - 1](newest)", "self.norms[0](newest)"),
+        ],
+        "test_variants.py::test_deepnorm_scales_the_residual_and_the_right_matrices": [
+            ("(each.v_proj, each.out_proj)", "(each.q_proj, each.out_proj)"),
+        ],
+        "test_variants.py::test_each_trains_saves_loads_decodes_and_exports[deepnorm]": [
+            ("else x * self.residual_scale", "else x"),
+        ],
+        "test_variants.py::test_fixup_starts_as_the_identity_with_scaled_matrices": [
+            ("last.weight.zero_()", "pass"),
+        ],
+        "test_variants.py::test_each_branch_of_fixup_has_its_own_scale": [
+            ("self.branch_scales[index]", "self.branch_scales[0]"),
+        ],
+    },
+    "distillation": {
+        "test_distillation.py::test_the_loss_by_hand": [
+            ("-(temperature**2) *", "-temperature *"),
+            ("(best / temperature).softmax(-1)", "best.softmax(-1)"),
+        ],
+    },
+    "lca": {
+        "test_lca_core.py::test_the_polynomials_test_values": [
+            ("path.visit(0.5, 4 / 6)", "path.visit(0.4, 4 / 6)"),
+            ("scalars < 0, scalars > 0", "scalars > 0, scalars < 0"),
+        ],
+        "test_lca_core.py::test_the_exponentials_residuals": [
+            ("middles.lerp_(coarse, 1 / 3)", "middles.lerp_(coarse, 1 / 2)"),
+        ],
+        "test_lca_core.py::test_allocations_add_up_and_training_is_untouched": [
+            ("torch.random.fork_rng(gpus),", ""),
+            ("_set_modes(dict.fromkeys(modes, False))", "pass"),
+        ],
+        "test_lca_core.py::test_each_allocation_has_a_fresh_probe_except_under_the_exact_rule": [
+            ('moment = 0 if self.rule == "exact" else self.update', "moment = 0"),
+        ],
+    },
+    "muir": {
+        "test_muir_core.py::test_expanded_and_compact_models_give_the_generated_output": [
+            ("mixed=self.training", "mixed=True"),
+        ],
+        "test_muir_core.py::test_the_search_finds_related_tasks_where_chance_does_not": [
+            ("self.logits -= self.plan.rate", "self.logits += self.plan.rate"),
+        ],
+        "test_muir_core.py::test_a_commit_adds_up_repeats_and_gives_ties_to_the_incumbent": [
+            ("mass.argmax(-1)", "self.logits.argmax(-1)"),
+        ],
+        "test_muir_core.py::test_a_generation_follows_its_plan": [
+            ("challengers = incumbents[rng", "challengers = np.arange(locations)[rng"),
+        ],
+        "test_muir_core.py::test_a_fresh_module_is_a_free_slot_with_no_history": [
+            ("and moment.shape == modules.shape", "and False"),
+        ],
+        "test_muir_core.py::test_the_search_learns_from_every_batch_of_an_update": [
+            ("self.gradient + gradient", "gradient"),
+        ],
+    },
+    "export": {
+        "test_export.py::test_pruned_logits_equal_gated_logits": [
+            ("factor = gates[index] /", "factor = 1 /"),
+        ],
+        "test_variants.py::test_each_trains_saves_loads_decodes_and_exports[deepnorm]": [
+            ("gates[index] / (layer.residual_scale if as_stock else 1)", "gates[index]"),
+        ],
+        "test_export.py::test_all_pairs_lose_only_the_layers_that_none_uses": [
+            ('index in used or "layer_norm" in key', "index in used"),
+        ],
+        "test_export.py::test_an_export_needs_no_training_data_and_keeps_an_encoder_token": [
+            ("folded[dictionary.eos()] = table[row]", "pass"),
+        ],
+        "test_export.py::test_checkpoints_are_averaged_and_a_disagreement_is_told": [
+            ("total += weights[name]", "total *= 2"),
+        ],
+    },
+}

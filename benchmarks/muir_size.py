@@ -12,7 +12,7 @@ from benchmarks.runs import last_validation, mean_bleu, train_all
 from fairseq_ext.callbacks.muir.sharing import parameters_in_use
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.checkpoints.trained import TrainedModel
-from fairseq_ext.models.config import flag
+from fairseq_ext.models.flags import flag
 
 TRAINING = (
     "--user-dir fairseq_ext --clip-norm 1 --lr 0.005 --lr-scheduler polynomial_decay "

@@ -30,6 +30,7 @@ REPAIRS = (
     ("fairseq.trainer", "devices", "fp16_overflow_on_cpu"),
     ("fairseq.models.distributed_fairseq_model", "devices", "ddp_on_cpu"),
     ("fairseq.utils", "commands", "user_dir_by_import"),
+    ("fairseq.utils", "commands", "replace_unk_alone"),
     ("fairseq", "commands", "hydra_errors"),
     ("fairseq.dataclass.initialize", "commands", "hydra_flag_models"),
     ("fairseq_cli.train", "commands", "fresh_run_state"),

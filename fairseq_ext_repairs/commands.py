@@ -43,6 +43,13 @@ def _locate(user_dir: str) -> str:
     return importable if loaded_here or given.samefile(importable) else user_dir
 
 
+def replace_unk_alone(run: Run) -> None:
+    """``--replace-unk`` without a dictionary of words looks for a file called ``@@ ``."""
+    utils = run()
+    load = utils.load_align_dict
+    vars(utils)["load_align_dict"] = lambda given: load("" if given == "@@ " else given)
+
+
 def hydra_errors(run: Run) -> None:
     """hydra 1.0 reports errors with a ``print_exception(etype=...)`` that Python 3.10 removed."""
     run()

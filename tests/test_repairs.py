@@ -78,6 +78,13 @@ CASES = {
     "bf16_without_tpu": (True, "train('--bf16')", "xla"),
     "fp16_masters_on_cpu": (True, "train('--cpu --fp16 --fp16-init-scale 1')", "CUDA"),
     "fp16_overflow_on_cpu": (True, "train('--cpu --fp16 --fp16-init-scale 65536')", "CUDA"),
+    "replace_unk_alone": (
+        True,
+        "from fairseq import options, utils\n"
+        "flags = options.get_generation_parser().parse_known_args(['--replace-unk'])[0]\n"
+        "assert utils.load_align_dict(flags.replace_unk) == {}",
+        "'@@ '",
+    ),
     "user_dir_by_import": (
         True,
         "from fairseq import tasks, utils\n"

@@ -35,7 +35,7 @@ class DistillationCriterion(LatentDepthCriterion):
         # A plain dict, so that teachers stay out of the optimiser and out of checkpoints.
         self.teachers: dict[Path, tuple[Teacher, set[str]]] = {}
         if getattr(task, "is_training", False):
-            for path, pairs in teacher_paths(cfg.teacher, task.pairs).items():
+            for path, pairs in teacher_paths(str(cfg.teacher), task.pairs).items():
                 teacher = Teacher(path, pairs, task.description, task.data_folder(task.cfg))
                 self.teachers[path] = teacher, set(map(str, pairs))
 

@@ -5,13 +5,13 @@ from argparse import Namespace
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields
 from enum import Enum
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 from fairseq.dataclass import FairseqDataclass
 from omegaconf import DictConfig, OmegaConf
 
 Flags = TypeVar("Flags", bound=FairseqDataclass)
-Section = Namespace | Mapping[str, Any] | FairseqDataclass
+Section: TypeAlias = Namespace | Mapping[str, Any] | FairseqDataclass
 """A part of the configuration, in any of the forms in which fairseq hands it over."""
 
 

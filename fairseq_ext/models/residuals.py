@@ -28,7 +28,9 @@ def make_norm(cfg: TransformerConfig, width: int, final: bool = False) -> nn.Mod
 def initialise_residuals(stacks: dict[str, "Stack"], args: Namespace) -> None:
     """Both schemes depend on the depth of the whole model."""
     depths = [len(stacks[name].layers) if name in stacks else 0 for name in ("encoder", "decoder")]
-    branches = sum(len(layer.branches()) for stack in stacks.values() for layer in stack.layers)
+    branches = sum(
+        len(layer.branches()) for stack in stacks.values() for layer in stack.each_layer()
+    )
     for name, stack in stacks.items():
         if args.residual == "fixup":
             _initialise_fixup(stack, FixupGains.for_branches(branches))
@@ -45,7 +47,7 @@ def _attentions(layer: "Layer") -> list["Attention"]:
 
 
 def _initialise_fixup(stack: "Stack", gains: FixupGains) -> None:
-    for layer in stack.layers:
+    for layer in stack.each_layer():
         nn.init.xavier_uniform_(layer.fc1.weight, gains.feed_forward)
         for attention in _attentions(layer):
             for projection in (attention.q_proj, attention.k_proj, attention.v_proj):
@@ -59,7 +61,7 @@ def _initialise_fixup(stack: "Stack", gains: FixupGains) -> None:
 
 
 def _initialise_deepnorm(stack: "Stack", alpha: float, beta: float) -> None:
-    for layer in stack.layers:
+    for layer in stack.each_layer():
         layer.residual_scale = alpha
         projections = [p for each in _attentions(layer) for p in (each.v_proj, each.out_proj)]
         for linear in (layer.fc1, layer.fc2, *projections):

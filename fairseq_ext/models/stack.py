@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
+from fairseq.models.transformer.transformer_config import EncDecBaseConfig, TransformerConfig
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -20,7 +21,7 @@ from fairseq_ext.models.residuals import make_norm
 
 
 def row_name(pair: str, gates_by: str) -> str:
-    """``en-es``, or ``en-*`` or ``*-es`` where rows belong to languages."""
+    """Name a pair's row: ``en-es``, or ``en-*`` or ``*-es`` where rows belong to languages."""
     source, target = pair.split("-")
     return {"pair": pair, "source": f"{source}-*", "target": f"*-{target}"}[gates_by]
 
@@ -38,7 +39,7 @@ class RowsOfWeights:
         self.pool.row = row
 
     def groups(self, pairs: Sequence[str]) -> list[list[int]]:
-        """The sentences that share their weights."""
+        """Group the sentences that share their weights."""
         found: dict[str, list[int]] = {}
         for sentence, pair in enumerate(pairs):
             found.setdefault(row_name(pair, self.by), []).append(sentence)
@@ -48,20 +49,20 @@ class RowsOfWeights:
 class Stack(nn.Module):
     """What the encoder and the decoder have in common."""
 
-    cfg: Any
+    cfg: TransformerConfig
     padding_idx: int
     layers: nn.ModuleList
     gates: Gates | None
     rows_of_weights: RowsOfWeights | None = None
     default_pair: str | None = None
-    """For callers that name no pair."""
+    """This pair is used when a caller names none."""
 
     if TYPE_CHECKING:  # the rest comes from fairseq's classes, which have no types
 
         def __getattr__(self, name: str) -> Any: ...
 
-    def finish_stack(self, sizes: Any) -> None:
-        """Call after the stock constructor."""
+    def finish_stack(self, sizes: EncDecBaseConfig) -> None:
+        """Call this after the stock constructor."""
         # The stock list for LayerDrop hides layers from whoever iterates over it.
         self.layers = nn.ModuleList(self.layers.children())
         self.layerdrop = sizes.layerdrop
@@ -74,8 +75,11 @@ class Stack(nn.Module):
                 setattr(self, name, norm(final=name == "layer_norm"))
         self.history = LayerHistory(len(self.layers), norm) if self.cfg.residual == "dlcl" else None
 
+    def each_layer(self) -> list[Layer]:
+        return cast(list[Layer], list(self.layers))
+
     def gating(self, pairs: Sequence[str] | None, sentences: int) -> Gating | None:
-        """The gates of each sentence, given its pair; a model of one row needs no `pairs`."""
+        """Return the gates of each sentence, given its pair; a model of one row needs no `pairs`."""
         if self.gates is None:
             return None
         known = self.gates.names
@@ -91,7 +95,7 @@ class Stack(nn.Module):
     def run_layers(
         self, x: Tensor, context: Context, pairs: Sequence[str] | None
     ) -> Iterable[Tensor]:
-        """x [B, T, C] after each layer."""
+        """Give x [B, T, C] as it is after each layer."""
         gating, rows = self.gating(pairs, len(x)), self.rows_of_weights
         if rows is None or len(rows.pool.sharing.rows) == 1:
             return self._run(x, context, gating)
@@ -119,8 +123,7 @@ class Stack(nn.Module):
         outputs: list[Tensor] = []
         if self.history is not None:
             x = self.history(outputs, x)
-        for index, layer in enumerate(self.layers):
-            assert isinstance(layer, Layer)
+        for index, layer in enumerate(self.each_layer()):
             if dropped and dropped[index]:
                 pass
             elif gates is None or (users and users[index] == len(x)):

@@ -80,7 +80,7 @@ class CallbackTask(FairseqTask):
     def whole_configuration(self) -> DictConfig | None:
         """fairseq hands a task only its own section, which still knows its parent."""
         root = self.cfg._get_parent() if isinstance(self.cfg, DictConfig) else None
-        return root if root is not None and "optimization" in root else None
+        return root if isinstance(root, DictConfig) and "optimization" in root else None
 
     def training_conflicts(self, run: DictConfig) -> Iterator[str]:
         """Yield the conflicts of the task's own flags; `run` is the whole configuration."""
@@ -100,7 +100,7 @@ class CallbackTask(FairseqTask):
         data = values_of(self.cfg).get("data") or ""
         restoration = Restoration.find(command.checkpoint, self.description, data)
         conflicts = self._settle_hydra_keys(cfg) + self._settle_flags(
-            cfg, restoration and restoration.origin
+            cfg, restoration.origin if restoration else None
         )
         runner = Runner(self, command, cfg, restoration, self.description)
         conflicts += [*self.training_conflicts(command), *runner.conflicts()]

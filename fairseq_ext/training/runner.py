@@ -28,6 +28,10 @@ SECTION = "callbacks"
 Original = Callable[..., Any]
 
 
+def _nothing(*_: object) -> None:
+    """Stand in for ``post_validate``, which a task need not have."""
+
+
 class Runner:
     """`description` is given for our own tasks, whose flags also hold those of our callbacks."""
 
@@ -47,7 +51,7 @@ class Runner:
             task_flags=cfg.task,
             model_flags=model_flags,
             criterion_flags=cfg.criterion,
-            origin=restoration and restoration.origin,
+            origin=restoration.origin if restoration else None,
         )
         self.settings, self.callbacks = self.training.settings, self.training.callbacks
         self._given = values_of(cfg[SECTION] if SECTION in cfg else None)  # noqa: SIM401
@@ -94,7 +98,7 @@ class Runner:
             ("post_validate", self._post_validate),
             ("state_dict", self._state_dict),
         ):
-            setattr(self.task, name, partial(wrapper, getattr(self.task, name, None)))
+            setattr(self.task, name, partial(wrapper, getattr(self.task, name, _nothing)))
 
     def _prepare_restoring(self, model: BaseFairseqModel, restoration: Restoration) -> None:
         origin = restoration.origin
@@ -188,10 +192,9 @@ class Runner:
         begin(epoch, model)
 
     def _post_validate(
-        self, own: Original | None, model: BaseFairseqModel, stats: dict[str, Any], agg: MetersDict
+        self, own: Original, model: BaseFairseqModel, stats: dict[str, Any], agg: MetersDict
     ) -> None:
-        if own is not None:
-            own(model, stats, agg)
+        own(model, stats, agg)
         for callback in self.callbacks:
             callback.after_validation(stats)
         if not all(callback.is_shippable() for callback in self.callbacks):

@@ -100,5 +100,5 @@ class _Start:
         if settings.is_first_worker:
             origin = runner.training.origin
             set_aside_earlier_run(
-                trainer.cfg.checkpoint, origin and origin.path, trainer.get_num_updates()
+                trainer.cfg.checkpoint, origin.path if origin else None, trainer.get_num_updates()
             )

@@ -49,7 +49,8 @@ class RegularisesGates:
                 continue
             terms = {name: (term[rows] * tokens).sum() for name, term in self._terms(gates).items()}
             ramp = gates.schedule.ramp(gates.update)
-            penalties.append(ramp * sum(weight * terms[name] for name, weight in weights.items()))
+            weighted = [weight * terms[name] for name, weight in weights.items()]
+            penalties.append(ramp * sum(weighted[1:], weighted[0]))
             log["gate_ramp"] = ramp * tokens.sum().item()
             for name, term in {**terms, "gate_loss": penalties[-1]}.items():
                 log[name] += term.item()

@@ -48,8 +48,9 @@ def share_parameters(model: nn.Module, settings: PoolShape) -> Pool:
     except ValueError as error:
         raise UserError(f"{error}; choose a --muir-block that divides the model's widths") from None
     model.muir = pool
-    for stack in stacks_of(model).values() if by else ():
-        stack.rows_of_weights = RowsOfWeights(pool, by)
+    if by is not None:
+        for stack in stacks_of(model).values():
+            stack.rows_of_weights = RowsOfWeights(pool, by)
     return pool
 
 

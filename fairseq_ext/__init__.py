@@ -23,15 +23,17 @@ def load(
     model: str | PathLike[str],
     device: str | None = None,
     subword_model: str | PathLike[str] | None = None,
+    depth: int | None = None,
 ) -> Translator:
     """Open a checkpoint, a run folder or an exported folder for translation.
 
     `device` is ``cpu`` or ``cuda``; the default is a GPU where there is one. `subword_model` is
     the SentencePiece model or the BPE codes of a model that was trained on its user's own subwords.
+    `depth` is the number of layers to run, as for ``fairseq-ext translate --depth``.
     """
     from fairseq_ext.serving.loading import load_translator
 
-    return load_translator(model, device, subword_model=subword_model)
+    return load_translator(model, device, subword_model=subword_model, depth=depth)
 
 
 def __getattr__(name: str) -> object:

@@ -1,6 +1,8 @@
 """Averages several checkpoints of one model."""
 
 import logging
+from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 
@@ -13,12 +15,15 @@ from fairseq_ext.methods.depth.gates import select_layers
 logger = logging.getLogger(__name__)
 
 
-def average(checkpoints: list[Checkpoint], pair: Pair | None = None) -> TrainedModel:
+def average(
+    checkpoints: list[Checkpoint], pair: Pair | None = None, data_bins: Sequence[Path] = ()
+) -> TrainedModel:
     """Average the weights. Where the masks disagree, the averaged logits choose, with a warning.
 
-    MUiR's pools are expanded first, for `pair`: their alignments differ.
+    MUiR's pools are expanded first, for `pair`: their alignments differ. `data_bins` may hold the
+    dictionaries of stock checkpoints, which store none.
     """
-    first = TrainedModel.from_checkpoint(checkpoints[0]).expand(pair)
+    first = TrainedModel.from_checkpoint(checkpoints[0], *data_bins).expand(pair)
     if len(checkpoints) == 1:
         return first
     totals = {
@@ -26,7 +31,7 @@ def average(checkpoints: list[Checkpoint], pair: Pair | None = None) -> TrainedM
     }
     masks = {stack: [gates.mask()] for stack, gates in first.gates.items()}
     for checkpoint in checkpoints[1:]:
-        other = TrainedModel.from_checkpoint(checkpoint).expand(pair)
+        other = TrainedModel.from_checkpoint(checkpoint, *data_bins).expand(pair)
         if _signature(other) != _signature(first):
             raise UserError(
                 f"cannot average {checkpoints[0].path} with {checkpoint.path}: "

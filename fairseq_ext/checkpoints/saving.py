@@ -1,6 +1,7 @@
 """Saves a model as a checkpoint."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -61,11 +62,19 @@ def save_checkpoint(
 
 
 def save_with_flags_of(
-    source: Checkpoint, path: Path, description: Description, weights: StateDict
+    source: Checkpoint,
+    path: Path,
+    description: Description,
+    weights: StateDict,
+    changed_flags: Mapping[str, object] | None = None,
 ) -> None:
     """Save a model of any task under the training flags of `source`, without its optimiser."""
+    cfg = dict(source.state["cfg"])
+    if changed_flags:
+        cfg["model"] = Namespace(**{**vars(source.settings("model")), **changed_flags})
     state = {
-        **{key: source.state[key] for key in ("cfg", "optimizer_history")},
+        "cfg": cfg,
+        "optimizer_history": source.state["optimizer_history"],
         "model": weights,
         "task_state": description.to_state(),
         "extra_state": _FIRST_EPOCH,
@@ -73,7 +82,7 @@ def save_with_flags_of(
     write_state(path, state)
 
 
-def write_state(path: Path, state: dict[str, object]) -> None:
+def write_state(path: Path, state: Mapping[str, object]) -> None:
     try:
         with replacing_file(path) as partial, partial.open("wb") as file:
             torch.save(state, file)

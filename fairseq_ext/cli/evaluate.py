@@ -36,20 +36,24 @@ def evaluate(
     save: Annotated[Path | None, Option(help="A folder for the texts and the scores.")] = None,
     as_json: shared.AsJson = False,
     tokenize: Tokenize = None,
+    depth: shared.Depth = None,
 ) -> None:
     """Score each pair with BLEU, chrF and chrF++, on detokenised text."""
     from fairseq_ext.formats.databin import DataBin
     from fairseq_ext.formats.tokenisers import TokeniserChoice
+    from fairseq_ext.serving.loading import load_translator, require_model
+    from fairseq_ext.serving.translator import check_decoding
 
     if lowercase and not tokenised:
         raise UserError("--lowercase belongs to the papers' protocol, so it needs --tokenised")
     TokeniserChoice.parse(tokenize)
+    check_decoding(beam, batch_size)
+    require_model(model, device, depth)
     named, data_bin = parse_pairs(lang_pairs) if lang_pairs else None, DataBin(data)
 
     from fairseq_ext.analysis.scores import choose_pairs, evaluate
-    from fairseq_ext.serving.loading import load_translator
 
-    translator = load_translator(model, device, data)
+    translator = load_translator(model, device, data, depth=depth)
     pairs = choose_pairs(translator, data_bin, named)
     if save is not None:  # fails before the work, not after it
         kinds = score_files.kinds(tokenised)

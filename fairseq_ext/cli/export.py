@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 from fairseq_ext.cli import shared
 from fairseq_ext.errors import refuse
+from fairseq_ext.formats.exported import megabytes
 from fairseq_ext.formats.languages import Pair
 
 
@@ -14,9 +15,7 @@ def export(
     pair: Annotated[str | None, Option(help="Prune to this pair, as in en-es.")] = None,
     kind: Annotated[str, Option("--format", help="fairseq or ctranslate2.")] = "fairseq",
     quantize: Annotated[str | None, Option(help="int8, for ctranslate2.")] = None,
-    depth: Annotated[
-        int | None, Option(help="Layers to keep in each stack with gates or LayerDrop.")
-    ] = None,
+    depth: shared.Depth = None,
     encoder_depth: Annotated[int | None, Option(help="The same, for the encoder.")] = None,
     decoder_depth: Annotated[int | None, Option(help="The same, for the decoder.")] = None,
     last: Annotated[
@@ -26,6 +25,14 @@ def export(
         bool, Option("--compact", help="Keep MUiR's pool, at the size of its parameters in use.")
     ] = False,
     subword_model: shared.SubwordModel = None,
+    keep_layers: Annotated[
+        str | None, Option(help="The decoder's layers to keep, from 0, as in 0,2,5.")
+    ] = None,
+    keep_encoder_layers: Annotated[str | None, Option(help="The same, for the encoder.")] = None,
+    depths_from: Annotated[
+        Path | None, Option(help="Each pair's depth, as fairseq-ext tradeoff --max-loss chose it.")
+    ] = None,
+    data: Annotated[Path | None, Option(help="The data-bin, if it has moved.")] = None,
 ) -> None:
     """Write a pruned model to a folder that holds all that it needs."""
     from fairseq_ext.serving.export import ExportOptions, export
@@ -41,6 +48,10 @@ def export(
         decoder_depth=decoder_depth,
         compact=compact,
         subword_model=subword_model,
+        keep_layers=shared.parse_numbers(keep_layers, "--keep-layers"),
+        keep_encoder_layers=shared.parse_numbers(keep_encoder_layers, "--keep-encoder-layers"),
+        depths_from=depths_from,
+        data=data,
     )
     refuse("cannot export with these flags", options.conflicts())
     for path in checkpoints:
@@ -57,5 +68,4 @@ def export(
         table.add_row(*row)
     if table.rows:
         shared.print_table(table)
-    size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
-    print(f"Wrote {out}, {size / 1e6:.1f} MB.")
+    print(f"Wrote {out}, {megabytes(out):.1f} MB.")

@@ -22,6 +22,10 @@ def layers(
     as_json: AsJson = False,
 ) -> None:
     """Show which pair uses which layer."""
+    from fairseq_ext.serving.loading import require_model
+
+    require_model(checkpoint)
+
     from fairseq_ext.analysis.layers import describe_layers
     from fairseq_ext.checkpoints.finding import open_model
 

@@ -22,6 +22,7 @@ from fairseq_ext.cli import (
     prepare,
     report,
     sharing,
+    tradeoff,
     translate,
 )
 from fairseq_ext.errors import UserError
@@ -39,6 +40,7 @@ for command in (
     sharing.sharing,
     evaluate.evaluate,
     compare.compare,
+    tradeoff.tradeoff,
     report.report,
     export.export,
     translate.translate,

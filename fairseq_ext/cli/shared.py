@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
+from fairseq_ext.errors import UserError
+
 Model = Annotated[Path, typer.Argument(help="A checkpoint, a run folder or an exported folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Chart = Annotated[Path | None, typer.Option(help="Also draw it, to this .svg or .png file.")]
@@ -20,12 +22,22 @@ LengthPenalty = Annotated[
 ]
 BatchSize = Annotated[int, typer.Option(help="Sentences decoded at once.")]
 Device = Annotated[str | None, typer.Option(help="cpu or cuda (default: a GPU if there is one).")]
+Depth = Annotated[
+    int | None, typer.Option(help="Run so many layers of the stack that was trained to lose some.")
+]
 SubwordModel = Annotated[
     Path | None,
     typer.Option(
         help="The SentencePiece model or BPE codes that you split the training text with."
     ),
 ]
+
+
+def parse_numbers(text: str | None, flag: str) -> tuple[int, ...] | None:
+    try:
+        return None if text is None else tuple(map(int, text.split(",")))
+    except ValueError:
+        raise UserError(f"{flag} takes numbers with commas between, not '{text}'") from None
 
 
 def new_progress() -> Progress:

@@ -17,6 +17,9 @@ def sharing(
     chart: shared.Chart = None,
 ) -> None:
     """Show which layers and tasks share MUiR's modules."""
+    from fairseq_ext.serving.loading import require_model
+
+    require_model(checkpoint)
     if by not in _GROUPINGS:
         raise UserError(f"--by is one of {', '.join(_GROUPINGS)}, not {by}")
     if chart is not None:

@@ -1,3 +1,4 @@
+import codecs
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -5,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from fairseq_ext.cli import shared
+from fairseq_ext.errors import UserError
 
 
 def translate(
@@ -25,12 +27,20 @@ def translate(
     ] = None,
     device: shared.Device = None,
     subword_model: shared.SubwordModel = None,
+    depth: shared.Depth = None,
 ) -> None:
     """Translate raw text, line for line."""
     from fairseq_ext.formats.lines import decode_lines, read_lines
     from fairseq_ext.serving.loading import load_translator
     from fairseq_ext.serving.translator import check_decoding
 
+    if encoding is not None:
+        try:
+            codecs.lookup(encoding)
+        except LookupError:
+            raise UserError(f"--encoding {encoding} is not an encoding that Python knows") from None
+    if file is not None and (not file.exists() or file.is_dir()):
+        raise UserError(f"--input: there is no file at {file}")
     if file is None:
         lines = decode_lines(sys.stdin.buffer, "the input", encoding, shorten=True)
     else:
@@ -38,7 +48,7 @@ def translate(
     if buffer_size is None:
         buffer_size = 1 if file is None and sys.stdin.isatty() else 2000
     check_decoding(beam, batch_size, nbest, buffer_size)
-    results = load_translator(model, device, subword_model=subword_model).stream(
+    results = load_translator(model, device, subword_model=subword_model, depth=depth).stream(
         lines,
         source,
         target,

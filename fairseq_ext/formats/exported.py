@@ -60,6 +60,10 @@ def read_export(folder: Path) -> ExportManifest | None:
     return cast(ExportManifest, read_manifest(path, VERSION)) if path.is_file() else None
 
 
+def megabytes(folder: Path) -> float:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
+
+
 def write_vocabulary(folder: Path, description: Description) -> None:
     """Write dictionaries as a data-bin has them, so that fairseq-interactive takes the folder."""
     for side, words in enumerate((description.source_words, description.target_words)):

@@ -1,55 +1,111 @@
 """Chooses the layers that a model translates with, and that an export keeps."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fairseq_ext.callbacks.depth import choosing
 from fairseq_ext.callbacks.muir.sharing import parameters_in_use
 from fairseq_ext.checkpoints.trained import TrainedModel
-from fairseq_ext.errors import refuse
+from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import stacks_of
 from fairseq_ext.models.layer import Layer
 from fairseq_ext.models.stack import Stack, row_name
 from fairseq_ext.serving.engine import Footprint
 
+Ranker = Callable[[str, int], Sequence[int]]
+"""Given a stack's name and the fewest layers wanted, it lists the layers, the best first."""
+
 
 def set_depth(
     trained: TrainedModel,
-    depth: int | None,
+    depth: int | Mapping[Pair, int] | None,
     by_stack: Mapping[str, int | None],
     pairs: list[Pair] | None = None,
+    rank: Ranker | None = None,
 ) -> list[Pair]:
     """Have the model itself run at these depths; `depth` is for each stack that can be thinned.
 
-    Return those of `pairs`, by default all, that were never trained so.
+    `rank` is asked about a stack that has neither gates nor LayerDrop. Return those of `pairs`, by
+    default all, that were never trained so.
     """
-    stacks, untrained = choosing.deep_stacks(trained.model), set()
+    pairs, stacks = pairs or trained.description.pairs, choosing.deep_stacks(trained.model)
     adjustable = choosing.adjustable_stacks(trained.model)
     asked = {name: ("--depth", depth) for name in adjustable if depth is not None}
     asked |= {name: (f"--{name}-depth", k) for name, k in by_stack.items() if k is not None}
-    problems = []
-    for name, (flag, layers) in asked.items():
-        problems += choosing.depth_problems(name, stacks[name], layers, flag)
-        if choosing.needs_ranking(stacks[name], layers):
-            problems.append(f"{flag}: the {name} was trained with neither gates nor LayerDrop")
-    refuse("cannot export at this depth", problems)
-    for name, (_, layers) in asked.items():
-        stack = stacks[name]
-        mask = choosing.best_layers(stack, [layers] * choosing.row_count(stack))
-        is_trained = choosing.was_trained(stack, mask)
-        if new := {p for p in pairs or trained.description.pairs if not is_trained[_row(stack, p)]}:
-            choosing.warn_untrained(name, stack, mask)
-            untrained |= new
-        choosing.keep_layers(stack, mask)
-        setattr(trained.args, f"{name}_target_layers" if stack.gates else f"{name}_layers", layers)
+    wanted = {
+        n: k if isinstance(k, Mapping) else dict.fromkeys(pairs, k) for n, (_, k) in asked.items()
+    }
+    problems = [
+        f"{flag}: this model has no {n}" for n, (flag, _) in asked.items() if n not in stacks
+    ]
+    for name in asked.keys() & stacks.keys():
+        for layers in set(wanted[name].values()):
+            problems += choosing.depth_problems(name, stacks[name], layers, asked[name][0])
+    refuse("cannot run at this depth", sorted(problems))
+
+    untrained = set()
+    for name, depths in wanted.items():
+        stack, least = stacks[name], min(depths.values())
+        ranking = None
+        if choosing.needs_ranking(stack, least):
+            if rank is None:
+                raise UserError(f"the {name} was trained with neither gates nor LayerDrop")
+            ranking = rank(name, least)
+        untrained.update(_keep(trained, name, _masks(stack, depths, ranking), pairs))
     for gates in trained.gates.values():
         if not gates.soft_select:
             gates.commit()
     return sorted(untrained)
+
+
+def keep_named_layers(
+    trained: TrainedModel, by_stack: Mapping[str, Sequence[int]], pairs: list[Pair]
+) -> list[Pair]:
+    """Keep the same layers for every pair, and return the `pairs` that were never trained so."""
+    stacks, untrained = choosing.deep_stacks(trained.model), []
+    for name, kept in by_stack.items():
+        layers = len(stacks[name].layers) if name in stacks else 0
+        if not set(kept) <= set(range(layers)):
+            raise UserError(
+                f"cannot keep {name} layers {','.join(map(str, kept))}: "
+                f"the {name} has {layers} layers, and they count from 0"
+            )
+        flag = "--keep-layers"
+        refuse(
+            "cannot keep these layers", choosing.depth_problems(name, stacks[name], len(kept), flag)
+        )
+        mask = choosing.as_mask([kept] * choosing.row_count(stacks[name]), layers)
+        untrained += _keep(trained, name, mask, pairs)
+    return untrained
+
+
+def _masks(stack: Stack, depths: Mapping[Pair, int], ranking: Sequence[int] | None) -> Tensor:
+    """Pairs that share a row of gates get the greatest of their depths. [rows, layers]"""
+    by_row = [
+        max(
+            (k for pair, k in depths.items() if _row(stack, pair) == row),
+            default=max(depths.values()),
+        )
+        for row in range(choosing.row_count(stack))
+    ]
+    if ranking is None:
+        return choosing.best_layers(stack, by_row)
+    return choosing.as_mask([ranking[:depth] for depth in by_row], len(stack.layers))
+
+
+def _keep(trained: TrainedModel, name: str, mask: Tensor, pairs: list[Pair]) -> list[Pair]:
+    stack = stacks_of(trained.model)[name]
+    is_trained = choosing.was_trained(stack, mask)
+    if untrained := [pair for pair in pairs if not is_trained[_row(stack, pair)]]:
+        choosing.warn_untrained(name, stack, mask)
+    choosing.keep_layers(stack, mask)
+    setting = f"{name}_target_layers" if stack.gates else f"{name}_layers"
+    setattr(trained.args, setting, int(mask.sum(1).max()))
+    return untrained
 
 
 def _row(stack: Stack, pair: Pair) -> int:

@@ -1,5 +1,6 @@
 """Opens whatever MODEL a user names."""
 
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -16,38 +17,59 @@ def load_translator(
     device: str | None = None,
     *data_bins: Path,
     subword_model: str | PathLike[str] | None = None,
+    depth: int | None = None,
 ) -> Translator:
-    """`data_bins` may hold the dictionaries of a stock checkpoint, which stores none."""
+    """`data_bins` may hold the dictionaries of a stock checkpoint, which stores none.
+
+    They also serve to rank the layers of a model without gates, for `depth`.
+    """
     path = Path(model)
-    require_model(path, device)
+    require_model(path, device, depth)
     subwords = None if subword_model is None else find_subword_file(Path(subword_model))
     manifest = read_export(path)
     if manifest is None or manifest["format"] == FAIRSEQ:
-        return Translator(_open_checkpoint(path, device, data_bins, subwords))
+        return Translator(_open_checkpoint(path, device, data_bins, subwords, depth))
+    if depth is not None:
+        raise UserError(
+            f"{path} is a {manifest['format']} export, whose depth is fixed; "
+            f"export its checkpoint again with --depth {depth}"
+        )
     engine = find_format(manifest["format"]).engine(path, manifest, device)
     if subwords is not None:
         adopt_subword_file(engine.description, subwords)
     return Translator(engine)
 
 
-def require_model(path: Path, device: str | None = None) -> None:
+def require_model(path: Path, device: str | None = None, depth: int | None = None) -> None:
     """Refuse what is plainly wrong, without waiting for torch to load."""
     if device not in (None, "cpu", "cuda"):
         raise UserError(f"the device is cpu or cuda, not '{device}'")
+    if depth is not None and not (isinstance(depth, int) and depth >= 1):
+        raise UserError(f"--depth must be a whole number of at least 1, not {depth!r}")
     if not path.exists():
         raise UserError(f"there is no checkpoint at {path}")
 
 
 def _open_checkpoint(
-    path: Path, device: str | None, data_bins: tuple[Path, ...], subword_model: Path | None
+    path: Path,
+    device: str | None,
+    data_bins: tuple[Path, ...],
+    subword_model: Path | None,
+    depth: int | None,
 ) -> Engine:
     from fairseq_ext.checkpoints.finding import find_checkpoint
     from fairseq_ext.checkpoints.preprocessing import carry_over
     from fairseq_ext.checkpoints.reading import Checkpoint
     from fairseq_ext.checkpoints.trained import TrainedModel
+    from fairseq_ext.serving.depth import set_depth
     from fairseq_ext.serving.fairseq_engine import FairseqEngine
+    from fairseq_ext.serving.ranking import rank_layers
 
     checkpoint = Checkpoint(find_checkpoint(path))
     trained = TrainedModel.from_checkpoint(checkpoint, *data_bins)
     carry_over(checkpoint, trained.description, subword_model)
-    return FairseqEngine(trained, device)
+    engine = FairseqEngine(trained, device)
+    if depth is not None:
+        rank = partial(rank_layers, trained, [*data_bins, checkpoint.data_bin])
+        set_depth(trained, depth, {}, rank=rank)
+    return engine

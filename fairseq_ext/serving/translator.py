@@ -73,7 +73,7 @@ class Translator:
         return [str(pair) for pair in self.engine.description.pairs]
 
     @overload
-    def translate(
+    def translate(  # type: ignore[overload-overlap]  # a str is an Iterable[str] too
         self,
         sentences: str,
         source: str | None = ...,

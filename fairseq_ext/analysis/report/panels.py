@@ -11,6 +11,7 @@ from fairseq_ext.analysis.charts import Drawing
 from fairseq_ext.analysis.curves import curves, validation_curves
 from fairseq_ext.analysis.report.run import RunFolder
 from fairseq_ext.analysis.sharing import describe_sharing, sharing_chart
+from fairseq_ext.analysis.tradeoff.chart import tradeoff_chart
 
 _BITS_A_TOKEN = "loss, bits a token"
 
@@ -83,6 +84,13 @@ SECTIONS = {
             "Validation BLEU",
             "Higher is better, but languages differ in how easily they score.",
             _validation_bleu,
+        ),
+    ],
+    "Speed or quality": [
+        Panel(
+            "BLEU against speed",
+            "Each point is one depth of the same model, and the best lie high and to the right.",
+            lambda run: tradeoff_chart(run.tradeoff) if run.tradeoff else None,
         ),
     ],
     "Latent depth": [

@@ -18,6 +18,8 @@ from fairseq_ext.formats import journal, lca_store
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import TRANSLATION
 from fairseq_ext.formats.scores import Evaluation
+from fairseq_ext.formats.tradeoff import FILE as TRADEOFF_FILE
+from fairseq_ext.formats.tradeoff import Tradeoff
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
 from fairseq_ext.serving.translator import Translator
 
@@ -98,6 +100,14 @@ class RunFolder:
         return Evaluation.find(self.folder) or Evaluation.find(self.folder, "valid")
 
     @cached_property
+    def tradeoff(self) -> Tradeoff | None:
+        try:
+            return Tradeoff.load(self.folder) if (self.folder / TRADEOFF_FILE).exists() else None
+        except UserError as error:
+            logger.warning("the report does without the trade-off: %s", error)
+            return None
+
+    @cached_property
     def lca_losses(self) -> list[str]:
         has_store = (self.folder / lca_store.FILE).exists()
         return sorted(lca_store.Store(self.folder).last_updates()) if has_store else []
@@ -148,10 +158,8 @@ class RunFolder:
             return []
 
     def _translate(self, trained: TrainedModel, data: DataBin) -> list[SampleTranslation]:
-        translator, pairs = (
-            Translator(FairseqEngine(trained, "cpu")).for_corpus(data),
-            trained.description.pairs,
-        )
+        translator = Translator(FairseqEngine(trained, "cpu")).for_corpus(data)
+        pairs = trained.description.pairs
         samples = []
         for pair in pairs:
             sources, references = read_split(translator, data, "valid", pair)

@@ -1,11 +1,17 @@
 """What a user may ask of an export."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.serving.export.formats import FAIRSEQ, FORMATS
+
+_RIVALS = {
+    "--keep-layers": ("--depth", "--decoder-depth", "--depths-from"),
+    "--keep-encoder-layers": ("--depth", "--encoder-depth", "--depths-from"),
+    "--depths-from": ("--depth", "--encoder-depth", "--decoder-depth"),
+}
 
 
 @dataclass(frozen=True)
@@ -18,10 +24,25 @@ class ExportOptions:
     decoder_depth: int | None = None
     compact: bool = False
     subword_model: Path | None = None
+    keep_layers: tuple[int, ...] | None = None
+    """The layers to keep of the decoder, or of a model's only stack; they count from 0."""
+    keep_encoder_layers: tuple[int, ...] | None = None
+    depths_from: Path | None = None
+    """A file of ``fairseq-ext tradeoff --max-loss``, which has a depth for each pair."""
+    data: Path | None = None
+    """The data-bin, if it is no longer where the model was trained."""
+
+    @property
+    def data_bins(self) -> list[Path]:
+        return [] if self.data is None else [self.data]
+
+    @property
+    def changes_layers(self) -> bool:
+        return any(value is not None for value in self._layer_flags().values())
 
     @property
     def prunes(self) -> bool:
-        return replace(self, compact=False, subword_model=None) != ExportOptions()
+        return self.changes_layers or self.pair is not None or self.format != FAIRSEQ
 
     @property
     def separates_pairs(self) -> bool:
@@ -38,14 +59,34 @@ class ExportOptions:
                 yield f"--quantize is {' or '.join(known)}, not {self.quantize}"
             elif self.format not in able:
                 yield f"--quantize needs --format {' or '.join(able)}"
-        for flag, depth in (
-            ("--depth", self.depth),
-            ("--encoder-depth", self.encoder_depth),
-            ("--decoder-depth", self.decoder_depth),
-        ):
-            if depth is not None and depth < 1:
-                yield f"{flag} must be at least 1"
+        yield from self._layer_conflicts()
+        if self.data is not None and not self.data.is_dir():
+            yield f"--data: there is no data-bin at {self.data}"
         if self.subword_model is not None and not self.subword_model.exists():
             yield f"--subword-model: there is no subword model at {self.subword_model}"
         if self.compact and self.prunes:
             yield "--compact keeps the whole pool, so it takes no --pair, --format or depth"
+
+    def _layer_flags(self) -> dict[str, object]:
+        return {
+            "--depth": self.depth,
+            "--encoder-depth": self.encoder_depth,
+            "--decoder-depth": self.decoder_depth,
+            "--keep-layers": self.keep_layers,
+            "--keep-encoder-layers": self.keep_encoder_layers,
+            "--depths-from": self.depths_from,
+        }
+
+    def _layer_conflicts(self) -> Iterator[str]:
+        given = {flag: value for flag, value in self._layer_flags().items() if value is not None}
+        for flag, value in given.items():
+            if isinstance(value, int) and value < 1:
+                yield f"{flag} must be at least 1"
+            elif isinstance(value, tuple) and not 0 < len(value) == len(set(value)):
+                yield f"{flag} must name each layer once"
+            elif isinstance(value, Path) and not value.exists():
+                yield f"{flag}: there is no {value}; write it with fairseq-ext tradeoff --max-loss"
+        for first, others in _RIVALS.items():
+            for second in others:
+                if first in given and second in given:
+                    yield f"{first} and {second} both choose layers; give one"

@@ -1,5 +1,6 @@
 """Exports a model of any task as it is, less the optimiser: with plain weights, or compact."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -19,7 +20,11 @@ _TOLERANCE = 1e-5
 
 
 def write_whole(
-    trained: TrainedModel, checkpoint: Checkpoint, folder: Path, manifest: ExportManifest
+    trained: TrainedModel,
+    checkpoint: Checkpoint,
+    folder: Path,
+    manifest: ExportManifest,
+    changed_flags: Mapping[str, object] | None = None,
 ) -> None:
     """`checkpoint` gives the training flags. A model that still has its pool is written compact."""
     weights, pool = trained.model.state_dict(), trained.pool
@@ -29,7 +34,7 @@ def write_whole(
     manifest["task"], manifest["compact"] = trained.description.task, pool is not None
     exported.write_vocabulary(folder, trained.description)
     path = folder / exported.CHECKPOINT
-    save_with_flags_of(checkpoint, path, trained.description, weights)
+    save_with_flags_of(checkpoint, path, trained.description, weights, changed_flags)
     written = TrainedModel.from_checkpoint(Checkpoint(path))
     expected, actual = (Weights(each.model).read() for each in (trained, written))
     for name, tensor in expected.items():

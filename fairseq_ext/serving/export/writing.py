@@ -1,6 +1,7 @@
 """The steps of an export: average, choose the layers, prune, write, check."""
 
 import logging
+from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,12 +16,12 @@ from fairseq_ext.formats import exported
 from fairseq_ext.formats.exported import ExportManifest, Origin
 from fairseq_ext.formats.folders import replacing, write_manifest
 from fairseq_ext.formats.languages import Pair
-from fairseq_ext.models.base import gates_by, stacks_of
+from fairseq_ext.models.base import DeepModel, gates_by, stacks_of
 from fairseq_ext.models.transformer import DeepTransformer
-from fairseq_ext.serving.depth import set_depth
 from fairseq_ext.serving.export import pruning
 from fairseq_ext.serving.export.card import card, require_unedited_card, weights_card
 from fairseq_ext.serving.export.formats import FORMATS
+from fairseq_ext.serving.export.layers import choose_layers
 from fairseq_ext.serving.export.options import ExportOptions
 from fairseq_ext.serving.export.record import PlainModel
 from fairseq_ext.serving.export.verification import verify
@@ -37,22 +38,17 @@ def write_export(models: list[Path], out: Path, options: ExportOptions) -> Expor
     inputs += [options.subword_model] if options.subword_model else []
     require_unedited_card(out)
     with replacing(out, exported.MANIFEST, exported.VERSION, inputs) as folder:
-        trained = _with_pool(checkpoints) if options.compact else average(checkpoints, options.pair)
+        trained = _open(checkpoints, options)
         description = trained.description
         carry_over(checkpoints[0], description, options.subword_model)
         manifest = new_manifest(trained, checkpoints, options)
         if isinstance(trained.model, DeepTransformer) and not options.compact:
-            _write_pruned(trained, checkpoints[0].data_bin, folder, options, manifest)
+            _write_pruned(trained, checkpoints, folder, options, manifest)
             text = card(
                 manifest, description.subword_model is not None, bool(description.bpe_codes)
             )
-        elif options.prunes:
-            raise UserError(
-                "--pair, --format and the depths need a Transformer that translates, and this is "
-                f"--arch {trained.args.arch} of --task {description.task}"
-            )
         else:
-            write_whole(trained, checkpoints[-1], folder, manifest)
+            _write_other(trained, checkpoints, folder, options, manifest)
             text = weights_card(manifest)
         (folder / exported.CARD).write_text(text, encoding="utf-8")
         write_manifest(folder / exported.MANIFEST, exported.VERSION, manifest)
@@ -75,7 +71,9 @@ def new_manifest(
     return manifest
 
 
-def _with_pool(checkpoints: list[Checkpoint]) -> TrainedModel:
+def _open(checkpoints: list[Checkpoint], options: ExportOptions) -> TrainedModel:
+    if not options.compact:
+        return average(checkpoints, options.pair, options.data_bins)
     if len(checkpoints) > 1:
         raise UserError("--compact takes one checkpoint: pools with other alignments have no mean")
     trained = TrainedModel.from_checkpoint(checkpoints[0])
@@ -84,9 +82,32 @@ def _with_pool(checkpoints: list[Checkpoint]) -> TrainedModel:
     return trained
 
 
+def _write_other(
+    trained: TrainedModel,
+    checkpoints: list[Checkpoint],
+    folder: Path,
+    options: ExportOptions,
+    manifest: ExportManifest,
+) -> None:
+    """Write a model that is not a translating Transformer. A language model can lose layers."""
+    if options.separates_pairs or (options.prunes and not isinstance(trained.model, DeepModel)):
+        raise UserError(
+            "--pair, --format and the depths need a Transformer that translates, and this is "
+            f"--arch {trained.args.arch} of --task {trained.description.task}"
+        )
+    changed_flags = {}
+    if options.changes_layers:
+        choose_layers(trained, checkpoints, trained.description.pairs, options)
+        pruned = pruning.prune_unused(trained)
+        changed_flags = {name: value for name, value in vars(pruned.args).items() if name != "arch"}
+        args = Namespace(**vars(trained.args) | changed_flags)
+        trained = TrainedModel.build(trained.description, args, pruned.weights)
+    write_whole(trained, checkpoints[-1], folder, manifest, changed_flags)
+
+
 def _write_pruned(
     trained: TrainedModel,
-    data: Path,
+    checkpoints: list[Checkpoint],
     folder: Path,
     options: ExportOptions,
     manifest: ExportManifest,
@@ -95,8 +116,7 @@ def _write_pruned(
     pairs = trained.description.pairs
     if options.pair is not None:
         pairs = trained.description.find_pairs(*options.pair, gates_by(trained.model))
-    by_stack = {"encoder": options.encoder_depth, "decoder": options.decoder_depth}
-    untrained = set_depth(trained, options.depth, by_stack, pairs)
+    untrained = choose_layers(trained, checkpoints, pairs, options)
     refuse("cannot export this model", dict.fromkeys(obstacles(trained, pairs, options)))
 
     source = FairseqEngine(trained, "cpu")
@@ -113,6 +133,7 @@ def _write_pruned(
     for model in _plain_models(trained, pairs, options):
         kind.writer().write_model(model, folder, manifest)
     written = kind.engine(folder, manifest, "cpu")
+    data = options.data or checkpoints[0].data_bin
     manifest["gaps"] = {str(p): verify(source, written, p, data, options.quantize) for p in pairs}
 
 

@@ -1,0 +1,1 @@
+"""Quality against speed and size, at each depth of one model."""

@@ -1,0 +1,183 @@
+"""Exports a model at each depth, and measures the exports: they are what a user would ship."""
+
+import logging
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from fairseq_ext.analysis.charts import thinned
+from fairseq_ext.analysis.scores import choose_pairs
+from fairseq_ext.analysis.tradeoff.options import TradeoffOptions
+from fairseq_ext.analysis.tradeoff.trial import Trial
+from fairseq_ext.callbacks.depth import choosing
+from fairseq_ext.checkpoints.finding import find_checkpoint
+from fairseq_ext.checkpoints.preprocessing import carry_over
+from fairseq_ext.checkpoints.reading import Checkpoint
+from fairseq_ext.checkpoints.trained import TrainedModel
+from fairseq_ext.errors import UserError, refuse
+from fairseq_ext.formats.databin import DataBin
+from fairseq_ext.formats.exported import ExportManifest, megabytes
+from fairseq_ext.formats.languages import Pair
+from fairseq_ext.formats.tokenisers import TokeniserChoice
+from fairseq_ext.formats.tradeoff import Measurement, Tradeoff, cheapest_depth
+from fairseq_ext.models.stack import Stack
+from fairseq_ext.serving.export import ExportOptions, export
+from fairseq_ext.serving.fairseq_engine import FairseqEngine
+from fairseq_ext.serving.loading import load_translator
+from fairseq_ext.serving.ranking import rank_layers
+from fairseq_ext.serving.translator import Translator
+
+logger = logging.getLogger(__name__)
+
+_MOST_DEPTHS = 6  # unless the model was trained at more, or the user names them
+
+
+def measure_tradeoff(
+    model: Path, data: DataBin, options: TradeoffOptions | None = None
+) -> Tradeoff:
+    options = options or TradeoffOptions()
+    refuse("cannot measure with these flags", options.conflicts())
+    checkpoint = Checkpoint(find_checkpoint(model))
+    trained = TrainedModel.from_checkpoint(checkpoint, data.folder)
+    carry_over(checkpoint, trained.description)
+    whole = Translator(FairseqEngine(trained, options.device))
+    pairs = choose_pairs(whole, data, options.pairs)
+    TokeniserChoice.parse(options.tokenize).require_among([pair.target for pair in pairs])
+    trials = [Trial(whole, data, options.split, pair, options) for pair in pairs]
+    chooses = options.max_loss is not None
+    validations = {pair: Trial(whole, data, "valid", pair, options) for pair in pairs if chooses}
+
+    stacks = choosing.adjustable_stacks(trained.model)
+    depths = _depths(stacks, options.depths)
+    result = Tradeoff(
+        checkpoint=checkpoint.path.name,
+        updates=checkpoint.updates,
+        split=options.split,
+        beam=options.beam,
+        device=options.device,
+        threads=torch.get_num_threads(),
+        layers={name: len(stack.layers) for name, stack in stacks.items()},
+        max_loss=options.max_loss,
+    )
+    for name, stack in stacks.items():
+        if choosing.needs_ranking(stack, depths[0]):
+            result.ranking = rank_layers(trained, [data.folder], name, depths[0])
+
+    valid_bleu: dict[str, dict[int, float]] = defaultdict(dict)
+    with tempfile.TemporaryDirectory() as scratch:
+        exporter = _Exporter(checkpoint.path, data, Path(scratch, "export"), result)
+        for engine, depth, trial in _runs(options.engines, depths, trials):
+            if (manifest := exporter.write(engine, depth, trial.pair)) is None:
+                continue
+            logger.info("measuring %s at depth %d in %s", trial.pair, depth, engine)
+            translator = load_translator(exporter.folder, options.device)
+            size = megabytes(exporter.folder)
+            result.measurements.append(_measure(trial, translator, engine, depth, manifest, size))
+            if chooses and engine == "torch":
+                valid = validations[trial.pair]
+                translations, _ = valid.translate(translator)
+                valid_bleu[str(trial.pair)][depth] = valid.score("bleu", translations)
+    if not result.measurements:
+        raise UserError(result.notes[0])
+    result.signatures = {str(trial.pair): trial.signatures for trial in trials}
+    if options.max_loss is not None:
+        result.choices = {p: cheapest_depth(b, options.max_loss) for p, b in valid_bleu.items()}
+    return result
+
+
+def _depths(stacks: dict[str, Stack], named: tuple[int, ...] | None) -> list[int]:
+    """Take the depths that were named, or trained; of any other model, an even spread."""
+
+    def problems(depth: int) -> list[str]:
+        found = (choosing.depth_problems(n, s, depth, "--depths") for n, s in stacks.items())
+        return [problem for each in found for problem in each]
+
+    if named:
+        refuse("cannot measure at these depths", [p for depth in named for p in problems(depth)])
+        return sorted(set(named))
+    gated = [stack for stack in stacks.values() if stack.gates]
+    depths = {depth for stack in gated for depth in choosing.trained_depths(stack)}
+    if not any(stack.gates and stack.gates.trained_depths for stack in gated):
+        layers = min(len(stack.layers) for stack in stacks.values())
+        depths.update(thinned(range(1, layers + 1), _MOST_DEPTHS))
+    return sorted(depth for depth in depths if not problems(depth))
+
+
+def _runs(
+    engines: tuple[str, ...], depths: list[int], trials: list[Trial]
+) -> list[tuple[str, int, Trial]]:
+    return [
+        (e, depth, trial) for e in dict.fromkeys(engines) for depth in depths for trial in trials
+    ]
+
+
+def _measure(
+    trial: Trial,
+    translator: Translator,
+    engine: str,
+    depth: int,
+    manifest: ExportManifest,
+    size: float,
+) -> Measurement:
+    translations, seconds = trial.translate(translator)
+    return Measurement(
+        pair=str(trial.pair),
+        depth=depth,
+        engine=engine,
+        trained=str(trial.pair) not in manifest.get("untrained", ()),
+        bleu=trial.score("bleu", translations),
+        chrf=trial.score("chrf", translations),
+        sentences=len(translations),
+        sentences_per_second=len(translations) / seconds,
+        latency_ms=1000 * trial.latency(translator),
+        megabytes=size,
+    )
+
+
+class _Exporter:
+    """Writes one export after another to `folder`, and notes in `result` what it cannot write."""
+
+    def __init__(self, checkpoint: Path, data: DataBin, folder: Path, result: Tradeoff) -> None:
+        self._checkpoint, self._data, self.folder, self._result = checkpoint, data, folder, result
+
+    def write(self, engine: str, depth: int, pair: Pair) -> ExportManifest | None:
+        options = ExportOptions(pair=pair, depth=depth, data=self._data.folder)
+        if (ranking := self._result.ranking) is not None:
+            options = replace(options, depth=None, keep_layers=tuple(ranking[:depth]))
+        try:
+            if engine == "int8":
+                return self._export(replace(options, format="ctranslate2", quantize="int8"))
+            return self._export(options)
+        except UserError as error:
+            reason = " ".join(str(error).split())
+        if engine == "int8":
+            self._note(f"int8 is left out where it cannot be made: {reason}")
+            return None
+        manifest = self._export(replace(options, pair=None))
+        self._note(f"torch's figures are those of an export of all pairs: {reason}")
+        return manifest
+
+    def _export(self, options: ExportOptions) -> ExportManifest:
+        with _without_warnings():
+            return export([self._checkpoint], self.folder, options)
+
+    def _note(self, note: str) -> None:
+        if note not in self._result.notes:
+            self._result.notes.append(note)
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Every export would repeat the same warnings, which the table gives once."""
+    package = logging.getLogger("fairseq_ext")
+    level = package.level
+    package.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        package.setLevel(level)

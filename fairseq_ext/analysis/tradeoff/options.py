@@ -1,0 +1,41 @@
+"""What a user may ask of ``fairseq-ext tradeoff``."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fairseq_ext.formats.languages import Pair
+from fairseq_ext.formats.tradeoff import ENGINES
+
+
+@dataclass(frozen=True)
+class TradeoffOptions:
+    split: str = "test"
+    pairs: list[Pair] | None = None
+    depths: tuple[int, ...] | None = None
+    engines: tuple[str, ...] = ENGINES
+    max_loss: float | None = None
+    sentences: int | None = None
+    """The most sentences of each pair to translate; they are evenly spaced in the split."""
+    latency_sentences: int = 20
+    beam: int = 5
+    length_penalty: float = 1.0
+    batch_size: int = 64
+    device: str = "cpu"
+    tokenize: str | None = None
+
+    def conflicts(self) -> Iterator[str]:
+        if unknown := [engine for engine in self.engines if engine not in ENGINES]:
+            yield f"--engines takes {' and '.join(ENGINES)}, not '{unknown[0]}'"
+        if self.max_loss is not None and not 0 <= self.max_loss <= 100:
+            yield "--max-loss is in BLEU, from 0 to 100"
+        if self.max_loss is not None and "torch" not in self.engines:
+            yield "--max-loss chooses by the BLEU in torch, so --engines must include it"
+        for flag, least in (
+            ("--depths", min(self.depths or [1])),
+            ("--sentences", self.sentences),
+            ("--latency-sentences", self.latency_sentences),
+            ("--beam", self.beam),
+            ("--batch-size", self.batch_size),
+        ):
+            if least is not None and least < 1:
+                yield f"{flag} must be at least 1"

@@ -1,0 +1,130 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fairseq_ext.analysis.chart_files import kind_of
+from fairseq_ext.analysis.tradeoff.options import TradeoffOptions as Defaults
+from fairseq_ext.cli import shared
+from fairseq_ext.cli.evaluate import Tokenize
+from fairseq_ext.errors import refuse
+from fairseq_ext.formats.databin import DataBin
+from fairseq_ext.formats.languages import parse_pairs
+from fairseq_ext.formats.tradeoff import FILE, Tradeoff, require_room
+
+
+def tradeoff(
+    model: shared.Model,
+    data: Annotated[Path, Option(help="The data-bin.")],
+    max_loss: Annotated[
+        float | None,
+        Option(help="Name each pair's cheapest depth within so much validation BLEU of its best."),
+    ] = None,
+    depths: Annotated[
+        str | None, Option(help="As in 1,2,4. Default: the trained ones, or an even spread.")
+    ] = None,
+    engines: Annotated[str, Option(help="torch, int8 or both.")] = ",".join(Defaults.engines),
+    split: Annotated[str, Option(help="test or valid.")] = Defaults.split,
+    lang_pairs: Annotated[str | None, Option(help="Default: all of the model's.")] = None,
+    sentences: Annotated[
+        int | None, Option(help="Translate only so many of each pair, to save time.")
+    ] = None,
+    latency_sentences: Annotated[
+        int, Option(help="Time so many of each pair one by one.")
+    ] = Defaults.latency_sentences,
+    beam: shared.Beam = Defaults.beam,
+    length_penalty: shared.LengthPenalty = Defaults.length_penalty,
+    batch_size: shared.BatchSize = Defaults.batch_size,
+    device: Annotated[str, Option(help="cpu or cuda.")] = Defaults.device,
+    tokenize: Tokenize = None,
+    save: Annotated[Path | None, Option(help=f"Default: {FILE}, beside the checkpoint.")] = None,
+    chart: shared.Chart = None,
+    as_json: shared.AsJson = False,
+) -> None:
+    """Measure quality, speed and size at each depth."""
+    from fairseq_ext.formats.tokenisers import TokeniserChoice
+    from fairseq_ext.serving.loading import require_model
+
+    options = Defaults(
+        split=split,
+        pairs=parse_pairs(lang_pairs) if lang_pairs else None,
+        depths=shared.parse_numbers(depths, "--depths"),
+        engines=tuple(name.strip() for name in engines.split(",")),
+        max_loss=max_loss,
+        sentences=sentences,
+        latency_sentences=latency_sentences,
+        beam=beam,
+        length_penalty=length_penalty,
+        batch_size=batch_size,
+        device=device,
+        tokenize=tokenize,
+    )
+    refuse("cannot measure with these flags", options.conflicts())
+    TokeniserChoice.parse(tokenize)
+    require_model(model, device)
+    data_bin = DataBin(data)
+    save = save or (model if model.is_dir() else model.parent)
+    save = save / FILE if save.is_dir() else save
+    require_room(save)
+    if chart is not None:
+        kind_of(chart)
+
+    from fairseq_ext.analysis.charts import import_altair, save_chart
+    from fairseq_ext.analysis.tradeoff.chart import tradeoff_chart
+    from fairseq_ext.analysis.tradeoff.measuring import measure_tradeoff
+
+    if chart is not None:
+        import_altair()  # fails before the work, not after it
+    result = measure_tradeoff(model, data_bin, options)
+    if as_json:
+        shared.print_json(result.to_json())
+    else:
+        _print_measurements(result)
+        _print_choices(result, save)
+    result.save(save)
+    if chart is not None:
+        save_chart(tradeoff_chart(result), chart)
+
+
+def _print_measurements(result: Tradeoff) -> None:
+    pairs = list(result.signatures) if len(result.signatures) > 1 else []
+    figures = "BLEU", "chrF", "sentences/s", "latency (ms)", "MB"
+    table = shared.new_table("engine", "depth", *figures, *pairs)
+    for mean, group in zip(result.means(), result.grouped(), strict=True):
+        bleu = {each.pair: f"{each.bleu:.2f}" for each in group}
+        table.add_row(
+            mean.engine,
+            ("" if mean.trained else "*") + str(mean.depth),
+            f"{mean.bleu:.2f}",
+            f"{mean.chrf:.2f}",
+            f"{mean.sentences_per_second:,.1f}",
+            f"{mean.latency_ms:,.1f}",
+            f"{mean.megabytes:,.1f}",
+            *(bleu.get(pair, "") for pair in pairs),
+        )
+    shared.print_table(table)
+    stacks = " and ".join(f"the {name}'s {count} layers" for name, count in result.layers.items())
+    print(
+        f"\nDepths are of {stacks}. Scores are on {result.split}, at beam {result.beam}; "
+        f"speeds on {result.device}, with {result.threads} thread{'s' * (result.threads > 1)}."
+    )
+    if pairs:
+        print("The figures are means over each pair's own export; a pair's column is its BLEU.")
+    if not all(each.trained for each in result.measurements):
+        print("* The model was never trained at this depth.")
+    if result.ranking is not None:
+        print(f"Depth K keeps the first K of the layers {','.join(map(str, result.ranking))}.")
+    for note in result.notes:
+        print(f"Note: {note}")
+
+
+def _print_choices(result: Tradeoff, saved: Path) -> None:
+    if not result.choices:
+        return
+    print(f"\nThe cheapest depths within {result.max_loss:g} BLEU of the best, on valid:\n")
+    table = shared.new_table("pair", "depth", "BLEU", "best BLEU")
+    for pair, choice in result.choices.items():
+        bleu, best = choice.valid_bleu[str(choice.depth)], max(choice.valid_bleu.values())
+        table.add_row(pair, str(choice.depth), f"{bleu:.2f}", f"{best:.2f}")
+    shared.print_table(table)
+    print(f"\nfairseq-ext export takes them with --depths-from {saved}")

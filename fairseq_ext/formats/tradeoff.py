@@ -1,0 +1,131 @@
+"""What ``fairseq-ext tradeoff`` measured, as ``report`` and ``export --depths-from`` read it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from statistics import fmean
+
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.folders import read_manifest, require_replaceable, write_json
+
+VERSION = 1
+FILE = "tradeoff.json"
+ENGINES = ("torch", "int8")
+MEAN = "mean"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The quality, speed and size of the export of one pair, at one depth, in one engine."""
+
+    pair: str
+    depth: int
+    engine: str
+    trained: bool
+    """Whether the model was trained at this depth."""
+    bleu: float
+    chrf: float
+    sentences: int
+    sentences_per_second: float
+    latency_ms: float
+    """The median time that a sentence takes on its own."""
+    megabytes: float
+
+
+@dataclass(frozen=True)
+class DepthChoice:
+    """The cheapest depth of one pair whose validation BLEU is near enough to its best."""
+
+    depth: int
+    valid_bleu: dict[str, float]
+    """The BLEU in torch on the validation set, by depth."""
+
+
+@dataclass
+class Tradeoff:
+    checkpoint: str
+    updates: int
+    split: str
+    beam: int
+    device: str
+    threads: int
+    layers: dict[str, int]
+    """The number of layers of each stack that the depths apply to."""
+    ranking: list[int] | None = None
+    """The layers of a model without gates, the most missed first."""
+    measurements: list[Measurement] = field(default_factory=list)
+    signatures: dict[str, dict[str, str]] = field(default_factory=dict)
+    """sacreBLEU's signatures, by pair and then by metric."""
+    max_loss: float | None = None
+    choices: dict[str, DepthChoice] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def grouped(self) -> list[list[Measurement]]:
+        """Group the pairs' measurements, by engine and then by depth."""
+        keys = sorted({(ENGINES.index(each.engine), each.depth) for each in self.measurements})
+        return [
+            [m for m in self.measurements if (m.engine, m.depth) == (ENGINES[engine], depth)]
+            for engine, depth in keys
+        ]
+
+    def means(self) -> list[Measurement]:
+        return list(map(_mean, self.grouped()))
+
+    def to_json(self) -> dict[str, object]:
+        means = list(map(asdict, self.means()))
+        return {"format_version": VERSION, **asdict(self), "means": means}
+
+    def save(self, path: Path) -> None:
+        require_room(path)
+        write_json(path, self.to_json())
+
+    @classmethod
+    def load(cls, path: Path) -> "Tradeoff":
+        """`path` is the file, or the folder that holds it."""
+        file = path / FILE if path.is_dir() else path
+        if not file.is_file():
+            raise UserError(f"there is no {file}; write it with fairseq-ext tradeoff")
+        stored = read_manifest(file, VERSION)
+        try:
+            del stored["format_version"], stored["means"]
+            stored["measurements"] = [Measurement(**each) for each in stored["measurements"]]
+            stored["choices"] = {p: DepthChoice(**each) for p, each in stored["choices"].items()}
+            return cls(**stored)
+        except (KeyError, TypeError, AttributeError):
+            raise UserError(f"{file} was not written by fairseq-ext tradeoff") from None
+
+
+def require_room(path: Path) -> None:
+    require_replaceable(path, _is_ours)
+
+
+def cheapest_depth(valid_bleu: dict[int, float], max_loss: float) -> DepthChoice:
+    enough = max(valid_bleu.values()) - max_loss
+    return DepthChoice(
+        depth=min(depth for depth, bleu in valid_bleu.items() if bleu >= enough),
+        valid_bleu={str(depth): bleu for depth, bleu in valid_bleu.items()},
+    )
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        Tradeoff.load(path)
+    except UserError:
+        return False
+    return True
+
+
+def _mean(group: Sequence[Measurement]) -> Measurement:
+    sentences = sum(each.sentences for each in group)
+    return Measurement(
+        pair=MEAN,
+        depth=group[0].depth,
+        engine=group[0].engine,
+        trained=all(each.trained for each in group),
+        bleu=fmean(each.bleu for each in group),
+        chrf=fmean(each.chrf for each in group),
+        sentences=sentences,
+        sentences_per_second=sentences / sum(m.sentences / m.sentences_per_second for m in group),
+        latency_ms=fmean(each.latency_ms for each in group),
+        megabytes=fmean(each.megabytes for each in group),
+    )

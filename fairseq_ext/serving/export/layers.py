@@ -1,0 +1,69 @@
+"""Gives a model the layers that the flags of an export ask for."""
+
+import logging
+from collections.abc import Mapping
+from functools import partial
+
+from fairseq_ext.callbacks.depth.choosing import adjustable_stacks
+from fairseq_ext.checkpoints.reading import Checkpoint
+from fairseq_ext.checkpoints.trained import TrainedModel
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.languages import Pair, list_pairs
+from fairseq_ext.formats.tradeoff import Tradeoff
+from fairseq_ext.models.base import stacks_of
+from fairseq_ext.serving.depth import keep_named_layers, set_depth
+from fairseq_ext.serving.export.options import ExportOptions
+from fairseq_ext.serving.ranking import rank_layers
+
+logger = logging.getLogger(__name__)
+
+
+def choose_layers(
+    trained: TrainedModel, checkpoints: list[Checkpoint], pairs: list[Pair], options: ExportOptions
+) -> list[Pair]:
+    """Change `trained` in place, and return those of `pairs` that were never trained so."""
+    *_, last = stacks_of(trained.model)
+    named = (("encoder", options.keep_encoder_layers), (last, options.keep_layers))
+    untrained = keep_named_layers(trained, {n: kept for n, kept in named if kept}, pairs)
+
+    depth: int | Mapping[Pair, int] | None = options.depth
+    ranking = None
+    if options.depths_from is not None:
+        measured = Tradeoff.load(options.depths_from)
+        depth, ranking = _chosen_depths(measured, pairs, options), measured.ranking
+        _check_same_model(measured, trained, checkpoints, options)
+    rank = partial(rank_layers, trained, [*options.data_bins, checkpoints[0].data_bin])
+    by_stack = {"encoder": options.encoder_depth, "decoder": options.decoder_depth}
+    untrained += set_depth(
+        trained, depth, by_stack, pairs, lambda name, least: ranking or rank(name, least)
+    )
+    return sorted(set(untrained))
+
+
+def _chosen_depths(
+    measured: Tradeoff, pairs: list[Pair], options: ExportOptions
+) -> dict[Pair, int]:
+    if missing := [pair for pair in pairs if str(pair) not in measured.choices]:
+        raise UserError(
+            f"--depths-from {options.depths_from} has no depth for {list_pairs(missing)}; run "
+            "fairseq-ext tradeoff with --max-loss for every pair that is to be exported"
+        )
+    return {pair: measured.choices[str(pair)].depth for pair in pairs}
+
+
+def _check_same_model(
+    measured: Tradeoff, trained: TrainedModel, checkpoints: list[Checkpoint], options: ExportOptions
+) -> None:
+    layers = {name: len(stack.layers) for name, stack in adjustable_stacks(trained.model).items()}
+    if measured.ranking is not None and measured.layers != layers:
+        raise UserError(
+            f"--depths-from {options.depths_from} ranks the layers of another model; "
+            "run fairseq-ext tradeoff on this one"
+        )
+    if measured.updates not in [each.updates for each in checkpoints]:
+        logger.warning(
+            "the depths of %s were chosen for %s at update %d, which is not being exported",
+            options.depths_from,
+            measured.checkpoint,
+            measured.updates,
+        )

@@ -11,7 +11,7 @@ MISTAKES = {
     "demo --updates 1": "--updates",
     "download nothing --out o": "nothing",
     f"extract nothing {RAW} --lang-pairs en-de --out o": "nothing",
-    f"prepare {RAW} --lang-pairs en-de --vocab-size 0 --out o": "--vocab-size",
+    f"prepare {RAW} --lang-pairs en-de --subword-type word --out o": "--subword-type",
     "flags": "name a config",
     "layers nowhere": "nowhere",
     f"lca {RUN} --by nothing": "nothing",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from fairseq_ext.analysis.chart_files import kind_of
 from fairseq_ext.analysis.tables import Cell, to_csv
 from fairseq_ext.cli import shared
 from fairseq_ext.errors import UserError
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_GROUPINGS = ("layer", "sublayer", "tensor", "kind", "head", "frequency", "pair")
 _FORMATS = {
     "sum": "+.4f",
     "cumulative": "+.4f",
@@ -31,9 +33,7 @@ _FORMATS = {
 
 def lca(
     run: Annotated[Path, Argument(help="A run folder, or its lca.sqlite.")],
-    by: Annotated[
-        str, Option(help="layer, sublayer, tensor, kind, head, frequency or pair.")
-    ] = "layer",
+    by: Annotated[str, Option(help=", ".join(_GROUPINGS) + ".")] = "layer",
     loss: Annotated[str | None, Option(help="train, valid, or a pair's: train/en-es.")] = None,
     windows: Annotated[bool, Option("--windows", help="Window by window, and cumulative.")] = False,
     as_json: shared.AsJson = False,
@@ -41,11 +41,16 @@ def lca(
     chart: shared.Chart = None,
 ) -> None:
     """Show which layers, heads and words lowered the loss, and when."""
+    if as_json and as_csv:
+        raise UserError("give --json or --csv, not both")
+    if by not in _GROUPINGS:
+        raise UserError(f"--by is one of {', '.join(_GROUPINGS[:-1])} and pair, not {by}")
+    if chart is not None:
+        kind_of(chart)
+
     from fairseq_ext.analysis import lca, lca_charts
     from fairseq_ext.analysis.charts import save_chart
 
-    if as_json and as_csv:
-        raise UserError("give --json or --csv, not both")
     views = lca.views_by_pair(run, loss) if by == "pair" else {"": lca.view(run, by, loss)}
     if by != "pair" and views[""].groups == [lca.OTHER]:
         raise UserError(f"this model has nothing to show --by {by}")

@@ -7,7 +7,7 @@ from typer import Argument, Option
 from fairseq_ext.cli.shared import new_progress, new_table, print_table
 from fairseq_ext.corpus.options import PrepareOptions as Defaults
 from fairseq_ext.corpus.summary import PairSummary, Summary
-from fairseq_ext.errors import UserError
+from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.databin import MANIFEST, SPLITS
 from fairseq_ext.formats.extracted import read_extracted
 from fairseq_ext.formats.languages import Language, Pair, parse_languages, parse_pairs
@@ -58,8 +58,6 @@ def prepare(
     test: Annotated[list[str] | None, Option(help=f"The test set: {_FILES}")] = None,
 ) -> None:
     """Turn raw text into a data-bin."""
-    from fairseq_ext.corpus.prepare import prepare
-
     described = read_extracted(raw)
     if lang_pairs is None and langs is None and described:
         lang_pairs = ",".join(described["pairs"])
@@ -88,6 +86,10 @@ def prepare(
         valid=tuple(valid or ()),
         test=tuple(test or ()),
     )
+    refuse("cannot prepare with these flags", options.conflicts())
+
+    from fairseq_ext.corpus.prepare import prepare  # loads torch
+
     with new_progress() as progress:
         summary = prepare(raw, wanted, out, options, progress)
 

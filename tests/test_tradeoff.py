@@ -1,0 +1,119 @@
+"""Choosing a depth after training: ``--depth``, the ranking of layers, and ``tradeoff``."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import fairseq_ext
+from fairseq_ext.checkpoints.finding import open_model
+from fairseq_ext.formats.languages import Pair
+from fairseq_ext.formats.tradeoff import cheapest_depth
+from tests.commands import ext, ok
+from tests.test_export import CT2, saved
+
+SENTENCES, TARGETS = [["▁red", "▁cat"], ["▁dog"]], [["▁rojo", "▁gato"], ["▁perro", "▁ave"]]
+QUICK = "--beam 1 --latency-sentences 1"
+
+
+def scores(model, **options):
+    return fairseq_ext.load(model, **options).engine.score(SENTENCES, TARGETS, Pair("en", "es"))
+
+
+def depths_of(folder):
+    stored = json.loads((folder / "export.json").read_text())["depths"]
+    return {pair: each["decoder"] for pair, each in stored.items()}
+
+
+@pytest.fixture(scope="module")
+def gateless(learned, tmp_path_factory):
+    """Layers 1 and 3 are the two that learned en-es, layer 2 does nothing, and layer 0 harms."""
+    folder = tmp_path_factory.mktemp("gateless")
+    ok("export", learned.best, "--pair en-es --out", folder / "two")
+    trained = open_model(folder / "two")
+    first, second = trained.model.decoder.layers
+    harmful, idle = (type(first)(trained.model.decoder.cfg, "decoder", True) for _ in range(2))
+    for layer, push in ((harmful, 3.0), (idle, 0.0)):
+        for parameter in layer.parameters():
+            parameter.data.zero_()
+        layer.fc2.bias.data = push * torch.arange(32.0).cos()
+    trained.model.decoder.layers = torch.nn.ModuleList([harmful, first, idle, second])
+    trained.args.decoder_layers = 4
+    return saved(trained, folder / "four.pt")
+
+
+@pytest.mark.parametrize("flags", ["", "--pair en-es", CT2])
+def test_an_export_equals_the_checkpoint_at_that_depth(learned, tmp_path, flags):
+    ok("export", learned.best, flags, "--depth 3 --out", tmp_path)
+    assert_close(scores(tmp_path), scores(learned.best, depth=3), rtol=0, atol=1e-4)
+    assert scores(tmp_path)[0] != pytest.approx(scores(learned.best)[0], abs=1e-3)
+
+
+def test_only_an_untrained_depth_gets_a_warning(data, learned):
+    run = ok("translate", learned.best, "-t es --depth 2", stdin="red cat runs")
+    assert (run.out, run.log) == ("rojo gato corre\n", "")
+    run = ok("evaluate", learned.best, "--depth 4 --beam 1 --split valid --json --data", data)
+    assert "depth 4; it was trained at 2" in run.log
+    assert json.loads(run.out)["pairs"]["en-es"]["depths"]["decoder"] == 4
+    assert "has 4 layers" in ext("translate", learned.best, "--depth 5").error
+
+
+def test_a_model_without_gates_loses_its_least_missed_layers(data, gateless, tmp_path):
+    expected = scores(gateless.parent / "two")
+    for flags in (f"--depth 2 --data {data}", "--keep-layers 1,3"):
+        ok("export", gateless, flags, "--out", tmp_path)
+        assert_close(scores(tmp_path), expected, rtol=0, atol=1e-5)
+    assert "--keep-layers" in ext("translate", gateless, "--depth 2").error
+    assert "count from 0" in ext("export", gateless, "--keep-layers 1,4 --out", tmp_path).error
+
+    flags = f"--depths 2,4 --engines torch --max-loss 1 --sentences 8 {QUICK} --json --data"
+    result = json.loads(ok("tradeoff", gateless, flags, data).out)
+    assert result["ranking"] == [1, 3, 2, 0]
+    ok("export", gateless, "--depths-from", gateless.parent, "--out", tmp_path)
+    assert_close(scores(tmp_path), expected, rtol=0, atol=1e-5)
+
+
+def test_tradeoff_measures_what_evaluate_and_export_give(data, learned, tmp_path):
+    (run := tmp_path / "run").mkdir()
+    shutil.copy(learned.best, run)
+    shown = ok("tradeoff", run, "--data", data, "--depths 2,3 --max-loss 5", QUICK).out
+    result = json.loads((run / "tradeoff.json").read_text())
+    rows = {(m["engine"], m["depth"], m["pair"]): m for m in result["measurements"]}
+    assert len(rows) == 8 and "*3" in shown and "*2" not in shown
+    for split, stored in (
+        ("test", rows["torch", 3, "en-de"]["bleu"]),
+        ("valid", result["choices"]["en-de"]["valid_bleu"]["3"]),
+    ):
+        flags = f"--depth 3 --beam 1 --json --lang-pairs en-de --split {split} --data"
+        assert json.loads(ok("evaluate", run, flags, data).out)["mean"]["bleu"] == stored
+    sizes = [rows[key]["megabytes"] for key in sorted(rows) if key[2] == "en-es"]
+    assert sizes[0] < sizes[1] and sizes[2] < sizes[3]
+
+    assert {each["depth"] for each in result["choices"].values()} == {2}
+    result["choices"]["en-de"]["depth"] = 3
+    (run / "tradeoff.json").write_text(json.dumps(result))
+    for flags in ("", CT2):
+        ok("export", run, flags, "--depths-from", run, "--out", tmp_path / "out")
+        assert depths_of(tmp_path / "out") == {"en-es": 2, "en-de": 3}
+    assert "depth is fixed" in ext("translate", tmp_path / "out", "--depth 1").error
+    ok("report", run)
+    assert "BLEU against speed" in (run / "report.html").read_text()
+
+
+def test_tradeoff_leaves_out_int8_and_spares_a_users_file(data, learned, tmp_path):
+    trained = open_model(learned.best)
+    trained.args.activation_fn = "tanh"
+    flags = f"--depths 2 --lang-pairs en-es --sentences 1 {QUICK} --data"
+    command = "tradeoff", saved(trained, tmp_path / "a.pt"), flags, data
+    (tmp_path / "tradeoff.json").write_text('{"mine": 1}')
+    assert "was not made by this command" in ext(*command).error
+    shown = ok(*command, "--save", tmp_path / "other.json").out
+    assert "int8 is left out" in shown and "tanh" in shown
+    assert [line.split()[0] for line in shown.splitlines()[2:4] if line] == ["torch"]
+
+
+def test_the_cheapest_depth_is_measured_against_the_best_one():
+    bleu = {1: 20.0, 2: 22.6, 3: 23.0, 4: 21.0}
+    assert [cheapest_depth(bleu, loss).depth for loss in (0, 0.5, 3)] == [3, 2, 1]

@@ -17,6 +17,7 @@ MOVED = {
     "analysis.comparison:RESAMPLES": "analysis.significance",
     "analysis.metrics": "formats.scoring",
     "analysis.report.run:Run": "analysis.report.run:RunFolder",
+    "analysis.report.run:Sample": "analysis.report.run:SampleTranslation",
     "corpus.prepare": "corpus.reading corpus.summary",
     "corpus.sources": "corpus.raw_folder corpus.names",
     "corpus.tables": "corpus.readers.tables",

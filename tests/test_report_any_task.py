@@ -6,6 +6,7 @@ import shutil
 import pytest
 import torch
 
+from fairseq_ext.checkpoints.finding import open_model
 from tests.commands import ROOT, ok, train
 
 RECORDS = ("history.jsonl", "lca.sqlite", "gradient_stats.jsonl")
@@ -38,7 +39,7 @@ def test_the_summary_needs_neither_the_task_nor_the_architecture(stock, tmp_path
     state["cfg"]["task"]["_name"] = task
     vars(state["cfg"]["model"]).update(arch=arch, _name=arch)
     facts, _ = report_of(state, tmp_path)
-    counted = re.search(r"num. shared model params: ([\d,]+)", stock.log)[1]
+    counted = f"{sum(each.numel() for each in open_model(stock.last).model.parameters()):,}"
     assert [facts[key] for key in ("Task", "Architecture", "Parameters")] == [task, arch, counted]
 
 

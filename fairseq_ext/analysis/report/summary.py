@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
+from fairseq_ext.models.layer import STOCK_DUPLICATES
+
 # These are the buffers of fairseq's and torch's layers, which a checkpoint stores with the weights.
 _BUFFERS = ("version", "_float_tensor", "running_mean", "running_var", "num_batches_tracked")
 
@@ -31,9 +33,12 @@ def best_validations(
 
 def count_parameters(weights: Mapping[str, object]) -> int:
     """Count the parameters of a model that cannot be built here; tied weights count once."""
+    # fairseq's encoder layers keep copies for a fused path, under names that others use too.
+    fused = [name.removesuffix("fc1_weight") for name in weights if name.endswith(".fc1_weight")]
+    copies = {layer + name for layer in fused for name in STOCK_DUPLICATES}
     tensors = {
         (tensor.data_ptr(), tensor.numel())
         for name, tensor in weights.items()
-        if isinstance(tensor, Tensor) and tensor.is_floating_point() and not name.endswith(_BUFFERS)
+        if isinstance(tensor, Tensor) and name not in copies and not name.endswith(_BUFFERS)
     }
     return sum(size for _, size in tensors)

@@ -53,6 +53,7 @@ def scored(texts, **options):
         footprint=lambda pair: Footprint({"decoder": 1}, 1),
     )
     model = SimpleNamespace(engine=engine, translate=lambda _, __, target: texts[target][0])
+    model.for_corpus = lambda _: model
     data = SimpleNamespace(
         pairs=pairs, is_tokenised=False, raw_text=lambda _, pair, __: texts[pair.target][1]
     )

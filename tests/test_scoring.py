@@ -49,11 +49,11 @@ def scored(texts, **options):
     """Evaluate a model that answers with fixed texts: hypotheses and references by target."""
     pairs = [Pair("en", target) for target in texts]
     engine = SimpleNamespace(
-        description=SimpleNamespace(pairs=pairs, subword_model=b""),
+        description=SimpleNamespace(pairs=pairs),
         footprint=lambda pair: Footprint({"decoder": 1}, 1),
     )
     model = SimpleNamespace(engine=engine, translate=lambda _, __, target: texts[target][0])
-    model.for_corpus = lambda _: model
+    model.for_corpus, model.splits_words = lambda _: model, True
     data = SimpleNamespace(
         pairs=pairs, is_tokenised=False, raw_text=lambda _, pair, __: texts[pair.target][1]
     )

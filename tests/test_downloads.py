@@ -134,6 +134,12 @@ TRAINING_TEXTS = {
     "unknown header": {"train.en-es.tsv": "No\tFoo\tBar\n" + lines(TRAIN, "{n}\t{en}\t{es}")},
     "numbered headings": {"train.en-es.tsv": f"sentence1\tsentence2\n{TSV}"},
     "pandas": {"train.en-es.csv": spreadsheet([("", 0, 1), *((7, *row) for row in TRAIN)])},
+    "pandas under a title": {
+        "train.en-es.csv": "My corpus,,\n" + spreadsheet([("", 0, 1), *((7, *r) for r in TRAIN)])
+    },
+    "a tab in a spreadsheet's cell": {
+        "train.en-es.txt": spreadsheet(TRAIN, delimiter="\t").replace("Cat 3", "Cat\t3")
+    },
     "pandas without index": {"train.en-es.csv": spreadsheet([(0, 1), *TRAIN])},
     "kaggle": {"data.csv": spreadsheet([("English words/sentences", "spanish_text"), *TRAIN])},
     "spanish header": {"a.tsv": "Español\tInglés\n" + lines(TRAIN, "{es}\t{en}")},
@@ -260,6 +266,7 @@ def test_what_is_ambiguous_is_refused_until_a_flag_settles_it(files, named, opti
         ({"train.jsonl": '{"en": "a\\ud83d", "es": "b"}'}, "broken character"),
         ({"train.json": json.dumps(nested(TRAIN))[:-9]}, "is not valid JSON"),
         ({"train.parquet": parquet(nested(TRAIN))[:-9]}, "is cut off"),
+        ({"en-es.txt": TSV.replace("Cat 3", "Cat\0")}, "line 4, holds a NUL"),
         ({"en-es.txt.bz2": b"BZh9 no"}, "is cut off"),
         ({"en-es.tmx": tmx(TRAIN)[:-30]}, "not well-formed"),
         ({"en-es.tmx": tmx(TRAIN, extra=MEXICAN)}, "es-MX and ES-es; choose one"),
@@ -272,6 +279,11 @@ def test_what_is_ambiguous_is_refused_until_a_flag_settles_it(files, named, opti
 def test_what_is_not_the_pair_is_refused(files, named, tmp_path):
     with pytest.raises(UserError, match=named):
         read(tmp_path, files)
+
+
+def test_commas_on_every_row_do_not_split_a_table_of_semicolons(tmp_path):
+    rows = [(f"Yes, cat {n}", f"Sí, gato {n}") for n in range(3)]
+    assert read(tmp_path, {"train.en-es.csv": spreadsheet(rows, delimiter=";")}) == {"train": rows}
 
 
 def test_files_without_languages_never_serve_two_pairs(tmp_path):

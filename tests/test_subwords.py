@@ -106,7 +106,6 @@ def test_a_language_in_a_new_script_can_be_added(with_russian, learned, tmp_path
     )
     english = toy.lines(with_russian / "test.en")
     found = ok("translate", run.last, "-t ru --beam 1", stdin="\n".join(english)).out.splitlines()
-    print(sum(map(str.__eq__, found, map(in_russian, english))), found)
     assert sum(map(str.__eq__, found, map(in_russian, english))) >= len(english) / 3
 
 

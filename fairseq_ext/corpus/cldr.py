@@ -20,7 +20,7 @@ _UNITS = (
 _DURATIONS = [f"duration-{unit}" for unit in "year month week day hour minute second".split()]
 
 Phrase = Callable[[str], str]
-"""One meaning, in whichever language it is asked for."""
+"""A phrase gives one meaning in whichever language it is asked for."""
 
 
 def _date(rng: random.Random) -> Phrase:

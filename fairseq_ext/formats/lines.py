@@ -80,6 +80,8 @@ def decode_lines(
     try:
         while line := text.readline(MAX_LINE + len("\r\n")):
             if _NOT_TEXT.search(line):
+                if line.count("\0") == 1 and 8 * head.count(0) < len(head):  # so not UTF-16
+                    raise UserError(f"{name}, line {number + 1}, holds a NUL character; remove it")
                 raise UnicodeError
             number += 1
             if len(line.rstrip("\r\n")) > MAX_LINE:

@@ -37,7 +37,8 @@ def read_columns(
     for number, cells in chain(top, rows):
         _require_cells(path, (number, cells), max(*places, *tags) + 1)
         texts = cells[places[0]], cells[places[1]]
-        if cells == header:  # as where files were joined
+        # A header repeats where files were joined, and TED's table marks missing translations.
+        if cells == header or "__NULL__" in texts:
             continue
         if not tags or table.names_pair([cells[place] for place in tags]):
             yield texts
@@ -75,13 +76,20 @@ def _find_header(top: list[list[str]], request: Request) -> int | None:
             return place
         if names and all(_column_named(name, cells) is not None for name in names):
             return place
-    texts = text_columns(columns_of(top[1:]))
-    languages = set(headers.other_languages(top[0], texts))
-    is_ours = any(headers.language_columns(top[0], request.languages))
-    known = [i for i in texts if i < len(top[0]) and headers.is_heading(top[0][i])]
+    start = next((at for at, row in enumerate(top) if sum(map(bool, row)) > 1), 0)
+    is_header = start < _HEADER_WITHIN and _is_other_header(top[start], top[start + 1 :], request)
+    return start if is_header else None
+
+
+def _is_other_header(first: list[str], rest: list[list[str]], request: Request) -> bool:
+    """Recognise a header that names other languages, only one of ours, or none."""
+    texts = text_columns(columns_of(rest))
+    languages = set(headers.other_languages(first, texts))
+    is_ours = any(headers.language_columns(first, request.languages))
+    known = [i for i in texts if i < len(first) and headers.is_heading(first[i])]
     if languages and len(languages) + len(known) >= 2 and (is_ours or not request.is_named):
-        return 0
-    return 0 if headers.is_plain_header(top[0], top[1:]) else None
+        return True
+    return headers.is_plain_header(first, rest)
 
 
 def _column_named(name: str, header: list[str]) -> int | None:

@@ -17,9 +17,11 @@ from fairseq_ext.formats.languages import Pair
 from fairseq_ext.formats.lines import read_lines
 
 _SAMPLE = 50  # lines
+_ODDS = {"|": 1.5, ";": 1.5, ",": 1}  # commas also fall into columns by chance, in running text
 _LINES_IN_A_CELL = 20
-_QUOTED = r'"(?:[^"\t]|"")*"'
-_SPREADSHEET_ROW = re.compile(rf'(?:{_QUOTED}|[^"\t\n]*)(?:\t(?:{_QUOTED}|[^"\t\n]*))*')
+_CELL = r'"(?:[^"]|"")*"|[^"\t\n]*'
+_NEXT_CELL = re.compile(rf"\t({_CELL})")
+_SPREADSHEET_ROW = re.compile(rf"(?:{_CELL})(?:\t(?:{_CELL}))*")
 
 
 def read_delimited(path: Path, request: Request) -> Iterator[tuple[str, str]]:
@@ -45,69 +47,69 @@ def _rows(path: Path, encoding: str | None) -> Iterator[Row]:
         return enumerate((line.split("|||") for line in lines()), 1)
     if is_csv and not mostly("\t"):
         return _csv_rows(path, lines(), _delimiter(sample))
-    return _tab_rows(lines)
+    return _tab_rows(path, lines)
 
 
 def _delimiter(sample: list[str]) -> str:
     if sample and re.fullmatch("sep=.", sample[0]):  # Excel's own way to say it
         return sample[0][-1]
     # Only the shapes of the rows count: clevercsv's test of cell types takes prose for noise.
-    # On a tie, the rarer mark in running text is the likelier separator.
     text = "\n".join(sample).replace("\r", " ")
-    return max("|;,", key=lambda mark: pattern_score(text, SimpleDialect(mark, '"', "")))
+    return max(_ODDS, key=lambda m: _ODDS[m] * pattern_score(text, SimpleDialect(m, '"', "")))
 
 
-def _tab_rows(lines: Callable[[], Iterator[str]]) -> Iterator[Row]:
+def _tab_rows(path: Path, lines: Callable[[], Iterator[str]]) -> Iterator[Row]:
     """Undo only a spreadsheet's quoting, as in most tab-separated corpora a quote is text.
 
     That takes the whole file to tell, so a dialect that is guessed from a sample will not do.
     """
     if not _is_quoted_throughout(lines()):
         return enumerate((line.split("\t") for line in lines()), 1)
-    return (
-        (number, [c[1:-1].replace('""', '"') if c[:1] == '"' else c for c in record.split("\t")])
-        for number, record in _records(lines())
-    )
+    return _csv_rows(path, lines(), "\t")
 
 
-def _records(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+def _records(lines: Iterator[str]) -> Iterator[str]:
     """Join lines while a quote is open."""
-    numbered = enumerate(lines, 1)
-    for number, record in numbered:
+    for record in lines:
         if record.count('"') % 2:
-            for _, line in islice(numbered, _LINES_IN_A_CELL):
+            for line in islice(lines, _LINES_IN_A_CELL):
                 record = f"{record}\n{line}"
                 if line.count('"') % 2:
                     break
-        yield number, record
+        yield record
 
 
-def _is_quoted_throughout(lines: Iterable[str]) -> bool:
+def _is_quoted_throughout(lines: Iterator[str]) -> bool:
     """Tell whether every quote in the file follows a spreadsheet's rules, for its reasons.
 
-    A cell such as "Yes." alone proves nothing: it may be a quotation.
+    A cell such as "Yes." alone proves nothing: it may be a quotation. Nor do two stray quotes that
+    happen to enclose a tab, unless the rows are then equally wide.
     """
-    all_quoted, has_reason = True, False
-    for _, record in _records(lines):
+    all_quoted, marks, widths = True, set[str](), set[int]()
+    for record in filter(str.strip, _records(lines)):
         if not _SPREADSHEET_ROW.fullmatch(record):
             return False
-        for cell in filter(None, record.split("\t")):
-            is_quoted = cell[0] == '"'
-            all_quoted &= is_quoted
-            has_reason |= is_quoted and any(mark in cell[1:-1] for mark in '"\n,;')
-    return all_quoted or has_reason
+        cells = _NEXT_CELL.findall(f"\t{record}")
+        widths.add(len(cells))
+        for cell in filter(None, cells):
+            all_quoted &= cell[0] == '"'
+            marks |= set(cell[1:-1]) & set('"\n\t,;') if cell[0] == '"' else set()
+    is_uneven = len(widths) > 1 or widths == {1} or "\n" in marks
+    is_stray = "\t" in marks and '"' not in marks and is_uneven
+    return (all_quoted or bool(marks)) and not is_stray
 
 
 def _csv_rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
     # The csv module ends a row at a carriage return.
     whole = (line.replace("\r", " ") + "\n" for line in lines)
-    reader = csv.reader(whole, delimiter=delimiter, strict=True, skipinitialspace=True)
+    is_csv = delimiter != "\t"
+    reader = csv.reader(whole, delimiter=delimiter, strict=True, skipinitialspace=is_csv)
     number, width = 1, None
     try:
         for cells in reader:
             if number == 1 and cells[:1] == ["sep="]:
                 cells = []
-            if width is None and sum(map(bool, cells)) > 1:
+            if is_csv and width is None and sum(map(bool, cells)) > 1:
                 width = len(cells)
             # A further column would be ignored, and with it the rest of a sentence.
             if width and (any(cells[width:]) or (any(cells) and 1 < len(cells) < width)):

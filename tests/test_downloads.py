@@ -286,6 +286,13 @@ def test_commas_on_every_row_do_not_split_a_table_of_semicolons(tmp_path):
     assert read(tmp_path, {"train.en-es.csv": spreadsheet(rows, delimiter=";")}) == {"train": rows}
 
 
+@pytest.mark.parametrize("pair", ["pt_pt-pt_br", "fr-ca", "fr_ca-fr", "en-id", "src-tgt", "l1-l2"])
+def test_codes_that_look_like_something_else(pair, tmp_path):
+    files = sides(f"train.{pair}.{{}}", TRAIN, pair.split("-"))
+    files[f"test.{pair}.tsv"] = lines(TEST, "{en}\t{es}")
+    assert read(tmp_path, files, pair) == WITH_TEST
+
+
 def test_files_without_languages_never_serve_two_pairs(tmp_path):
     with pytest.raises(UserError, match="no training text"):
         read(tmp_path, SPLIT_CORPORA["opennmt"], "en-es,en-de")

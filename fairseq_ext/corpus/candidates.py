@@ -71,7 +71,7 @@ def find_candidates(files: list[RawFile], wish: Wish) -> list[Candidate]:
     clues = {file: read_clues(file.label, wish.pair) for file in files if _may_be_text(file, wish)}
     groups: dict[tuple[str, ...], list[RawFile]] = defaultdict(list)
     for file, each in clues.items():
-        if not each.is_foreign:
+        if not each.is_foreign or (file.is_on_top and _is_standard(file.label, wish.pair)):
             groups[tuple(each.stem)].append(file)
     found: list[Candidate] = []
     for group in groups.values():

@@ -96,7 +96,14 @@ def read_clues(path: PurePath, pair: Pair) -> Clues:
 def _mentions(words: Words, pair: Pair) -> list[str | _Mention]:
     """Replace the words that name either language of `pair`."""
     items: list[str | _Mention] = []
+    spelt = {split_words(str(order)): order for order in (pair.reversed(), pair)}
     while words:
+        # pt_br-pt is a pair, though its words could also be one code with two regions.
+        whole = next((each for each in spelt if words[: len(each)] == each), None)
+        if whole and not _has_subtag(words[len(whole) :], spelt[whole].target):
+            items += [_Mention(language, Likeness.EXACT) for language in spelt[whole]]
+            words = words[len(whole) :]
+            continue
         length, closeness, language = max(
             (length if closeness else 0, closeness, language)
             for language, other in (pair, pair.reversed())
@@ -108,10 +115,14 @@ def _mentions(words: Words, pair: Pair) -> list[str | _Mention]:
     return items
 
 
+def _has_subtag(rest: Words, language: str) -> bool:
+    return bool(rest) and bool(likeness((*split_words(language), rest[0]), language))
+
+
 def _likeness_of_start(words: Words, length: int, language: str, other: str) -> Likeness:
     """Compare the first words with `language`. ``fr-ca`` is a pair to one who wants Catalan."""
     closeness, others = likeness(words[:length], language), split_words(other)
-    is_pair = length > 1 and words[1 : 1 + len(others)] == others
+    is_pair = any(words[at : at + len(others)] == others for at in range(1, length))
     return Likeness.NONE if is_pair and closeness < Likeness.EXACT else closeness
 
 

@@ -95,7 +95,7 @@ def test_the_old_model_scores_a_new_test_set(training, raw, data, learned, tmp_p
 def test_a_language_in_a_new_script_can_be_added(with_russian, learned, tmp_path):
     new = tmp_path / "bin"
     ok("prepare", with_russian, "--lang-pairs en-ru --subword-model", learned.best, "--out", new)
-    flags = "--target-layers 2 --share-all-embeddings --dropout 0 --max-update 120 --clip-norm 1"
+    flags = "--target-layers 2 --share-all-embeddings --dropout 0 --max-update 240 --clip-norm 1"
     run = train(
         new,
         tmp_path / "run",

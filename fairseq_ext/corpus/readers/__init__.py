@@ -1,4 +1,4 @@
-"""A reader for each format in which parallel text is published. All but SGML's stream."""
+"""A reader for each format in which parallel text is published. Only SGML is read whole."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path

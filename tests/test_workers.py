@@ -25,6 +25,7 @@ TRAINING = (
     "--muir --muir-warmup 1 --muir-generation 3 --muir-stop-update 10 "
     "--lca --lca-window 2 --lca-fixed-batches 2"
 )
+NESTED = f"{TRAINING} --train-depths 1,2,3 --share-weight 1 --max-update 8 --no-save"
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +66,9 @@ def together(few, tmp_path_factory):
                 f"{few} {TRAINING} {WORKERS} --ddp-backend {back_end} --max-update {updates} "
                 f"--save-dir {folder}/{back_end}-{run}"
             )
+        commands[f"{back_end}-nested-quiet"] = (
+            f"{few} {NESTED} {WORKERS} --ddp-backend {back_end} --save-dir {folder}/{back_end}-n"
+        )
     run = launch(folder, commands)
     assert run.returncode == 0, run.stderr
     return folder
@@ -121,6 +125,14 @@ def test_two_workers_equal_one_with_two_batches_an_update(together, alone, back_
         toy.weights(run / "checkpoint_last.pt"), weights, rtol=1e-3, atol=1e-4
     )
     np.testing.assert_allclose(lca.view(run).by_window, lca.view(folder).by_window, atol=1e-4)
+
+
+def test_two_workers_train_nested_depths_as_one_does(few, together, tmp_path):
+    _, weights, _ = train_watched(few, NESTED, "--update-freq 2 --save-dir", tmp_path, noisy=False)
+    paths = list(together.glob("*-nested-quiet.?.pt"))
+    assert len(paths) == 4
+    for path in paths:
+        torch.testing.assert_close(torch.load(path)["weights"], weights, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from fairseq_ext.callbacks.context import Origin, Training
 from fairseq_ext.formats.description import Description
 from fairseq_ext.methods.registry import Registry
 from fairseq_ext.models.config import MODEL_FLAGS
+from fairseq_ext.models.flags import Section
 
 
 class Callback:
@@ -34,7 +35,7 @@ class Callback:
     """If set, back ends that shard or average the weights are refused with this name."""
     training: Training
 
-    # Building a model, for training or for inference. Only our own tasks call these three.
+    # Building a model, for training or for inference. Only our own tasks call these four.
 
     @classmethod
     def complete_model_flags(
@@ -50,6 +51,10 @@ class Callback:
     @classmethod
     def shape_model(cls, model: BaseFairseqModel, description: Description) -> None:
         """Add to a new model what its flags or its `description` ask for."""
+
+    @classmethod
+    def after_loading(cls, model: BaseFairseqModel, task_flags: Section) -> None:
+        """Adjust a model that one of fairseq's commands has loaded for inference."""
 
     # Setting up a run.
 

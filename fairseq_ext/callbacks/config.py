@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fairseq_ext.callbacks.depth.flags import DecodingFlags
 from fairseq_ext.callbacks.freezing.callback import FreezingFlags
 from fairseq_ext.callbacks.gradients.callback import GradientFlags
 from fairseq_ext.callbacks.lca.flags import LcaFlags
@@ -9,5 +10,5 @@ from fairseq_ext.callbacks.muir.flags import MuirFlags
 
 
 @dataclass
-class CallbackConfig(MuirFlags, FreezingFlags, LcaFlags, GradientFlags):
+class CallbackConfig(DecodingFlags, MuirFlags, FreezingFlags, LcaFlags, GradientFlags):
     """A new method needs no place here: on any task, its flags are keys of ``callbacks``."""

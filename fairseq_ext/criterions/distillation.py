@@ -11,7 +11,12 @@ from fairseq.tasks import FairseqTask
 from torch import Tensor
 
 from fairseq_ext.criterions.config import DistillationCriterionConfig, teacher_paths
-from fairseq_ext.criterions.latent_depth import LatentDepthCriterion, log_per_token
+from fairseq_ext.criterions.latent_depth import (
+    LatentDepthCriterion,
+    depths_to_train,
+    log_per_token,
+    run_model,
+)
 from fairseq_ext.criterions.teacher import Teacher
 from fairseq_ext.formats.description import TRANSLATION
 from fairseq_ext.methods.distillation import distillation_loss
@@ -44,22 +49,30 @@ class DistillationCriterion(LatentDepthCriterion):
     ) -> tuple[Tensor, int, dict[str, Any]]:
         if not self.training:
             return super().cross_entropy(model, sample, reduce)
-        output = model(**sample["net_input"])
-        loss, nll = self.compute_loss(model, output, sample)
-        student = model.get_normalized_probs(output, log_probs=True)
+        outputs = run_model(model, sample, depths_to_train(model))
         real = sample["target"] != self.padding_idx
-        taught = torch.zeros_like(loss)
-        for teacher, pairs in self.teachers.values():
-            rows = [row for row, pair in enumerate(sample["pairs"]) if pair in pairs]
-            if rows:
-                advice = teacher.predict(sample, rows, output[0].dtype)[real[rows]]
-                losses = distillation_loss(
-                    student[rows][real[rows]], advice, self.top_k, self.temperature
-                )
+        advice = list(self._advice(sample, real, outputs[0][0].dtype))
+        mixed, logs = [], []
+        for output in outputs:
+            loss, nll = self.compute_loss(model, output, sample)
+            student = model.get_normalized_probs(output, log_probs=True)
+            taught = torch.zeros_like(loss)
+            for rows, teacher in advice:
+                own = student[rows][real[rows]]
+                losses = distillation_loss(own, teacher, self.top_k, self.temperature)
                 taught = taught + losses.sum()
-        sample_size, log = self.summary(sample, loss, nll)
-        mixed = (1 - self.share) * loss + self.share * taught
-        return mixed, sample_size, {**log, "distill_loss": taught.item()}
+            sample_size, log = self.summary(sample, loss, nll)
+            mixed.append((1 - self.share) * loss + self.share * taught)
+            logs.append({**log, "distill_loss": taught.item()})
+        return self.blend(mixed), sample_size, logs[0]
+
+    def _advice(
+        self, sample: dict[str, Any], real: Tensor, dtype: torch.dtype
+    ) -> Iterator[tuple[list[int], Tensor]]:
+        """Yield each teacher's sentences, and its log-probabilities for their `real` tokens."""
+        for teacher, pairs in self.teachers.values():
+            if rows := [row for row, pair in enumerate(sample["pairs"]) if pair in pairs]:
+                yield rows, teacher.predict(sample, rows, dtype)[real[rows]]
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:

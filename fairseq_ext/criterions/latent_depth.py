@@ -1,5 +1,7 @@
 """Label-smoothed cross-entropy, plus the regularisers of a model's gates."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,6 +18,12 @@ from fairseq_ext.criterions.config import LatentDepthCriterionConfig
 from fairseq_ext.methods.cross_entropy import projected_cross_entropy
 from fairseq_ext.models.base import DeepModel, gates_of
 from fairseq_ext.models.flags import read_flags
+from fairseq_ext.models.language_models import Head
+from fairseq_ext.models.nesting import nested_gates
+
+Output = tuple[Any, dict[str, Any]]
+
+_AT_DEPTH = "loss_depth_"
 
 
 @register_criterion("latent_depth_cross_entropy", dataclass=LatentDepthCriterionConfig)
@@ -23,6 +31,7 @@ class LatentDepthCriterion(RegularisesGates, LabelSmoothedCrossEntropyCriterion)
     """Each target token pays cross_entropy + ramp * (weighted KL, D, S and H of its own row).
 
     The logged ``loss`` is the cross-entropy alone, so that it compares with a static model's.
+    Under ``--train-depths`` it is the greatest depth's, and validation adds ``loss_depth_K``.
     """
 
     def __init__(self, cfg: LatentDepthCriterionConfig, task: FairseqTask) -> None:
@@ -39,22 +48,64 @@ class LatentDepthCriterion(RegularisesGates, LabelSmoothedCrossEntropyCriterion)
             return loss, sample_size, log
         tokens = (sample["target"] != self.padding_idx).sum(1).float()
         penalties, logged = self.penalties(model, sample["pairs"], tokens)
+        if not model.training:
+            logged |= self._loss_at_each_depth(model, sample)
         return sum(penalties if reduce else (), loss), sample_size, {**log, **logged}
 
     def cross_entropy(
         self, model: BaseFairseqModel, sample: dict[str, Any], reduce: bool
     ) -> tuple[Tensor, int, dict[str, Any]]:
-        target = sample["target"]
-        if not (reduce and self._can_fuse(model, target.device)):
+        head, depths = self._fused_head(model, sample) if reduce else None, depths_to_train(model)
+        if head is None and depths is None:
             return super().forward(model, sample, reduce)
-        real = (target.flatten() != self.padding_idx).nonzero()[:, 0]
+        outputs = run_model(model, sample, depths, head)
+        results = [self._losses(model, each, sample, head, reduce) for each in outputs]
+        sample_size, log = self.summary(sample, *(each.sum() for each in results[0]))
+        if self.report_accuracy:
+            correct, total = self.compute_accuracy(model, outputs[0], sample)
+            log |= {"n_correct": correct.item(), "total": total.item()}
+        return self.blend([loss for loss, _ in results]), sample_size, log
+
+    def blend(self, losses: list[Tensor]) -> Tensor:
+        """Weigh the loss of the greatest depth against that of the other, if there is one."""
+        greatest, *other = losses
+        return greatest.lerp(other[0], self.regularisers.shallow_weight) if other else greatest
+
+    @torch.no_grad()
+    def _loss_at_each_depth(
+        self, model: BaseFairseqModel, sample: dict[str, Any]
+    ) -> dict[str, float]:
+        gates = next(iter(nested_gates(model).values()), None)
+        if gates is None:
+            return {}
+        head, depths = self._fused_head(model, sample), gates.trained_depths
+        return {
+            f"{_AT_DEPTH}{depth}": self._losses(model, output, sample, head)[0].item()
+            for depth, output in zip(depths, run_model(model, sample, depths, head), strict=True)
+        }
+
+    def _losses(
+        self,
+        model: BaseFairseqModel,
+        output: Output,
+        sample: dict[str, Any],
+        head: Head | None,
+        reduce: bool = True,
+    ) -> tuple[Tensor, Tensor]:
+        """Return the smoothed loss and the negative log-likelihood, which a `head` has taken."""
+        return output[0] if head else self.compute_loss(model, output, sample, reduce)
+
+    def _fused_head(self, model: BaseFairseqModel, sample: dict[str, Any]) -> Head | None:
+        target = sample["target"].flatten()
+        if not self._can_fuse(model, target.device):
+            return None
+        real = (target != self.padding_idx).nonzero()[:, 0]
 
         def head(features: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
             features = features.flatten(0, 1).index_select(0, real)
-            return projected_cross_entropy(features, weight, target.flatten()[real], self.eps)
+            return projected_cross_entropy(features, weight, target[real], self.eps)
 
-        (loss, nll), _ = model(**sample["net_input"], head=head)
-        return loss, *self.summary(sample, loss, nll)
+        return head
 
     def summary(
         self, sample: dict[str, Any], loss: Tensor, nll: Tensor
@@ -79,6 +130,28 @@ class LatentDepthCriterion(RegularisesGates, LabelSmoothedCrossEntropyCriterion)
         super().reduce_metrics(logging_outputs)
         for name in LOG_KEYS:
             log_per_token(name, logging_outputs)
+        size = float(sum(log.get("sample_size", 0) for log in logging_outputs))
+        for name in dict.fromkeys(key for log in logging_outputs for key in log):
+            if size and name.startswith(_AT_DEPTH):
+                bits = float(sum(log.get(name, 0) for log in logging_outputs)) / math.log(2)
+                metrics.log_scalar(name, bits / size, size, priority=22, round=3)
+
+
+def depths_to_train(model: BaseFairseqModel) -> Sequence[int] | None:
+    """Return this update's depths, if the model is training and has several."""
+    gates = next(iter(nested_gates(model).values()), None)
+    return gates.depths_to_train() if gates is not None and gates.training else None
+
+
+def run_model(
+    model: BaseFairseqModel,
+    sample: dict[str, Any],
+    depths: Sequence[int] | None,
+    head: Head | None = None,
+) -> list[Output]:
+    """Return the output at each of the `depths`; without them, the model's one output."""
+    inputs = sample["net_input"] | ({} if head is None else {"head": head})
+    return [model(**inputs)] if depths is None else model(**inputs, depths=depths)
 
 
 def log_per_token(name: str, logging_outputs: list[dict[str, Any]]) -> None:

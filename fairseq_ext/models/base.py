@@ -17,6 +17,7 @@ class DeepModel(BaseFairseqModel):
 
     `head(features, output matrix)` takes the place of the output layer. It runs inside the
     forward pass because DistributedDataParallel counts only the parameters that this reaches.
+    For the same reason it takes several nested `depths` at once, and then returns a list.
     """
 
     args: Namespace

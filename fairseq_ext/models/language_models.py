@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from fairseq.data import Dictionary
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from fairseq_ext.models.base import DeepModel
 from fairseq_ext.models.decoder import Decoder
 from fairseq_ext.models.encoder import Encoder
+from fairseq_ext.models.nesting import at_each_depth
 
 Head = Callable[[Tensor, Tensor], Any]
 
@@ -36,9 +38,13 @@ class DeepLanguageModel(DeepModel, FairseqLanguageModel):
         src_lengths: Tensor | None = None,
         pairs: Sequence[str] | None = None,
         head: Head | None = None,
+        depths: Sequence[int] | None = None,
         **decoder_options: Any,
-    ) -> tuple[Any, dict[str, Any]]:
-        """Map tokens [B, T] to the next token's logits [B, T, vocabulary]."""
+    ) -> Any:
+        """Map tokens [B, T] to the next token's logits [B, T, vocabulary] and extras."""
+        if depths is not None:
+            run = partial(self.forward, src_tokens, src_lengths, pairs, head, **decoder_options)
+            return at_each_depth(self, depths, run)
         if head is None:
             return self.decoder(src_tokens, {"pairs": pairs}, **decoder_options)
         features, extra = self.decoder(src_tokens, {"pairs": pairs}, features_only=True)
@@ -65,8 +71,12 @@ class DeepMaskedModel(DeepModel, FairseqEncoderModel):
         pairs: Sequence[str] | None = None,
         head: Head | None = None,
         masked_tokens: Tensor | None = None,
-    ) -> tuple[Any, dict[str, Any]]:
+        depths: Sequence[int] | None = None,
+    ) -> Any:
         """Map tokens [B, T] to logits [B, T, vocabulary], or to those of the `masked_tokens`."""
+        if depths is not None:
+            run = partial(self.forward, src_tokens, src_lengths, pairs, head, masked_tokens)
+            return at_each_depth(self, depths, run)
         features = self.encoder(src_tokens, pairs=pairs)["encoder_out"][0].transpose(0, 1)
         output = self.encoder.output_projection
         if head is not None:

@@ -50,7 +50,8 @@ class Layer(nn.Module):
 
     With gate z, each branch f gives x + z * dropout(f(norm(x))) in pre-norm, and
     norm(alpha x + z * dropout(f(x))) in post-norm, where only DeepNorm's alpha is not 1. Fixup
-    scales each f and shifts inside it. Parameters have the stock layers' names.
+    scales each f and shifts inside it. A layer that `is_gated_whole` gives x + z * (layer(x) - x)
+    instead. Parameters have the stock layers' names.
     """
 
     def __init__(self, cfg: TransformerConfig, stack: str, cross_attention: bool = False) -> None:
@@ -73,6 +74,7 @@ class Layer(nn.Module):
         self.activation = utils.get_activation_fn(str(cfg.activation_fn))
         self.activation_dropout = Dropout(cfg.activation_dropout or cfg.relu_dropout, stock_name)
         self.dropout = Dropout(cfg.dropout, stock_name)
+        self.is_gated_whole = False
         self.residual_scale = 1.0
         self.branch_scales = None
         if cfg.residual == "fixup":
@@ -81,6 +83,8 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, context: Context, gate: Tensor | None = None) -> Tensor:
         """x [B, T, C], gate [B, 1, 1] -> [B, T, C]"""
+        if gate is not None and self.is_gated_whole:
+            return x.lerp(self.forward(x, context).to(x.dtype), gate.to(x.dtype))
         for index, (norm, branch) in enumerate(self.branches()):
             y = self.dropout(branch(norm(x) if self.normalize_before else x, context))
             if self.branch_scales is not None:
@@ -91,9 +95,14 @@ class Layer(nn.Module):
                 x = norm(x)
         return x
 
+    @property
+    def vanishes_when_closed(self) -> bool:
+        """A post-norm layer with a gate on each branch does not: it still applies its norms."""
+        return self.normalize_before or self.is_gated_whole
+
     def closed(self, x: Tensor) -> Tensor:
-        """The output at z = 0: x itself in pre-norm, while post-norm still applies its norms."""
-        if not self.normalize_before:
+        """Return the output at z = 0."""
+        if not self.vanishes_when_closed:
             for norm, _ in self.branches():
                 x = norm(self._residual(x))
         return x
@@ -102,7 +111,7 @@ class Layer(nn.Module):
     def skippable_parameters(self) -> list[nn.Parameter]:
         """These are the parameters that the layer does not use when it is closed."""
         named = self.named_parameters()
-        return [each for name, each in named if self.normalize_before or "norm" not in name]
+        return [each for name, each in named if self.vanishes_when_closed or "norm" not in name]
 
     def _residual(self, x: Tensor) -> Tensor:
         return x if self.residual_scale == 1 else x * self.residual_scale

@@ -79,7 +79,7 @@ class Stack(nn.Module):
         return cast(list[Layer], list(self.layers))
 
     def gating(self, pairs: Sequence[str] | None, sentences: int) -> Gating | None:
-        """Return the gates of each sentence, given its pair; a model of one row needs no `pairs`."""
+        """Return each sentence's gates, given its pair; a model of one row needs no `pairs`."""
         if self.gates is None:
             return None
         known = self.gates.names

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
 from fairseq.data import Dictionary
@@ -20,6 +21,7 @@ from fairseq_ext.models.decoder import Decoder
 from fairseq_ext.models.encoder import Encoder
 from fairseq_ext.models.flags import Section, values_of
 from fairseq_ext.models.language_models import Head
+from fairseq_ext.models.nesting import at_each_depth, nested_gates
 
 MODEL_NAME = "deep_transformer"
 
@@ -77,14 +79,21 @@ class DeepTransformer(DeepModel, TransformerModel):
         pairs: Sequence[str] | None = None,
         return_all_hiddens: bool = False,
         head: Head | None = None,
+        depths: Sequence[int] | None = None,
         **decoder_options: Any,
-    ) -> tuple[Any, dict[str, Any]]:
-        """Map a source [B, S] and a target [B, T] to logits [B, T, vocabulary]."""
-        encoded = self.encoder(src_tokens, src_lengths, return_all_hiddens, pairs=pairs)
-        if head is None:
-            return self.decoder(prev_output_tokens, encoded, **decoder_options)
-        features, extra = self.decoder(prev_output_tokens, encoded, features_only=True)
-        return head(features, self.decoder.output_projection.weight), extra
+    ) -> Any:
+        """Map a source [B, S] and a target [B, T] to logits [B, T, vocabulary] and extras."""
+        encode = partial(self.encoder, src_tokens, src_lengths, return_all_hiddens, pairs=pairs)
+        if depths is not None and "encoder" not in nested_gates(self):
+            encode = cache(encode)
+
+        def run() -> tuple[Any, dict[str, Any]]:
+            if head is None:
+                return self.decoder(prev_output_tokens, encode(), **decoder_options)
+            features, extra = self.decoder(prev_output_tokens, encode(), features_only=True)
+            return head(features, self.decoder.output_projection.weight), extra
+
+        return run() if depths is None else at_each_depth(self, depths, run)
 
 
 def architecture_of(args: Section) -> str | None:

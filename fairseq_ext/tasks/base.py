@@ -38,6 +38,11 @@ from fairseq_ext.training.runner import Runner
 logger = logging.getLogger(__name__)
 
 
+def _after_loading(task_flags: Section, model: BaseFairseqModel, _: object) -> None:
+    for kind in CALLBACKS.values():
+        kind.after_loading(model, task_flags)
+
+
 class CallbackTask(FairseqTask):
     stacks: tuple[str, ...] = STACKS
     """Our Transformer has these stacks under this task."""
@@ -85,6 +90,8 @@ class CallbackTask(FairseqTask):
     def training_conflicts(self, run: DictConfig) -> Iterator[str]:
         """Yield the conflicts of the task's own flags; `run` is the whole configuration."""
         yield from distillation_conflicts(run.criterion, self)
+        if self.cfg.get("depth") is not None:
+            yield "--depth is for decoding; to train, give --train-depths or --target-layers"
         for folder in utils.split_paths(values_of(self.cfg).get("data") or ""):
             if folder and not Path(folder).is_dir():
                 yield f"there is no data-bin at {folder}, which a later epoch would read"
@@ -95,7 +102,9 @@ class CallbackTask(FairseqTask):
             keep_freed_memory()
         if command is None or from_checkpoint:
             refuse("cannot build this model", self._settle_flags(cfg, None))
-            return self._build(cfg, from_checkpoint)
+            model = self._build(cfg, from_checkpoint)
+            model.register_load_state_dict_post_hook(partial(_after_loading, self.cfg))
+            return model
 
         data = values_of(self.cfg).get("data") or ""
         restoration = Restoration.find(command.checkpoint, self.description, data)

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from fairseq_ext.callbacks.base import Callback, register_callback
 from fairseq_ext.callbacks.context import Origin
-from fairseq_ext.callbacks.depth import checks, restoring
-from fairseq_ext.callbacks.depth.flags import GateFlags
+from fairseq_ext.callbacks.depth import building, checks, choosing, defaults, restoring
+from fairseq_ext.callbacks.depth.flags import DecodingFlags, GateFlags
 from fairseq_ext.callbacks.depth.regularisers import forget_printed_terms
 from fairseq_ext.callbacks.optimizers import frozen, master_copies, unscale_moments
 from fairseq_ext.errors import refuse
@@ -25,9 +25,9 @@ from fairseq_ext.formats.description import EXAMPLE_TASK, Description
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.losses import entropy
 from fairseq_ext.methods.depth.schedule import NEVER, Schedule
+from fairseq_ext.methods.depth.selection import rank_layers
 from fairseq_ext.models.base import DeepModel, gates_of, stacks_of
-from fairseq_ext.models.flags import read_flags
-from fairseq_ext.models.stack import row_name
+from fairseq_ext.models.flags import Section, read_flags
 from fairseq_ext.models.transformer import is_our_transformer
 
 logger = logging.getLogger(__name__)
@@ -45,12 +45,7 @@ class GateSchedule(Callback):
     def complete_model_flags(
         cls, args: Namespace, stacks: tuple[str, ...], origin: Origin | None
     ) -> None:
-        """A language model's one stack takes the gates of either, with a row for each language."""
-        if len(stacks) == 1:
-            is_gated = args.encoder_latent_layer or args.decoder_latent_layer
-            args.encoder_latent_layer = is_gated and "encoder" in stacks
-            args.decoder_latent_layer = is_gated and "decoder" in stacks
-            args.gates_by = "target"
+        building.choose_stacks(args, stacks)
 
     @classmethod
     def model_conflicts(cls, args: Namespace) -> Iterator[str]:
@@ -58,19 +53,15 @@ class GateSchedule(Callback):
 
     @classmethod
     def shape_model(cls, model: BaseFairseqModel, description: Description) -> None:
-        flags = read_flags(GateFlags, model.args if isinstance(model, DeepModel) else None)
-        for name in flags.gated_stacks():
-            stack = stacks_of(model)[name]
-            stack.gates = Gates(
-                [row_name(str(pair), flags.gates_by) for pair in description.pairs],
-                len(stack.layers),
-                flags.phases(Schedule()),
-                depth=flags.target_depth(name, len(stack.layers)),
-                tau=flags.sampling_tau,
-                lr_scale=flags.gate_lr_scale,
-                initial_logit=flags.gate_init,
-                soft_select=flags.soft_select,
-            )
+        if isinstance(model, DeepModel):
+            building.add_gates(model, description.pairs)
+
+    @classmethod
+    def after_loading(cls, model: BaseFairseqModel, task_flags: Section) -> None:
+        # fairseq-validate gives a task only the flags that it stored, but gives a model them all.
+        for section in (task_flags, model.args if isinstance(model, DeepModel) else None):
+            if (depth := read_flags(DecodingFlags, section).depth) is not None:
+                return choosing.run_at_depth(model, depth)
 
     @cached_property
     def gate_flags(self) -> GateFlags:
@@ -87,6 +78,7 @@ class GateSchedule(Callback):
         flags, settings = self.gate_flags, self.training.settings
         if not flags.gated_stacks():
             return
+        yield from checks.untrained_targets(flags, self.training.model_flags)
         yield from checks.criterion_conflicts(self.training)
         if settings.max_update or self._has_own_end():
             yield from checks.schedule_conflicts(self._phases(settings.max_update))
@@ -98,16 +90,19 @@ class GateSchedule(Callback):
 
     def _has_own_end(self) -> bool:
         """Without --max-update, these runs do not take their phases from --max-epoch either."""
-        flags, is_example = self.gate_flags, self.training.settings.task == EXAMPLE_TASK
-        return is_example or flags.soft_select or flags.commit_update is not None
+        flags = self.gate_flags
+        return self._is_example or flags.soft_select or flags.commit_update is not None
+
+    @property
+    def _is_example(self) -> bool:
+        return self.training.settings.task == EXAMPLE_TASK
 
     def _phases(self, updates: int) -> Schedule:
-        usual = Schedule.for_run(updates)
-        # The commands of fairseq's example need no --max-update, and know no commit.
-        fits = 0 < usual.commit_update >= self.gate_flags.phases(usual).soft_update
-        if self.training.settings.task == EXAMPLE_TASK and not fits:
-            usual = usual._replace(commit_update=NEVER)
-        return self.gate_flags.phases(usual)
+        return defaults.plan_phases(self.gate_flags, updates, self._is_example)
+
+    def describe(self, description: Description) -> None:
+        if isinstance(args := self.training.model_flags, Namespace) and is_our_transformer(args):
+            defaults.settle_flags(args, self.training.origin, self._is_example)
 
     def on_model(self, model: BaseFairseqModel) -> None:
         self.gates = gates_of(model)
@@ -157,8 +152,10 @@ class GateSchedule(Callback):
         is_their_turn = (update + 1) % self.gate_flags.gate_update_interval == 0
         resting: list[Tensor] = []
         for stack, gates in self.gates.items():
-            if gates.committed or not is_their_turn:
+            if not (gates.is_learning and is_their_turn):
                 resting += gates.parameters()
+            if not gates.is_learning:
+                gates.zero_grad()  # only some back ends give zeros, which Adam would count
             if gates.committed:
                 dead = self._settle_skipped_layers(stack)
                 resting += dead if master_copies(optimizer) else []
@@ -172,7 +169,7 @@ class GateSchedule(Callback):
         The dead parameters are returned.
         """
         dead: list[Tensor] = []
-        is_kept = self.gates[stack].mask().any(0).tolist()
+        is_kept = self.gates[stack].usage().any(0).tolist()
         for kept, layer in zip(is_kept, self.layers[stack], strict=True):
             for parameter in layer.skippable_parameters:
                 if not kept:
@@ -194,8 +191,7 @@ class GateSchedule(Callback):
     def record(self) -> dict[str, Any]:
         found = {}
         for stack, gates in self.gates.items():
-            chances = gates.mask() if gates.committed else gates.logits().sigmoid()
-            rows = chances.double().round(decimals=3).tolist()
+            rows = gates.usage().double().round(decimals=3).tolist()
             found[stack] = dict(zip(gates.names, rows, strict=True))
         return {"gates": found} if found else {}
 
@@ -220,7 +216,13 @@ class GateSchedule(Callback):
     def _commit(self, stacks: dict[str, Gates], update: int) -> None:
         for stack, gates in stacks.items():
             gates.commit()
-            _log_commit(stack, gates, update)
+            (_log_ranking if gates.trained_depths else _log_commit)(stack, gates, update)
+
+
+def _log_ranking(stack: str, gates: Gates, update: int) -> None:
+    logger.info("update %d: committed the %s's ranking", update, stack)
+    for name, ranking in zip(gates.names, rank_layers(gates.logits()).tolist(), strict=True):
+        logger.info("%s takes %s layers in the order %s", name, stack, ranking)
 
 
 def _log_commit(stack: str, gates: Gates, update: int) -> None:

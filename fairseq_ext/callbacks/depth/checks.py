@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from fairseq.criterions import CRITERION_REGISTRY
 
 from fairseq_ext.callbacks.context import Training
-from fairseq_ext.callbacks.depth.flags import GateFlags, RegulariserConfig
+from fairseq_ext.callbacks.depth.flags import GateFlags, RegulariserConfig, parse_depths
 from fairseq_ext.callbacks.depth.regularisers import RegularisesGates
 from fairseq_ext.formats.description import EXAMPLE_TASK
 from fairseq_ext.methods.depth.schedule import Schedule
-from fairseq_ext.models.flags import broken_rules, flag, read_flags
+from fairseq_ext.models.flags import Section, broken_rules, flag, read_flags, values_of
 
 STOCK_CRITERIA = ("cross_entropy", "label_smoothed_cross_entropy")
 """The task of fairseq's example adds the regularisers to these itself, from its own flags."""
@@ -24,6 +24,11 @@ def gate_conflicts(args: Namespace) -> Iterator[str]:
                 yield f"{flag(name)} needs --decoder-latent-layer or --encoder-latent-layer"
     if gates.soft_select and gates.commit_update is not None:
         yield "--soft-select never fixes a mask, so drop it or --commit-update"
+    is_post_norm = any(not given[f"{stack}_normalize_before"] for stack in gates.gated_stacks())
+    if gates.soft_select and is_post_norm and gates.post_norm_gate == "layer":
+        yield "--soft-select needs --post-norm-gate branch, or its gates could not be exported"
+    if gates.train_depths is not None:
+        yield from _nesting_conflicts(gates, args)
     for stack in gates.gated_stacks():
         layers, switch = given[f"{stack}_layers"], f"--{stack}-latent-layer"
         depth = gates.target_depth(stack, layers)
@@ -35,6 +40,30 @@ def gate_conflicts(args: Namespace) -> Iterator[str]:
                 yield f"{flag(name)} and {switch} both choose layers"
         if args.residual == "dlcl":
             yield f"--residual dlcl feeds each layer to all later ones, so {switch} cannot skip"
+
+
+def _nesting_conflicts(gates: GateFlags, args: Namespace) -> Iterator[str]:
+    if gates.soft_select:
+        yield "--soft-select skips no layer, so it cannot train the depths of --train-depths"
+    if gates.gate_init:
+        yield "--gate-init means nothing under --train-depths, where only the logits' order counts"
+    for stack in gates.gated_stacks():
+        layers = vars(args)[f"{stack}_layers"]
+        try:
+            depths = parse_depths(gates.train_depths, layers)
+        except ValueError:
+            yield f"--train-depths takes a list such as 1,2,4, not '{gates.train_depths}'"
+            return
+        if depths[0] < 1 or depths[-1] > layers:
+            yield f"each of --train-depths must be from 1 to --{stack}-layers, {layers}"
+
+
+def untrained_targets(gates: GateFlags, args: Section) -> Iterator[str]:
+    """Only training is refused: a trained model may be set to any depth, with a warning."""
+    for stack in gates.gated_stacks() if gates.train_depths else ():
+        target = gates.target_depth(stack, values_of(args)[f"{stack}_layers"])
+        if target is not None and str(target) not in str(gates.train_depths).split(","):
+            yield f"the {stack} is to keep {target} layers, so add {target} to --train-depths"
 
 
 def criterion_conflicts(training: Training) -> Iterator[str]:

@@ -1,14 +1,28 @@
 """The flags of latent depth: the gates' belong to the model, the regularisers' to the criterion."""
 
-from dataclasses import dataclass
-from typing import Optional
+from dataclasses import dataclass, replace
+from typing import Any, Optional
 
 from fairseq.dataclass import FairseqDataclass
 
+from fairseq_ext.methods.depth.nesting import FIXED_RANKINGS
 from fairseq_ext.methods.depth.priors import PRIORS
 from fairseq_ext.methods.depth.schedule import NEVER, Schedule
 from fairseq_ext.models.config import ROW_OWNERS
 from fairseq_ext.models.flags import declared_in, option
+
+RELEASED: dict[str, Any] = {"gate_init": 0.0, "gate_lr_scale": 20.0, "post_norm_gate": "branch"}
+"""Version 0.1.0 had these values for the flags whose defaults now depend on the run."""
+
+
+def parse_depths(given: object, layers: int) -> tuple[int, ...]:
+    """Read counts or percentages of `layers`, as in ``1,2,4`` or ``25%,100%``; else ValueError."""
+
+    def count(word: str) -> int:
+        return max(1, round(int(word[:-1]) * layers / 100)) if word.endswith("%") else int(word)
+
+    words = str(given).strip("[]").split(",")  # Hydra also gives a number, or a list
+    return tuple(sorted({count(word.strip()) for word in words}))
 
 
 def _phase(text: str) -> Optional[int]:
@@ -30,22 +44,47 @@ class GateFlags(FairseqDataclass):
     decoder_target_layers: Optional[int] = option(
         None, "layers to keep in the decoder", needs="decoder_latent_layer"
     )
-    soft_update: Optional[int] = _phase("updates with soft gates (default: a tenth of the run)")
+    train_depths: Optional[str] = option(
+        None, "learn a ranking of the layers, and train its first K for each K, as in 1,2,4"
+    )
+    ranking: str = option(
+        "learned",
+        "learn the ranking, or fix it: the lowest layers first, or evenly spaced",
+        choices=("learned", *FIXED_RANKINGS),
+        needs="train_depths",
+    )
+    soft_update: Optional[int] = _phase(
+        "updates with soft gates, or with all layers under --train-depths (default: by the run)"
+    )
     anneal_updates: Optional[int] = _phase(
-        "updates over which the regularisers then ramp up (default: a fifth of the run)"
+        "updates over which the regularisers then ramp up (default: by the run)"
     )
     commit_update: Optional[int] = _phase(
-        "update at which the layers are fixed (default: three fifths of the run)"
+        "update at which the layers or their ranking are fixed (default: by the run)"
     )
     soft_select: bool = option(False, "keep the gates soft, in training and in decoding")
     sampling_tau: float = option(1.0, "temperature of the gates' samples", above=0)
-    gate_init: float = option(0.0, "logit at which the gates start")
-    gate_lr_scale: float = option(
-        20.0, "how many times faster than the weights the logits move", above=0
+    gate_init: Optional[float] = option(
+        None, "logit at which the gates start (default: 4 with a target depth, else 0)"
+    )
+    gate_lr_scale: Optional[float] = option(
+        None,
+        "how many times faster than the weights the logits move "
+        "(default: 100 with a target depth, else 20)",
+        above=0,
+    )
+    post_norm_gate: Optional[str] = option(
+        None,
+        "gate a post-norm layer whole, so that it can be pruned (the default), or by branch",
+        choices=("layer", "branch"),
     )
     gate_update_interval: int = option(
         1, "update the logits once in this many updates", above=0, may_change=True
     )
+
+    def or_as_released(self) -> "GateFlags":
+        """A new run stores these flags, so a model that lacks one has its first meaning."""
+        return replace(self, **{k: v for k, v in RELEASED.items() if vars(self)[k] is None})
 
     def gated_stacks(self) -> list[str]:
         switches = {"encoder": self.encoder_latent_layer, "decoder": self.decoder_latent_layer}
@@ -76,6 +115,11 @@ GATE_FLAGS = [each.name for each in declared_in(GateFlags)]
 
 
 @dataclass
+class DecodingFlags(FairseqDataclass):
+    depth: Optional[int] = option(None, "run a trained model with so many layers")
+
+
+@dataclass
 class RegulariserConfig(FairseqDataclass):
     sparsity_weight: float = option(0.01, "weight of the KL divergence from the prior", at_least=0)
     depth_weight: float = option(
@@ -84,6 +128,9 @@ class RegulariserConfig(FairseqDataclass):
     share_weight: float = option(0.0, "weight of the gates' variance across rows", at_least=0)
     entropy_weight: float = option(
         0.1, "weight of the gates' entropy, which separates them", at_least=0
+    )
+    shallow_weight: float = option(
+        0.25, "under --train-depths, the lesser depth's share of the loss", above=0, below=1
     )
     prior: str = option("uniform", "prior probability of using a layer", choices=PRIORS)
     prior_a: float = option(1.0, "with --prior beta, the prior is A / (A + B)", above=0)

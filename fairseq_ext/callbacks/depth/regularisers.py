@@ -41,15 +41,13 @@ class RegularisesGates:
         log: dict[str, float] = defaultdict(float)
         for stack, gates in gates_of(model).items():
             rows = gates.row_indices([row_name(pair, model.args.gates_by) for pair in pairs])
-            depths = (
-                gates.mask().sum(1) if gates.committed else losses.expected_depth(gates.logits())
-            )
+            depths = (gates.mask() if gates.trained_depths else gates.usage()).sum(1)
             log[f"{stack}_depth"] = (depths[rows] * tokens).sum().item()
-            if gates.committed:
+            if not gates.is_learning:
                 continue
             terms = {name: (term[rows] * tokens).sum() for name, term in self._terms(gates).items()}
             ramp = gates.schedule.ramp(gates.update)
-            weighted = [weight * terms[name] for name, weight in weights.items()]
+            weighted = [weights[name] * term for name, term in terms.items()]
             penalties.append(ramp * sum(weighted[1:], weighted[0]))
             log["gate_ramp"] = ramp * tokens.sum().item()
             for name, term in {**terms, "gate_loss": penalties[-1]}.items():
@@ -59,12 +57,15 @@ class RegularisesGates:
     def _terms(self, gates: Gates) -> dict[str, Tensor]:
         """Return each regulariser by name, as a tensor of shape [rows]."""
         flags, logits = self.regularisers, gates.logits()
+        share = losses.disagreement(logits).expand(len(logits))
+        if gates.trained_depths:  # a ranking has no use for a prior, and always gives its depth
+            return {"gate_share": share}
         prior = PRIORS[flags.prior](logits, flags.prior_a, flags.prior_b)
         no_target = logits.new_zeros(len(logits))
         return {
             "gate_kl": losses.kl_divergence(logits, prior),
             "gate_depth": losses.depth_error(logits, gates.depth) if gates.depth else no_target,
-            "gate_share": losses.disagreement(logits).expand(len(logits)),
+            "gate_share": share,
             "gate_entropy": losses.entropy(logits),
         }
 

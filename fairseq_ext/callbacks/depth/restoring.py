@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.callbacks.context import Origin
-from fairseq_ext.callbacks.depth.flags import GateFlags
+from fairseq_ext.callbacks.depth.flags import RELEASED, GateFlags
 from fairseq_ext.methods.depth.gates import Gates
+from fairseq_ext.methods.depth.nesting import NestedGates
 from fairseq_ext.methods.depth.schedule import Schedule
 
 logger = logging.getLogger(__name__)
@@ -22,11 +23,13 @@ def keep_phases(weights: dict[str, Tensor], flags: GateFlags) -> None:
 def carry_logits(weights: dict[str, Tensor], stacks: dict[str, Gates], origin: Origin) -> None:
     """In fine-tuning, rows that the checkpoint has keep their logits, and all phases come again."""
     stored = {key: weights.pop(key) for key in list(weights) if ".gates." in key}
+    old_scale = origin.model_flags.get("gate_lr_scale") or RELEASED["gate_lr_scale"]
     for stack, gates in stacks.items():
+        is_fixed = isinstance(gates, NestedGates) and gates.has_fixed_ranking
         for key, fresh in gates.state_dict(prefix=f"{stack}.gates.").items():
             weights[key] = fresh
             if key.endswith("scaled_logits") and key in stored:
-                rescale = origin.model_flags["gate_lr_scale"] / gates.lr_scale
-                weights[key] = stored.pop(key) * rescale
+                logits = stored.pop(key) * (old_scale / gates.lr_scale)
+                weights[key] = fresh if is_fixed else logits
     if unused := [key.split(".")[3] for key in stored if key.endswith("scaled_logits")]:
         logger.warning("this model has no place for the gates of %s", ", ".join(unused))

@@ -60,6 +60,11 @@ class Gates(nn.Module):
     def schedule(self) -> Schedule:
         return Schedule(*self.phases.tolist())
 
+    @property
+    def is_learning(self) -> bool:
+        """Do the logits get a gradient from the model's output at this update?"""
+        return not self.committed
+
     def set_num_updates(self, update: int) -> None:
         self.update = update
 
@@ -79,6 +84,10 @@ class Gates(nn.Module):
         if self.committed:
             return torch.stack([self.row(name).mask for name in self.names]) >= 0.5
         return select_layers(self.logits(), self.depth)
+
+    def usage(self) -> Tensor:
+        """Return how likely training is to use each layer, as [rows, layers]."""
+        return self.mask().float() if self.committed else self.logits().sigmoid()
 
     def inference_values(self) -> Tensor:
         """Return the gates without noise, of shape [rows, layers]."""

@@ -6,8 +6,7 @@ from torch import Tensor
 
 def sample_gates(logits: Tensor, tau: float, hard: bool) -> Tensor:
     """Draw y = sigmoid((a + logistic noise) / tau); if `hard`, give [y > 1/2] with y's gradient."""
-    noise = torch.logit(torch.rand_like(logits), eps=1e-7)
-    soft = torch.sigmoid((logits + noise) / tau)
+    soft = torch.sigmoid(_with_noise(logits) / tau)
     return (soft > 0.5).to(soft.dtype) + (soft - soft.detach()) if hard else soft
 
 
@@ -18,5 +17,27 @@ def select_layers(logits: Tensor, depth: int | None) -> Tensor:
     """
     if depth is None:
         return logits >= 0
-    ranking = logits.argsort(dim=-1, descending=True, stable=True)
-    return torch.zeros_like(logits, dtype=torch.bool).scatter(-1, ranking[..., :depth], True)
+    kept = rank_layers(logits)[..., :depth]
+    return torch.zeros_like(logits, dtype=torch.bool).scatter(-1, kept, True)
+
+
+def rank_layers(logits: Tensor) -> Tensor:
+    """Return the numbers of each row's layers, from the highest logit to the lowest."""
+    return logits.argsort(dim=-1, descending=True, stable=True)
+
+
+def rank_softly(logits: Tensor, depth: int, tau: float) -> Tensor:
+    """Return sigmoid((a - cut) / tau), where the cut lies midway below the `depth` highest."""
+    cut = logits.topk(depth + 1).values[..., -2:].mean(-1, keepdim=True)
+    return torch.sigmoid((logits - cut) / tau)
+
+
+def sample_ranking(logits: Tensor, depth: int, tau: float) -> Tensor:
+    """Open the `depth` highest of a + logistic noise, with the gradient of `rank_softly`."""
+    noisy = _with_noise(logits)
+    soft = rank_softly(noisy, depth, tau)
+    return select_layers(noisy, depth).to(soft.dtype) + (soft - soft.detach())
+
+
+def _with_noise(logits: Tensor) -> Tensor:
+    return logits + torch.logit(torch.rand_like(logits), eps=1e-7)

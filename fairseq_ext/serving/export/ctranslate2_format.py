@@ -13,11 +13,11 @@ from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.description import EOS
 from fairseq_ext.formats.exported import ExportManifest
 from fairseq_ext.formats.languages import Pair
+from fairseq_ext.models.obstacles import CTRANSLATE2_ACTIVATIONS, beyond_ctranslate2
 from fairseq_ext.models.stack import Stack
 from fairseq_ext.serving.ctranslate2_engine import import_ctranslate2, model_folder
 from fairseq_ext.serving.depth import layers_of
 from fairseq_ext.serving.export.formats import FORMATS
-from fairseq_ext.serving.export.pruning import methods_beyond_stock
 from fairseq_ext.serving.export.record import PlainModel
 
 if TYPE_CHECKING:
@@ -26,26 +26,9 @@ if TYPE_CHECKING:
 
 QUANTISATIONS = FORMATS["ctranslate2"].quantisations
 
-_ACTIVATIONS = {
-    "relu": "RELU",
-    "gelu": "GELU",
-    "gelu_fast": "GELUTanh",
-    "gelu_accurate": "GELUTanh",
-}
-
 
 def obstacles(trained: TrainedModel) -> Iterator[str]:
-    args, decoder = trained.args, trained.model.decoder
-    for method in methods_beyond_stock(trained):
-        yield f"CTranslate2 has no {method}"
-    if str(args.activation_fn) not in _ACTIVATIONS:
-        yield f"CTranslate2 has no --activation-fn {args.activation_fn}"
-    if decoder.adaptive_softmax is not None:
-        yield "CTranslate2 has no adaptive softmax"
-    if decoder.project_in_dim is not None or decoder.project_out_dim is not None:
-        yield "CTranslate2 has no --decoder-output-dim that differs from the decoder's width"
-    if args.no_cross_attention:
-        yield "CTranslate2 cannot translate with --no-cross-attention"
+    return beyond_ctranslate2(trained.model)
 
 
 def write_model(model: PlainModel, folder: Path, manifest: ExportManifest) -> None:
@@ -66,7 +49,7 @@ def write_ctranslate2(plain: TrainedModel, folder: Path, quantize: str | None) -
             "num_heads": first.self_attn.num_heads,
             "pre_norm": first.normalize_before,
             "no_final_norm": stack.layer_norm is None,
-            "activation": specs.Activation[_ACTIVATIONS[str(plain.args.activation_fn)]],
+            "activation": specs.Activation[CTRANSLATE2_ACTIVATIONS[str(plain.args.activation_fn)]],
             "layernorm_embedding": stack.layernorm_embedding is not None,
         }
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from fairseq_ext.callbacks.depth.building import keep_depths_within
 from fairseq_ext.callbacks.depth.flags import GATE_FLAGS
 from fairseq_ext.checkpoints.saving import model_flags
 from fairseq_ext.checkpoints.trained import StateDict, TrainedModel
@@ -14,6 +15,7 @@ from fairseq_ext.formats.description import EOS
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.norms import Norm
 from fairseq_ext.models.base import stacks_of
+from fairseq_ext.models.obstacles import TOKENS_IN_ADAPTIVE_SOFTMAX, flags_beyond_stock
 from fairseq_ext.models.transformer import MODEL_NAME
 from fairseq_ext.serving.depth import gate_values, open_layers
 from fairseq_ext.serving.export.record import PlainModel
@@ -26,24 +28,19 @@ def obstacles_to_pruning(trained: TrainedModel, pair: Pair) -> Iterator[str]:
         kept = open_layers(stack, pair)
         if not kept:
             yield f"{pair} keeps no {name} layer; choose some with --{name}-depth"
-        elif len(kept) < len(stack.layers) and not stack.layers[0].normalize_before:
+        elif len(kept) < len(stack.layers) and not stack.layers[0].vanishes_when_closed:
             yield (
-                f"the {name} is post-norm, where a closed layer still applies its norms, so it "
-                "cannot be pruned; export to the fairseq format without --pair"
+                f"the {name} is post-norm with --post-norm-gate branch, where a closed layer still "
+                "applies its norms, so it cannot be pruned; "
+                "export to the fairseq format without --pair"
             )
     if trained.model.decoder.adaptive_softmax and trained.description.language_tokens:
-        yield "the language tokens cannot be taken out of an adaptive softmax"
+        yield TOKENS_IN_ADAPTIVE_SOFTMAX
 
 
 def methods_beyond_stock(trained: TrainedModel) -> list[str]:
     """List the flags whose effect a stock Transformer cannot have, whatever its weights."""
-    args = trained.args
-    if args.residual == "fixup":
-        return ["--residual fixup"]
-    norms = [module for module in trained.model.modules() if isinstance(module, Norm)]
-    plain_norms = all(norm.is_layer_norm_at_inference for norm in norms)
-    found = [] if plain_norms else [f"--norm-type {args.norm_type}"]
-    return found + (["--residual dlcl"] if args.residual == "dlcl" else [])
+    return flags_beyond_stock(trained.model)
 
 
 def prune_to_pair(trained: TrainedModel, pair: Pair) -> PlainModel:
@@ -112,8 +109,10 @@ def prune_unused(trained: TrainedModel) -> PlainModel:
     args, weights = model_flags(trained.args, MODEL_NAME), _outside_layers(trained)
     for name, stack in stacks_of(trained.model).items():
         used = {index for pair in trained.description.pairs for index in open_layers(stack, pair)}
-        is_post_norm = not stack.layers[0].normalize_before
-        kept = list(range(len(stack.layers))) if is_post_norm else sorted(used) or [0]
+        can_drop = stack.layers[0].vanishes_when_closed
+        kept = (sorted(used) or [0]) if can_drop else list(range(len(stack.layers)))
+        if stack.gates and stack.gates.trained_depths:
+            keep_depths_within(args, stack.gates, used)
         for place, index in enumerate(kept):
             for key, tensor in stack.layers[index].state_dict().items():
                 # Of an unused layer only the norms matter; an expanded zero takes no room.

@@ -1,0 +1,96 @@
+"""Gates whose logits rank the layers, so that depth K is the first K of the ranking."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from fairseq_ext.methods.depth.gates import Gates, Gating
+from fairseq_ext.methods.depth.schedule import Schedule
+from fairseq_ext.methods.depth.selection import rank_softly, sample_ranking, select_layers
+
+
+def evenly_spaced(layers: int) -> list[int]:
+    """Rank layer 0 first, and then always the layer that halves the widest gap."""
+    ranking = [0]
+    while len(ranking) < layers:
+        edges = sorted(ranking)
+        gaps = zip(edges, [*edges[1:], layers], strict=True)
+        ranking.append(sum(max(gaps, key=lambda gap: gap[1] - gap[0])) // 2)
+    return ranking
+
+
+FIXED_RANKINGS: dict[str, Callable[[int], Sequence[int]]] = {
+    "lowest": range,
+    "spaced": evenly_spaced,
+}
+
+
+class NestedGates(Gates):
+    """Each smaller network lies inside each larger one, and all `trained_depths` are trained.
+
+    Until the schedule's `soft_update` the whole stack trains. From then to the commit, each
+    sentence ranks the layers by its row's logits plus noise, which teaches the logits. `depth`,
+    by default the greatest, is the depth that runs when no other is asked for.
+    """
+
+    def __init__(
+        self,
+        rows: Iterable[str],
+        layers: int,
+        schedule: Schedule,
+        trained_depths: Iterable[int],
+        *,
+        depth: int | None = None,
+        tau: float = 1.0,
+        lr_scale: float = 20.0,
+        fixed_ranking: Sequence[int] | None = None,
+    ) -> None:
+        super().__init__(rows, layers, schedule, tau=tau, lr_scale=lr_scale)
+        self.layers = layers
+        self.trained_depths = tuple(sorted(trained_depths))
+        self.depth = depth or self.trained_depths[-1]
+        self.asked_depth: int | None = None
+        self.has_fixed_ranking = fixed_ranking is not None
+        if fixed_ranking is not None:
+            logits = (layers - 1) / 2 - torch.tensor(fixed_ranking).argsort()
+            for name in self.names:
+                self.row(name).scaled_logits.data.copy_(logits / lr_scale)
+
+    @property
+    def is_learning(self) -> bool:
+        has_choice = not self.has_fixed_ranking and self.trained_depths[0] < self.layers
+        return has_choice and not self.committed and self.update >= self.schedule.soft_update
+
+    def depths_to_train(self) -> tuple[int, ...]:
+        """Return this update's depths: the greatest, and the others in turn.
+
+        They depend on the update's number alone, so workers and resumed runs agree on them.
+        """
+        *others, greatest = self.trained_depths
+        if not others or self.update < self.schedule.soft_update:
+            return (greatest,)
+        return greatest, others[self.update % len(others)]
+
+    def usage(self) -> Tensor:
+        """Return the share of the trained depths that use each layer, as [rows, layers]."""
+        masks = [select_layers(self.logits(), depth) for depth in self.trained_depths]
+        return torch.stack(masks).float().mean(0)
+
+    def forward(self, names: Sequence[str]) -> Gating:
+        depth = self.asked_depth or self.depth
+        assert depth is not None
+        if self.committed and self.asked_depth is None:
+            return super().forward(names)
+        logits = self.logits()[self.row_indices(names)]
+        if self.training and self.update < self.schedule.soft_update:
+            depth = self.layers
+        if not (self.has_fixed_ranking or self.committed) and depth < self.layers:
+            if self.training:
+                return Gating(sample_ranking(logits, depth, self.tau), is_mask=False)
+            if self.at_probabilities:
+                return Gating(rank_softly(logits, depth, self.tau), is_mask=False)
+        return Gating(select_layers(logits, depth).float(), is_mask=True)
+
+    def extra_repr(self) -> str:
+        return f"trained_depths={self.trained_depths}, {super().extra_repr()}"

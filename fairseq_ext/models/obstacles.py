@@ -1,0 +1,39 @@
+"""What keeps a translation model from being exported, as far as its flags alone decide that."""
+
+from collections.abc import Iterator
+
+from fairseq_ext.methods.norms import Norm
+from fairseq_ext.models.base import DeepModel
+
+CTRANSLATE2_ACTIVATIONS = {
+    "relu": "RELU",
+    "gelu": "GELU",
+    "gelu_fast": "GELUTanh",
+    "gelu_accurate": "GELUTanh",
+}
+TOKENS_IN_ADAPTIVE_SOFTMAX = "the language tokens cannot be taken out of an adaptive softmax"
+
+
+def flags_beyond_stock(model: DeepModel) -> list[str]:
+    """List the flags whose effect a stock Transformer cannot have, whatever its weights."""
+    args = model.args
+    if args.residual == "fixup":
+        return ["--residual fixup"]
+    norms = [module for module in model.modules() if isinstance(module, Norm)]
+    plain_norms = all(norm.is_layer_norm_at_inference for norm in norms)
+    found = [] if plain_norms else [f"--norm-type {args.norm_type}"]
+    return found + (["--residual dlcl"] if args.residual == "dlcl" else [])
+
+
+def beyond_ctranslate2(model: DeepModel) -> Iterator[str]:
+    args, decoder = model.args, model.decoder
+    for method in flags_beyond_stock(model):
+        yield f"CTranslate2 has no {method}"
+    if str(args.activation_fn) not in CTRANSLATE2_ACTIVATIONS:
+        yield f"CTranslate2 has no --activation-fn {args.activation_fn}"
+    if decoder.adaptive_softmax is not None:
+        yield "CTranslate2 has no adaptive softmax"
+    if decoder.project_in_dim is not None or decoder.project_out_dim is not None:
+        yield "CTranslate2 has no --decoder-output-dim that differs from the decoder's width"
+    if args.no_cross_attention:
+        yield "CTranslate2 cannot translate with --no-cross-attention"

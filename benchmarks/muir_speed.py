@@ -8,7 +8,7 @@ import typer
 from benchmarks import common
 from benchmarks.trainers import take_turns, trainers
 from fairseq_ext.methods.muir import Plan
-from fairseq_ext.methods.muir.search import Search
+from fairseq_ext.methods.muir.search import AlignmentSearch
 
 MODEL = (
     f"{common.PLUGIN} --arch deep_transformer {common.size_flags(3, 3, 256, 1024)} "
@@ -24,7 +24,7 @@ def main(data: Path, rounds: int = 8) -> None:
         take_turns(runs, 1, 2)
         turns = take_turns(runs, rounds, 1)
     plain, muir = ([turn.seconds for turn in each] for each in turns.values())
-    search = Search(torch.arange(LOCATIONS), LOCATIONS, 1, Plan(generation=1))
+    search = AlignmentSearch(torch.arange(LOCATIONS), LOCATIONS, 1, Plan(generation=1))
     search.advance()
     ends = [common.timed(search.advance) for _ in range(5)]
     rows = [

@@ -14,9 +14,9 @@ from fairseq_ext_repairs import install
 from fairseq_ext_repairs.hooks import Run, watch
 
 if TYPE_CHECKING:
-    from fairseq_ext.serving.translator import Translator
+    from fairseq_ext.serving.translator import Translation, Translator
 
-__all__ = ["UserError", "__version__", "load"]
+__all__ = ["Translation", "Translator", "UserError", "__version__", "load"]
 
 
 def load(
@@ -37,6 +37,8 @@ def load(
 
 
 def __getattr__(name: str) -> object:
+    if name in ("Translation", "Translator"):
+        return vars(import_module("fairseq_ext.serving.translator"))[name]
     return aliases.submodule(__name__, name)
 
 

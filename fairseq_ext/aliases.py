@@ -30,6 +30,7 @@ MOVED = {
     "callbacks.muir": "callbacks.muir.callback",
     "callbacks.selection": "callbacks.builtin",
     "data.probes": "callbacks.lca.probes",
+    "methods.muir.search:Search": "methods.muir.search:AlignmentSearch",
     "models.config": "models.flags callbacks.depth.flags",
     "models.sharing": "callbacks.muir.sharing",
     "tasks.checks": "callbacks.depth.checks",

@@ -13,7 +13,7 @@ from fairseq_ext.domains import DOMAINS
 from fairseq_ext.methods.muir import Plan, Sharing, reparameterise
 from fairseq_ext.methods.muir.blocks import assemble, cut
 from fairseq_ext.methods.muir.compact import pack
-from fairseq_ext.methods.muir.search import Search
+from fairseq_ext.methods.muir.search import AlignmentSearch
 from fairseq_ext.methods.muir.settings import MODES
 from tests.commands import SEED, documented
 
@@ -138,7 +138,7 @@ def test_the_search_learns_from_every_batch_of_an_update():
 
 
 def test_a_commit_adds_up_repeats_and_gives_ties_to_the_incumbent():
-    search = Search(torch.arange(3), 9, 2, Plan())
+    search = AlignmentSearch(torch.arange(3), 9, 2, Plan())
     search.candidates[:, 1:] = torch.tensor([[5, 6], [7, 7], [5, 8]])
     search.logits[1:] = torch.tensor([[0.5, 0, 0], [0, 0, 0.1]])
     assert search.alignment().tolist() == [0, 7, 8]
@@ -146,7 +146,7 @@ def test_a_commit_adds_up_repeats_and_gives_ties_to_the_incumbent():
 
 def test_a_generation_follows_its_plan():
     plan = Plan(fraction=0.25, challenger_mass=0.2, selection="random")
-    search = Search(torch.arange(4000) // 3000 * torch.arange(4000), 4000, 2, plan)
+    search = AlignmentSearch(torch.arange(4000) // 3000 * torch.arange(4000), 4000, 2, plan)
     state = torch.get_rng_state()
     search.propose()
     assert torch.equal(state, torch.get_rng_state())

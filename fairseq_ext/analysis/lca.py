@@ -14,6 +14,8 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.lca_store import LossRecord, Part, Store
 from fairseq_ext.methods.naming import layer_of, natural_order, sublayer_of
 
+__all__ = ["Errors", "View", "view", "views_by_pair"]
+
 OTHER = "(other)"
 LARGE_ERROR = 0.1
 """An error is large if it exceeds this share of the change of loss."""

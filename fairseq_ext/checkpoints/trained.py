@@ -4,12 +4,11 @@ from argparse import Namespace
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
-from fairseq.models import ARCH_MODEL_REGISTRY, MODEL_DATACLASS_REGISTRY
+from fairseq.models import ARCH_MODEL_REGISTRY, MODEL_DATACLASS_REGISTRY, BaseFairseqModel
 from fairseq.models.transformer import TransformerModel
-from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY
+from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY, FairseqTask
 from omegaconf import OmegaConf
 
 from fairseq_ext.callbacks.muir.sharing import expand, pool_of
@@ -28,8 +27,8 @@ StateDict = dict[str, torch.Tensor]
 
 @dataclass
 class TrainedModel:
-    task: Any
-    model: Any
+    task: FairseqTask
+    model: BaseFairseqModel
     args: Namespace
 
     @property
@@ -73,7 +72,8 @@ class TrainedModel:
         if is_stock and not keep_stock and not any(vars(args).get(name) for name in UNSUPPORTED):
             args.arch = args._name = MODEL_NAME
         try:
-            return cls.build(description, args, checkpoint.weights)
+            with torch.random.fork_rng(devices=[]):  # initial values would use the caller's numbers
+                return cls.build(description, args, checkpoint.weights)
         except RuntimeError as error:
             raise UserError(f"{checkpoint.path} does not fit its own settings: {error}") from None
 

@@ -4,10 +4,12 @@ import logging
 import os
 import sys
 import warnings
+from argparse import Namespace
 from typing import Annotated
 
 import typer
 
+from fairseq_ext.allocator import keep_freed_memory
 from fairseq_ext.cli import (
     compare,
     convert,
@@ -60,8 +62,15 @@ def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
+    user_dir: Annotated[
+        str | None, typer.Option(help="Your package, if a model needs what it registers.")
+    ] = None,
 ) -> None:
     """Everything around fairseq-train --user-dir fairseq_ext: data before it, models after it."""
+    if user_dir is not None:
+        from fairseq.utils import import_user_module
+
+        import_user_module(Namespace(user_dir=user_dir))
 
 
 class _Formatter(logging.Formatter):
@@ -80,6 +89,7 @@ def main(arguments: list[str] | None = None) -> None:
     warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8")
+    keep_freed_memory()
     try:
         app(arguments, prog_name="fairseq-ext")
     except UserError as error:

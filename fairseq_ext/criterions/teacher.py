@@ -19,8 +19,7 @@ class Teacher:
     """It has the student's words, but may mark languages otherwise, or not at all."""
 
     def __init__(self, path: Path, pairs: list[Pair], student: Description, data: Path) -> None:
-        with torch.random.fork_rng():
-            self.trained = TrainedModel.from_checkpoint(Checkpoint(path), data)
+        self.trained = TrainedModel.from_checkpoint(Checkpoint(path), data)
         own = self.trained.description
         if (own.source_words, own.target_words) != (student.source_words, student.target_words):
             raise UserError(f"the teacher {path} has another vocabulary; train it on this data-bin")

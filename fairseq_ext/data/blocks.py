@@ -3,7 +3,13 @@
 from typing import Any
 
 import numpy as np
-from fairseq.data import BaseWrapperDataset, ConcatDataset, Dictionary, MaskTokensDataset
+from fairseq.data import (
+    BaseWrapperDataset,
+    ConcatDataset,
+    Dictionary,
+    FairseqDataset,
+    MaskTokensDataset,
+)
 from torch import Tensor
 
 from fairseq_ext.data.mixture import Mixture
@@ -15,7 +21,11 @@ class BlocksDataset(Mixture, ConcatDataset):
     """`parts` are fairseq's datasets for language modelling, one for each of `pairs`."""
 
     def __init__(
-        self, parts: list[Any], pairs: list[Pair], temperature: float | None, tell_model: bool
+        self,
+        parts: list[FairseqDataset],
+        pairs: list[Pair],
+        temperature: float | None,
+        tell_model: bool,
     ) -> None:
         super().__init__(parts)
         self.mix(pairs, self.cumulative_sizes, temperature, tell_model)
@@ -51,7 +61,7 @@ class _Text(BaseWrapperDataset):
 class MaskedBlocks(BaseWrapperDataset):
     """Hides tokens afresh in each epoch. The target is padding wherever nothing is hidden."""
 
-    def __init__(self, blocks: Any, dictionary: Dictionary, **masking: Any) -> None:
+    def __init__(self, blocks: FairseqDataset, dictionary: Dictionary, **masking: Any) -> None:
         super().__init__(blocks)
         self.pad, self.mask = dictionary.pad(), dictionary.index(MASK)
         self.inputs, self.targets = (

@@ -4,7 +4,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from fairseq.data import BaseWrapperDataset, ConcatDataset, Dictionary, LanguagePairDataset
+from fairseq.data import (
+    BaseWrapperDataset,
+    ConcatDataset,
+    Dictionary,
+    FairseqDataset,
+    LanguagePairDataset,
+)
 from fairseq.tasks.translation import load_langpair_dataset
 from torch import Tensor
 
@@ -20,12 +26,12 @@ class Bitext(NamedTuple):
     """One pair's sentences, in the model's ids. A split for decoding may have no target."""
 
     pair: Pair
-    source: Any
-    target: Any | None
+    source: FairseqDataset
+    target: FairseqDataset | None
 
 
 class _Renumbered(BaseWrapperDataset):
-    def __init__(self, dataset: Any, mapping: Tensor) -> None:
+    def __init__(self, dataset: FairseqDataset, mapping: Tensor) -> None:
         super().__init__(dataset)
         self.mapping = mapping
 

@@ -13,6 +13,6 @@ def quotas(sizes: Sequence[int], temperature: float, total: int) -> list[int]:
 
 
 def epoch_sample(size: int, quota: int, epoch: int, seed: Sequence[int]) -> np.ndarray:
-    """The next `quota` of `size` indices from an endless round, so no sentence is left out."""
+    """Take the next `quota` of `size` indices from an endless round, which leaves none out."""
     order = np.random.default_rng(seed).permutation(size)
     return order[np.arange((epoch - 1) * quota, epoch * quota) % max(size, 1)]

@@ -21,7 +21,7 @@ class Domain(ABC):
     """
 
     outputs = 1
-    """Classes or words. It is stored, so that the network can be rebuilt without the data."""
+    """This count of classes or words is stored, so that the network is rebuilt without the data."""
     batch_size = 32
     metric = "error"
 
@@ -39,18 +39,18 @@ class Domain(ABC):
 
     @abstractmethod
     def examples(self, split: str) -> tuple[Tensor, Tensor]:
-        """The inputs [N, ...] and targets [N, ...] of ``train``, ``valid`` or ``test``."""
+        """Return the inputs [N, ...] and targets [N, ...] of ``train``, ``valid`` or ``test``."""
 
     def prepare(self, inputs: Tensor, rng: np.random.Generator | None) -> Tensor:
-        """A batch as the network takes it. In training there is an `rng` to augment it with."""
+        """Turn a batch into the network's input. In training an `rng` may augment it."""
         return inputs
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The mean over the batch."""
+        """Return the mean loss over the batch."""
         return cross_entropy(outputs.flatten(0, -2), targets.flatten())
 
     def score(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The mean over the batch of what `summarise` turns into the metric."""
+        """Return the mean over the batch of what `summarise` turns into the metric."""
         return 100 * (outputs.argmax(-1) != targets).float().mean()
 
     def summarise(self, mean_score: float) -> float:
@@ -58,7 +58,7 @@ class Domain(ABC):
 
 
 def hold_out(split: str, count: int) -> Tensor:
-    """The indices of ``train`` or ``valid`` among `count` examples, the same in every run."""
+    """Return the indices of ``train`` or ``valid`` among `count` examples, alike in every run."""
     order = torch.from_numpy(np.random.default_rng(0).permutation(count))
     held = max(1, count // _HELD_OUT)
     return order[:held] if split == "valid" else order[held:]

@@ -26,7 +26,7 @@ class DeepBind(nn.Module):
         self.output = nn.Linear(_WIDTH, 1)
 
     def forward(self, bases: Tensor) -> Tensor:
-        """[B, T] -> the binding [B]"""
+        """Map sequences of bases [B, T] to how strongly each binds [B]."""
         motifs = self.conv(self.embedding(bases).transpose(1, 2)).amax(-1).relu()
         return self.output(self.dense(motifs).relu())[:, 0]
 

@@ -52,7 +52,7 @@ class Images(Domain, key="image"):
         return records[:, 1:].view(-1, 3, _SIDE, _SIDE), records[:, 0].long()
 
     def prepare(self, inputs: Tensor, rng: np.random.Generator | None) -> Tensor:
-        """In training: pad, crop at random, and flip half."""
+        """In training, pad the images, crop them at random, and flip half of them."""
         images = inputs / 64 - 2
         if rng is None:
             return images

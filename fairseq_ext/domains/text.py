@@ -26,7 +26,7 @@ class LanguageModel(nn.Module):
         self.output.weight = self.embedding.weight
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """[B, T] -> the next token's logits [B, T, words]"""
+        """Map tokens [B, T] to the next token's logits [B, T, words]."""
         return self.output(self.dropout(self.lstm(self.dropout(self.embedding(tokens)))[0]))
 
 

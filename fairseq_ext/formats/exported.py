@@ -15,7 +15,7 @@ CARD = "README.md"
 BPE_CODES = "bpe.codes"
 
 
-class Origin(TypedDict):
+class ExportedFrom(TypedDict):
     """A checkpoint that an export was made from."""
 
     file: str
@@ -28,7 +28,7 @@ class _KeysOfEveryExport(TypedDict):
     stock: bool
     """Whether fairseq loads the model without the plugin."""
     pairs: list[str]
-    origin: list[Origin]
+    origin: list[ExportedFrom]
     fairseq_ext: str
 
 

@@ -12,12 +12,12 @@ _MIN_ROWS = 256  # fewer would starve the matrix product of a large vocabulary
 def projected_cross_entropy(
     features: Tensor, weight: Tensor, targets: Tensor, smoothing: float
 ) -> tuple[Tensor, Tensor]:
-    """The summed smoothed loss, and the negative log-likelihood, of logits = features @ weight.T.
+    """Return the summed smoothed loss and negative log-likelihood of features @ weight.T.
 
     As in fairseq, the target gets 1 - `smoothing` and the other words share the rest. The
     [tokens, vocabulary] logits are never held whole. Only the first result has a gradient.
 
-    features [tokens, width], weight [vocabulary, width], targets [tokens]
+    The features are [tokens, width], the weight is [vocabulary, width], the targets are [tokens].
     """
     with_gradient = torch.is_grad_enabled() and (features.requires_grad or weight.requires_grad)
     return _ProjectedCrossEntropy.apply(features, weight, targets, smoothing, with_gradient)

@@ -14,7 +14,7 @@ _SUBLAYERS = {
 
 
 def layer_of(parameter: str) -> str:
-    """``decoder.layers.3`` for all of that layer; else the module, as in ``encoder.layer_norm``."""
+    """Name a parameter's layer, such as ``decoder.layers.3``, or else its module."""
     if found := _IN_A_LIST.match(parameter):
         return found[1]
     parts = parameter.split(".")
@@ -22,7 +22,7 @@ def layer_of(parameter: str) -> str:
 
 
 def sublayer_of(parameter: str) -> str:
-    """``decoder.layers.3.ffn``, with the branch's norm; outside a branch, the layer."""
+    """Name a parameter's branch, such as ``decoder.layers.3.ffn``, or else its layer."""
     layer = layer_of(parameter)
     rest = parameter[len(layer) + 1 :]
     return next(
@@ -31,7 +31,7 @@ def sublayer_of(parameter: str) -> str:
 
 
 def natural_order(name: str) -> tuple[bool, list[str]]:
-    """A sort key: the encoder first, and layer 10 after layer 9."""
+    """Return a sort key that puts the encoder first, and layer 10 after layer 9."""
     return not name.startswith("encoder"), [
         part.zfill(9) if part.isdigit() else part for part in name.split(".")
     ]

@@ -13,6 +13,8 @@ from torch.nn.functional import layer_norm
 
 from fairseq_ext.methods.registry import Registry
 
+__all__ = ["Norm", "NormSettings", "register_norm"]
+
 NORM_TYPES = ("layernorm", "none", "simple", "detach_mean", "detach_variance", "detach", "adanorm")
 
 _SAFE_TO_SQUARE = 2.0**40

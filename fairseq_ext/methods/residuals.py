@@ -45,7 +45,7 @@ class Shift(nn.Module):
 
 
 class FixupGains(NamedTuple):
-    """Xavier gains. The last matrix of each branch starts at 0."""
+    """These are Xavier gains. The last matrix of each branch starts at 0."""
 
     attention: float
     feed_forward: float
@@ -56,7 +56,7 @@ class FixupGains(NamedTuple):
 
 
 class DeepNorm(NamedTuple):
-    """x <- norm(alpha x + f(x)), where f's matrices start times beta (Wang et al., 2022)."""
+    """A branch gives norm(alpha x + f(x)); f's matrices start times beta (Wang et al., 2022)."""
 
     alpha: float
     beta: float

@@ -9,7 +9,7 @@ from fairseq_ext.models.dropout import Dropout
 
 
 def attention_bias(blocked: Tensor, dtype: torch.dtype) -> Tensor:
-    """0 where attention is allowed and hugely negative where not; finite, so no row gives NaN."""
+    """Return 0 where attention is allowed, and elsewhere a huge but finite negative number."""
     return torch.zeros_like(blocked, dtype=dtype).masked_fill_(blocked, torch.finfo(dtype).min / 2)
 
 
@@ -25,15 +25,15 @@ class Attention(MultiheadAttention):
         self.dropout_module = Dropout(dropout, module_name="MultiheadAttention")
 
     def queries(self, x: Tensor) -> Tensor:
-        """[B, T, C] -> [B, H, T, D]"""
+        """Project x [B, T, C] to queries [B, H, T, D]."""
         return self._project(x, self.q_proj)[0]
 
     def keys_and_values(self, memory: Tensor) -> tuple[Tensor, ...]:
-        """[B, S, C] -> 2 x [B, H, S, D]"""
+        """Project the memory [B, S, C] to keys and values, each [B, H, S, D]."""
         return self._project(memory, self.k_proj, self.v_proj)
 
     def queries_keys_and_values(self, x: Tensor) -> tuple[Tensor, ...]:
-        """[B, T, C] -> 3 x [B, H, T, D]"""
+        """Project x [B, T, C] to queries, keys and values, each [B, H, T, D]."""
         return self._project(x, self.q_proj, self.k_proj, self.v_proj)
 
     def _project(self, x: Tensor, *projections: nn.Linear) -> tuple[Tensor, ...]:
@@ -45,7 +45,7 @@ class Attention(MultiheadAttention):
     def forward(
         self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """softmax(Q K^T / sqrt(D) + bias) V, projected [B, T, C]; and the weights [B, H, T, S]."""
+        """Return softmax(Q K^T / sqrt(D) + bias) V as [B, T, C], and its weights [B, H, T, S]."""
         scores = (queries * self.scaling) @ keys.transpose(-1, -2)
         if bias is not None:
             scores = scores + bias

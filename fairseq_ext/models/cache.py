@@ -21,7 +21,7 @@ class DecodingCache:
         self._sources: dict[nn.Module, KeysAndValues] = {}  # each [sentences, H, S, D]
         self._live_sources: dict[nn.Module, KeysAndValues] = {}  # each [G, H, S, D]
         self.groups = torch.empty(0, dtype=torch.long)
-        """The sentence of each group. [G]"""
+        """This holds the sentence of each group, and has the shape [G]."""
 
     def reorder(self, order: Tensor) -> None:
         """Note the beam's new order; `extend` applies it in the copy that it makes anyway."""
@@ -51,7 +51,7 @@ class DecodingCache:
             self._live_sources.clear()
 
     def source(self, attention: nn.Module, project: Callable[[], KeysAndValues]) -> KeysAndValues:
-        """The keys and values of each group's source; `project` gives those of all sentences."""
+        """Return the keys and values of each group's source; `project` gives all sentences'."""
         if attention not in self._sources:
             self._sources[attention] = tuple(each.contiguous() for each in project())
         if attention not in self._live_sources:

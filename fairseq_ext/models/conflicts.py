@@ -4,6 +4,7 @@ import difflib
 from argparse import Namespace
 from collections.abc import Collection, Iterator
 
+from fairseq_ext.methods.norms import NORM_TYPES, NORMS
 from fairseq_ext.models.config import MODEL_FLAGS, STACKS, UNSUPPORTED, MethodConfig
 from fairseq_ext.models.flags import broken_rules, flag, read_flags
 
@@ -27,7 +28,9 @@ def model_conflicts(args: Namespace) -> Iterator[str]:
 
 
 def _norm_conflicts(ours: MethodConfig, pre_norm: list[str]) -> Iterator[str]:
-    if ours.norm_type != "adanorm":
+    if ours.norm_type not in NORMS:
+        yield "a norm from a package of your own needs --user-dir with that package"
+    if ours.norm_type in NORM_TYPES and ours.norm_type != "adanorm":
         if ours.adanorm_scale != MethodConfig.adanorm_scale:
             yield "--adanorm-scale needs --norm-type adanorm"
         if ours.adanorm_k != MethodConfig.adanorm_k:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from fairseq.models.transformer import TransformerDecoderBase
+from fairseq.data import Dictionary
+from fairseq.models.transformer import TransformerConfig, TransformerDecoderBase
 from torch import Tensor, nn
 
 from fairseq_ext.models.attention import attention_bias
@@ -14,12 +15,14 @@ from fairseq_ext.models.stack import Stack
 
 
 class Decoder(TransformerDecoderBase, Stack):
-    def __init__(self, cfg: Any, dictionary: Any, embed_tokens: nn.Module) -> None:
+    def __init__(
+        self, cfg: TransformerConfig, dictionary: Dictionary, embed_tokens: nn.Module
+    ) -> None:
         super().__init__(cfg, dictionary, embed_tokens, no_encoder_attn=cfg.no_cross_attention)
         self.finish_stack(cfg.decoder)
         self.need_attn = False
 
-    def build_decoder_layer(self, cfg: Any, no_encoder_attn: bool = False) -> Layer:
+    def build_decoder_layer(self, cfg: TransformerConfig, no_encoder_attn: bool = False) -> Layer:
         return Layer(cfg, "decoder", cross_attention=not no_encoder_attn)
 
     def make_generation_fast_(self, need_attn: Any = False, **kwargs: Any) -> None:
@@ -34,7 +37,7 @@ class Decoder(TransformerDecoderBase, Stack):
         alignment_layer: int | None = None,
         alignment_heads: int | None = None,
     ) -> tuple[Tensor, dict[str, Any]]:
-        """prev_output_tokens [B, T] -> features [B, T, C]; with a state, the last position's only.
+        """Map tokens [B, T] to features [B, T, C], or with a state to the last position's only.
 
         Where alignments are asked for, ``attn`` [B, T, S] comes from the last layer that ran, or
         from the `alignment_layer`-th of those.

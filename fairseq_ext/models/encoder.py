@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from fairseq.models.transformer import TransformerEncoderBase
+from fairseq.data import Dictionary
+from fairseq.models.transformer import TransformerConfig, TransformerEncoderBase
 from torch import Tensor, nn
 
 from fairseq_ext.models.attention import attention_bias
@@ -13,11 +14,13 @@ from fairseq_ext.models.stack import Stack
 
 
 class Encoder(TransformerEncoderBase, Stack):
-    def __init__(self, cfg: Any, dictionary: Any, embed_tokens: nn.Module) -> None:
+    def __init__(
+        self, cfg: TransformerConfig, dictionary: Dictionary, embed_tokens: nn.Module
+    ) -> None:
         super().__init__(cfg, dictionary, embed_tokens)
         self.finish_stack(cfg.encoder)
 
-    def build_encoder_layer(self, cfg: Any) -> Layer:
+    def build_encoder_layer(self, cfg: TransformerConfig) -> Layer:
         return Layer(cfg, "encoder")
 
     def forward(
@@ -28,7 +31,7 @@ class Encoder(TransformerEncoderBase, Stack):
         token_embeddings: Tensor | None = None,
         pairs: Sequence[str] | None = None,
     ) -> dict[str, Any]:
-        """src_tokens [B, S] -> fairseq's lists, such as ``encoder_out`` [S, B, C]."""
+        """Map src_tokens [B, S] to fairseq's lists, such as ``encoder_out`` [S, B, C]."""
         padding = src_tokens == self.padding_idx
         x, embedded = self.forward_embedding(src_tokens, token_embeddings)
         context = Context()

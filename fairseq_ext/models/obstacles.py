@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fairseq_ext.methods.norms import Norm
+from fairseq_ext.methods.norms import NORM_TYPES, Norm
 from fairseq_ext.models.base import DeepModel
 
 CTRANSLATE2_ACTIVATIONS = {
@@ -20,7 +20,7 @@ def flags_beyond_stock(model: DeepModel) -> list[str]:
     if args.residual == "fixup":
         return ["--residual fixup"]
     norms = [module for module in model.modules() if isinstance(module, Norm)]
-    plain_norms = all(norm.is_layer_norm_at_inference for norm in norms)
+    plain_norms = args.norm_type in NORM_TYPES and all(n.is_layer_norm_at_inference for n in norms)
     found = [] if plain_norms else [f"--norm-type {args.norm_type}"]
     return found + (["--residual dlcl"] if args.residual == "dlcl" else [])
 

@@ -13,6 +13,8 @@ from typing import Any
 from fairseq import metrics, utils
 from fairseq.data import encoders
 from fairseq.logging.meters import MetersDict
+from fairseq.tasks import FairseqTask
+from fairseq.tasks.translation import TranslationConfig
 from torch import Tensor, nn
 
 from fairseq_ext.data.held_out import UNKNOWN_IN_A_REFERENCE, read_references
@@ -29,7 +31,7 @@ logger = logging.getLogger(__name__)
 _FLAG = "--eval-bleu-tokenize"
 
 
-def tokeniser_conflicts(cfg: Any, pairs: list[Pair]) -> Iterator[str]:
+def tokeniser_conflicts(cfg: TranslationConfig, pairs: list[Pair]) -> Iterator[str]:
     """Yield what is wrong with ``--eval-bleu-tokenize`` in a translation task's config."""
     if cfg.eval_bleu_tokenize is None:
         return
@@ -56,7 +58,7 @@ class _ValidationSet:
 class Validator:
     """Scores as ``fairseq-ext evaluate`` does, unless fairseq's own flags say otherwise."""
 
-    def __init__(self, task: Any, model: nn.Module) -> None:
+    def __init__(self, task: FairseqTask, model: nn.Module) -> None:
         cfg = task.cfg
         self.task = task
         search = json.loads(cfg.eval_bleu_args)

@@ -21,7 +21,7 @@ def parquet_records(path: Path) -> Iterator[Record]:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise UserError(f"{path} needs pyarrow: pip install 'fairseq-ext[parquet]'") from None
+        raise UserError(f"{path} needs pyarrow: pip install '.[parquet]' in the checkout") from None
 
     with open_bytes(path) as stream:
         try:

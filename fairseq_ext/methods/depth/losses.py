@@ -11,18 +11,18 @@ from torch.nn.functional import logsigmoid
 
 
 def aggregated_prior(logits: Tensor) -> Tensor:
-    """The logit of rho = the detached mean of pi over rows. -> [layers]"""
+    """Return the logit of rho, the detached mean of pi over the rows, of shape [layers]."""
     logits = logits.detach()
     return logsigmoid(logits).logsumexp(0) - logsigmoid(-logits).logsumexp(0)
 
 
 def beta_prior(a: float, b: float) -> float:
-    """The logit of rho = a / (a + b)."""
+    """Return the logit of rho = a / (a + b)."""
     return math.log(a / b)
 
 
 def kl_divergence(logits: Tensor, prior_logit: Tensor | float = 0.0) -> Tensor:
-    """Mean over layers of pi log(pi / rho) + (1 - pi) log((1 - pi) / (1 - rho)). -> [rows]"""
+    """Return each row's mean of pi log(pi / rho) + (1 - pi) log((1 - pi) / (1 - rho))."""
     prior = torch.as_tensor(prior_logit).to(logits)
     when_open = torch.sigmoid(logits) * (logsigmoid(logits) - logsigmoid(prior))
     when_closed = torch.sigmoid(-logits) * (logsigmoid(-logits) - logsigmoid(-prior))
@@ -30,22 +30,22 @@ def kl_divergence(logits: Tensor, prior_logit: Tensor | float = 0.0) -> Tensor:
 
 
 def entropy(logits: Tensor) -> Tensor:
-    """Mean over layers of the entropy of pi, in nats: log 2 when undecided. -> [rows]"""
+    """Return each row's mean entropy of pi, in nats, which is log 2 when it is undecided."""
     when_open = torch.sigmoid(logits) * logsigmoid(logits)
     when_closed = torch.sigmoid(-logits) * logsigmoid(-logits)
     return -(when_open + when_closed).mean(-1)
 
 
 def expected_depth(logits: Tensor) -> Tensor:
-    """Sum over layers of pi. -> [rows]"""
+    """Return each row's sum of pi over the layers."""
     return torch.sigmoid(logits).sum(-1)
 
 
 def depth_error(logits: Tensor, depth: int) -> Tensor:
-    """(sum over layers of pi - K)^2. -> [rows]"""
+    """Return each row's (sum over layers of pi - K)^2."""
     return (expected_depth(logits) - depth).square()
 
 
 def disagreement(logits: Tensor) -> Tensor:
-    """Mean over layers of the variance of pi across rows. -> []"""
+    """Return the variance of pi across the rows, as one mean over the layers."""
     return torch.sigmoid(logits).var(0, correction=0).mean()

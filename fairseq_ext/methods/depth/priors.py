@@ -7,6 +7,8 @@ from torch import Tensor
 from fairseq_ext.methods.depth.losses import aggregated_prior, beta_prior
 from fairseq_ext.methods.registry import Registry
 
+__all__ = ["register_prior"]
+
 Prior = Callable[[Tensor, float, float], Tensor | float]
 """Given the logits [rows, layers], --prior-a and --prior-b, it returns the prior's logit."""
 

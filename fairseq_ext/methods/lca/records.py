@@ -16,14 +16,14 @@ class Split(NamedTuple):
 
 @dataclass
 class Allocation:
-    """Of one loss, over one window."""
+    """The allocation of one loss to every parameter group, over one window of updates."""
 
     sums: np.ndarray
     helped: np.ndarray
-    """Scalars with a negative allocation, counted at each step of the rule."""
+    """This counts the scalars with a negative allocation, at each step of the rule."""
     hurt: np.ndarray
     residual: float | None
-    """The sum of the absolute residuals, where the rule has them."""
+    """This is the sum of the absolute residuals, or None if the rule has none."""
 
     def __add__(self, other: "Allocation") -> "Allocation":
         residual = None if self.residual is None else self.residual + (other.residual or 0)
@@ -33,13 +33,13 @@ class Allocation:
 
 @dataclass
 class Window:
-    """From the weights after `start` updates to those after `end`."""
+    """A window reaches from the weights after `start` updates to those after `end`."""
 
     start: int
     end: int
     rule: str
     losses: dict[str, Allocation]
     moved: np.ndarray
-    """Scalars that moved in both of the window's first two updates."""
+    """This counts the scalars that moved in both of the window's first two updates."""
     flipped: np.ndarray
-    """Those of them that turned round."""
+    """This counts the moved scalars that reversed direction between those two updates."""

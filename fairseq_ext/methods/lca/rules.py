@@ -37,7 +37,7 @@ class Path:
         return point.grad
 
     def allocation(self, name: str) -> Tensor:
-        """delta times the summed gradient, for each scalar."""
+        """Return each scalar's movement times its summed gradient."""
         return (self.end[name] - self.start[name]).mul_(self.gradient(name))
 
     def total(self) -> float:
@@ -53,13 +53,13 @@ def midpoint(path: Path) -> None:
 
 
 def simpson(path: Path) -> float:
-    """(g(0) + 4 g(1/2) + g(1)) / 6. Returns the residual: the real change less the allocated."""
+    """Sum (g(0) + 4 g(1/2) + g(1)) / 6, and return the real change less the allocated one."""
     before, _, after = path.visit(0, 1 / 6), path.visit(0.5, 4 / 6), path.visit(1, 1 / 6)
     return after - before - path.total()
 
 
 def adaptive_simpson(path: Path, tolerance: float = TOLERANCE) -> float:
-    """Composite Simpson with 2, 4, ... 32 intervals, until the residual is within `tolerance`.
+    """Apply Simpson's rule on 2, 4, ... 32 intervals, until the residual is within `tolerance`.
 
     With T(n) the trapezoid rule and M(n) the midpoint rule on n intervals, Simpson on 2n is
     (T + 2M) / 3 and T(2n) is (T + M) / 2, so no point is visited twice.

@@ -15,12 +15,12 @@ from fairseq_ext.methods.lca.weights import Weights
 
 
 class Probe(NamedTuple):
-    """How to measure one loss."""
+    """A probe says how to measure one loss."""
 
     draw: Callable[[np.random.Generator], Any]
-    """A fresh batch, independent of the training batches."""
+    """It returns a fresh batch, which is independent of the training batches."""
     loss: Callable[[Any], Tensor | Iterable[Tensor]]
-    """The model's mean loss on it; or terms that add up to that, yielded one at a time."""
+    """It returns the model's mean loss on such a batch, or yields terms that add up to that."""
 
 
 class Tracker:
@@ -53,7 +53,7 @@ class Tracker:
             for name in self._start
             for _ in range(int(self.splits[name].labels.max()) + 1 if name in self.splits else 1)
         ]
-        """The tensor of each part."""
+        """This names the tensor that each part belongs to."""
         self._totals = {name: np.zeros(len(self.parts)) for name in self.probes}
         self._begin_window()
 
@@ -73,7 +73,7 @@ class Tracker:
         return self.end_window() if self.update % self.window == 0 else None
 
     def end_window(self) -> Window | None:
-        """None if there has been no update since the last one."""
+        """End the window and return it, or None if there has been no update since the last one."""
         if self.update == self._window_start:
             return None
         self._first_move = {}
@@ -87,14 +87,14 @@ class Tracker:
         return window
 
     def totals(self, group: Callable[[str], str] = str, loss: str = "train") -> dict[str, float]:
-        """The allocation in all ended windows, summed by the `group` of each tensor's name."""
+        """Sum the allocation of all ended windows by the `group` of each tensor's name."""
         sums = dict.fromkeys(map(group, self.parts), 0.0)
         for name, value in zip(self.parts, self._totals[loss].tolist(), strict=True):
             sums[group(name)] += value
         return sums
 
     def measure(self, loss: str, batch: Any) -> float:
-        """The loss of that name on `batch`, now."""
+        """Return the loss of that name on `batch`, at the present weights."""
         values = {name: _widen(tensor) for name, tensor in self.weights.read().items()}
         with self.weights.undisturbed(self.seed), torch.no_grad():
             return self._backward(self.probes[loss], batch, values, 0)
@@ -135,7 +135,7 @@ class Tracker:
         return self.weights.run_at(values, work)
 
     def _watch_direction(self) -> None:
-        """Within the window, so that a resumed run needs nothing from the one before."""
+        """Count reversals within the window, so that a resumed run needs no earlier weights."""
         now = self.weights.read()
         if self.update - self._window_start == 1:
             self._first_move = {
@@ -152,7 +152,7 @@ class Tracker:
         self._moved, self._flipped = self._by_part(figures)
 
     def _by_part(self, figures: Callable[[str], tuple[Tensor, ...]]) -> np.ndarray:
-        """Sums in float64 of the `figures` of each tensor's scalars. [figures, parts]"""
+        """Sum the `figures` of each part's scalars in float64, to an array [figures, parts]."""
         columns = []
         for name in self._start:
             split = self.splits.get(name)

@@ -40,7 +40,7 @@ class Weights:
                 home[name] = (masters or {}).get(name, parameter)
 
     def read(self) -> dict[str, Tensor]:
-        """The present values; not copies, except of what is generated."""
+        """Return the present values, of which only the generated ones are copies."""
         values = {name: tensor.detach() for name, tensor in self._plain.items()}
         if self._sites:
             with torch.no_grad():

@@ -18,7 +18,7 @@ _WITH_MATRICES = (
 
 
 class Site(NamedTuple):
-    """One weight: [outputs, inputs, *kernel]. Each position of a kernel is a matrix."""
+    """A site is one weight [outputs, inputs, *kernel]. Each position of a kernel is a matrix."""
 
     name: str
     model: str
@@ -30,7 +30,7 @@ class Site(NamedTuple):
 def find_sites(
     models: Mapping[str, nn.Module], block: tuple[int, int], exclude: Iterable[nn.Module]
 ) -> tuple[list[Site], list[str]]:
-    """The weights to generate, and the names of the matrices that stay plain."""
+    """Return the weights to generate, and the names of the matrices that stay plain."""
     everything = nn.ModuleList(models.values())
     excluded = {inner for outer in exclude for inner in outer.modules()}
     owners = Counter(id(p) for each in everything.modules() for p in each.parameters(False))
@@ -53,14 +53,14 @@ def find_sites(
 
 
 def cut(weight: Tensor, block: tuple[int, int]) -> Tensor:
-    """[outputs, inputs, *kernel] -> [blocks, m * n]"""
+    """Cut a weight [outputs, inputs, *kernel] into its tiles, of shape [blocks, m * n]."""
     m, n = block
     tiles = weight.reshape(weight.size(0) // m, m, weight.size(1) // n, n, -1)
     return tiles.permute(4, 0, 2, 1, 3).reshape(-1, m * n)
 
 
 def assemble(blocks: Tensor, shape: torch.Size, block: tuple[int, int]) -> Tensor:
-    """The inverse of `cut`."""
+    """Put together the weight that `cut` took apart."""
     m, n = block
     tiles = blocks.view(-1, shape[0] // m, shape[1] // n, m, n)
     return tiles.permute(1, 3, 2, 4, 0).reshape(shape).contiguous()

@@ -14,14 +14,14 @@ if TYPE_CHECKING:
 
 
 def _shared_slots(pool: "Pool", alignment: Tensor) -> Tensor:
-    """[slots] bool"""
+    """Return a mask [slots] of the modules that cost less to store than their users' blocks."""
     users = alignment.bincount(minlength=pool.search.slots) * len(pool.sharing.rows)
     return users > (0 if pool.contexts is None else pool.sharing.context)
 
 
 @torch.no_grad()
 def pack(pool: "Pool", prefix: str = "") -> dict[str, Tensor]:
-    """For inference, in place of ``pool.state_dict(prefix=prefix)``; `load_state_dict` takes it."""
+    """Return a small state for inference, which `load_state_dict` takes like the whole one."""
     alignment = pool.search.alignment()
     shared = _shared_slots(pool, alignment)
     packed = {"alignment": alignment.int(), "modules": pool.scaled_modules[shared]}

@@ -12,7 +12,7 @@ from torch.nn.utils import parametrize
 from fairseq_ext.methods.generated import ByIndex, Generated, WeightGenerator
 from fairseq_ext.methods.muir.blocks import Site, assemble, cut, find_sites
 from fairseq_ext.methods.muir.compact import unpack
-from fairseq_ext.methods.muir.search import Search
+from fairseq_ext.methods.muir.search import AlignmentSearch
 from fairseq_ext.methods.muir.settings import Plan, Sharing
 from fairseq_ext.methods.rates import with_unscaled_gradient
 
@@ -46,7 +46,7 @@ def reparameterise(
 
 
 class Pool(WeightGenerator):
-    """block[l] = sum over j of contexts[l, j] * modules[alignment[l], j]
+    """The block at location l is the sum over j of contexts[l, j] * modules[alignment[l], j].
 
     In training mode a challenged block is the mixture of its candidates. In eval mode the
     alignment is the one that a commit would fix.
@@ -58,15 +58,15 @@ class Pool(WeightGenerator):
         super().__init__()
         self.sites, self.plain, self.sharing = sites, plain, sharing
         self.rows, self.row = sharing.rows, sharing.rows[0]
-        """Whose contexts generate the weights."""
+        """The contexts of this row generate the weights."""
         self._cache: dict[str, list[Tensor]] = {}
-        self._cached_for: Any = None
+        self._cached_for: object = None
         self._given: Mapping[str, ByIndex] | None = None
 
         weights = [getattr(site.module, site.attribute).detach() for site in sites]
         blocks = [cut(weight, sharing.block) for weight in weights]
         self.sizes = [len(each) for each in blocks]
-        """The locations of each site."""
+        """This counts the locations of each site."""
         alignment = self._first_alignment()
         if sharing.has_contexts:
             self.lr_scale, c = sharing.lr_scale, sharing.context
@@ -82,7 +82,9 @@ class Pool(WeightGenerator):
             )
             modules = torch.cat(blocks)[first_users, None]
         self.scaled_modules = nn.Parameter(modules / self.lr_scale)
-        self.search = Search(alignment, len(modules), sharing.challengers, plan).to(modules.device)
+        self.search = AlignmentSearch(alignment, len(modules), sharing.challengers, plan).to(
+            modules.device
+        )
         self.adapters = nn.ModuleList(
             _Adapter(weight, sharing.adapter_rank)
             for weight in weights
@@ -99,7 +101,7 @@ class Pool(WeightGenerator):
         return torch.cat([torch.arange(size) for size in by_model.values()])
 
     def blocks(self, row: str, mixed: bool = False) -> Tensor:
-        """[L, m * n], in fp32 under half precision."""
+        """Return all blocks of `row`, of shape [L, m * n], in fp32 under half precision."""
         modules = with_unscaled_gradient(self.scaled_modules, self.lr_scale)
         if self.contexts is None:
             return modules[:, 0].index_select(0, self.search.candidates[:, 0])
@@ -123,7 +125,7 @@ class Pool(WeightGenerator):
         )
 
     def generate(self, row: str, mixed: bool = False) -> list[Tensor]:
-        """The weight of each site."""
+        """Return the weight of each site, with the challengers `mixed` in on request."""
         blocks = self.blocks(row, mixed).to(self.scaled_modules.dtype)
         if blocks.requires_grad:
             blocks.register_hook(lambda _: self.forget())  # the backward pass frees their graph
@@ -136,7 +138,7 @@ class Pool(WeightGenerator):
         return weights
 
     def weights(self) -> ByIndex:
-        """Those of the present row: generated once for a backward pass, or for all inference."""
+        """Return the present row's weights, generated once for a backward pass or all inference."""
         if self._given is not None:
             return self._given[self.row]
         own = self.parameters(recurse=False)
@@ -184,14 +186,14 @@ class Pool(WeightGenerator):
         return slots, values
 
     def users(self) -> Tensor:
-        """How many locations use each slot."""
+        """Count the locations that use each slot."""
         return self.search.alignment().bincount(minlength=self.search.slots)
 
     def modules_in_use(self) -> int:
         return int(self.users().count_nonzero())
 
     def parameters_in_use(self) -> int:
-        """Contexts and adapters, plus the sum over modules of min(users, c) * m * n."""
+        """Count the contexts and adapters, plus the sum over modules of min(users, c) * m * n."""
         _, c, area = self.scaled_modules.shape
         private = sum(p.numel() for p in self.parameters() if p is not self.scaled_modules)
         return private + int((self.users() * len(self.sharing.rows)).clamp(max=c).sum()) * area
@@ -224,7 +226,7 @@ class _Adapter(nn.Module):
         return weight + (self.up @ self.down).view_as(weight)
 
 
-def _accept_compact_state(pool: Pool, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+def _accept_compact_state(pool: Pool, state: dict[str, Tensor], prefix: str, *_: object) -> None:
     pool.forget()
     if f"{prefix}compact.alignment" in state:
         unpack(pool, state, prefix)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from fairseq_ext.methods.muir.settings import Plan
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
 
 
-class Search(nn.Module):
+class AlignmentSearch(nn.Module):
     """All its state is in buffers, so a model's checkpoint holds a generation that is under way."""
 
     candidates: Tensor  # [L, 1 + challengers]; the first column is the incumbent
@@ -29,7 +28,7 @@ class Search(nn.Module):
         super().__init__()
         self.slots, self.plan = slots, plan
         self.gradient: Tensor | None = None
-        """Of the logits, summed over the backward passes since the last update."""
+        """This is the logits' gradient, summed over the backward passes since the last update."""
         candidates = alignment[:, None].repeat(1, 1 + challengers)
         self.register_buffer("candidates", candidates)
         self.register_buffer("picked", torch.zeros(len(alignment), dtype=torch.bool))
@@ -39,7 +38,7 @@ class Search(nn.Module):
         for counter in ("age", "generation", "updates"):
             self.register_buffer(counter, torch.tensor(0))
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "AlignmentSearch":
         """Follow the model to its device, but not to half precision."""
         return super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)
 
@@ -48,7 +47,7 @@ class Search(nn.Module):
         return bool(self.picked.any())
 
     def mixture(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Each term's location, module and weight, by location. An unpicked one has one term."""
+        """Return each term's location, module and weight; an unpicked location has one term."""
         live = self.picked[:, None].repeat(1, self.candidates.size(1))
         live[:, 0] = True
         logits = self.logits.detach()
@@ -61,7 +60,7 @@ class Search(nn.Module):
         self.gradient = gradient if self.gradient is None else self.gradient + gradient
 
     def alignment(self) -> Tensor:
-        """What a commit would fix now: the most probable module, adding up repeats. [L]"""
+        """Return each location's most probable module [L], which a commit would fix now."""
         same = self.candidates[:, :, None] == self.candidates[:, None]
         mass = (same * self.logits.softmax(-1)[:, None]).sum(-1)
         # argmax takes the first of equals, which is the incumbent.
@@ -100,7 +99,7 @@ class Search(nn.Module):
         self.lots.fill_(-1)
 
     def random(self, purpose: int) -> np.random.Generator:
-        """Private and seeded by the generation: alike on all workers, and after a resume."""
+        """Return a generator that is alike on all workers, and after a resume."""
         return np.random.default_rng((self.plan.seed, int(self.generation), purpose))
 
     def propose(self) -> Tensor:

@@ -8,10 +8,10 @@ SELECTIONS = ("learned", "random")
 
 @dataclass(frozen=True)
 class Sharing:
-    """What a stored pool must be rebuilt with."""
+    """A stored pool must be rebuilt with the same settings of this kind."""
 
     block: tuple[int, int] = (16, 16)
-    """m outputs by n inputs."""
+    """A block has m outputs and n inputs."""
     context: int = 4
     mode: str = "search"
     challengers: int = 1
@@ -32,17 +32,17 @@ class Sharing:
 
 @dataclass(frozen=True)
 class Plan:
-    """Times are in updates."""
+    """The plan of a search gives its times in updates."""
 
     warmup: int = 0
     generation: int = 100
     stop: int = 2**40
     fraction: float = 0.5
-    """Of the locations, challenged in each generation."""
+    """This share of the locations is challenged in each generation."""
     fresh: float = 1e-4
-    """The chance that a challenger is a free slot, drawn afresh."""
+    """With this chance a challenger is a free slot, drawn afresh."""
     challenger_mass: float | None = None
-    """What a location's challengers start with together; by default each equals the incumbent."""
+    """A location's challengers start with this share together, or else each as the incumbent."""
     rate: float = 0.1
     selection: str = "learned"
     seed: int = 1

@@ -13,7 +13,7 @@ from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats import exported
-from fairseq_ext.formats.exported import ExportManifest, Origin
+from fairseq_ext.formats.exported import ExportedFrom, ExportManifest
 from fairseq_ext.formats.folders import replacing, write_manifest
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import DeepModel, gates_by, stacks_of
@@ -63,7 +63,7 @@ def new_manifest(
         quantize=options.quantize,
         stock=False,
         pairs=list(map(str, trained.description.pairs)),
-        origin=[Origin(file=each.path.name, updates=each.updates) for each in checkpoints],
+        origin=[ExportedFrom(file=each.path.name, updates=each.updates) for each in checkpoints],
         fairseq_ext=__version__,
     )
     if trained.description.moses is not None:

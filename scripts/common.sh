@@ -33,7 +33,7 @@ print_header() { sed -n '2,/^$/s/^# \{0,1\}//p' "$1"; }
 read_arguments() {
   local default_out=$1 label='' small=''
   shift
-  source='' out='' name='' dry_run='' stamp='' overrides=() download_flags=() train_flags=()
+  source='' out='' name='' dry_run='' stamp='' tradeoff='' overrides=() download_flags=() train_flags=()
   while (($#)); do
     case $1 in
       -h | --help) print_header "$0" && print_header "${BASH_SOURCE[0]}" && exit ;;
@@ -129,11 +129,16 @@ train() {
 }
 
 # score CONFIG [FLAG...]: average the last checkpoints, translate the test set, and report.
+# With `tradeoff` set to a loss in BLEU, also measure each depth.
 score() {
   read_flags "$1" export
   step "$run/model" fairseq-ext export "$run" "${flags[@]}" --out "$run/model"
   read_flags "$1" evaluate
   step "$run/scores" fairseq-ext evaluate "$run/model" --data "$out/data-bin" "${flags[@]}" \
     "${@:2}" --save "$run/scores"
+  if [[ $tradeoff ]]; then
+    step "$run/tradeoff.json" fairseq-ext tradeoff "$run/model" --data "$out/data-bin" \
+      "${flags[@]}" --max-loss "$tradeoff" --latency-sentences 5 --save "$run/tradeoff.json"
+  fi
   step "$run/report.html" fairseq-ext report "$run" --out "$run/report.html"
 }

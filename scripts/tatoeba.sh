@@ -15,5 +15,5 @@ pairs=$(IFS=, && echo "${targets[*]/#/en-}")
 download tatoeba "$pairs"
 prepare tatoeba --lang-pairs "$pairs"
 train tatoeba "$out/data-bin"
-score tatoeba
+tradeoff=0.5 score tatoeba
 show_and_run fairseq-ext layers "$run"

@@ -20,11 +20,12 @@ def test_the_demo_shows_its_commands_and_results(tmp_path, monkeypatch, capfd, q
     printed = capfd.readouterr()
     assert "$ fairseq-train" in printed.err
     assert "update 20 of 20, loss" in printed.err
-    for part in ("BLEU", "en-az", "decoder: committed"):
+    for part in ("BLEU", "en-az", "decoder: committed", "sentences/s", "cheapest depths"):
         assert part in printed.out
     assert "not a benchmark" in run.out
     assert (tmp_path / "demo/en-pt/model.pt").exists()
-    assert "LCA by layer" in (tmp_path / "demo/report.html").read_text()
+    for chart in ("LCA by layer", "BLEU against speed"):
+        assert chart in (tmp_path / "demo/report.html").read_text()
 
 
 def test_the_demo_leaves_a_users_folder_alone(tmp_path):

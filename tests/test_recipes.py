@@ -53,6 +53,7 @@ def test_a_recipe_runs_from_its_download_to_its_report(
     origin = json.loads((out / "run/model/export.json").read_text())["origin"]
     assert [each["updates"] for each in origin] == [3, 4]
     assert "tok:13a" in run.stdout
+    assert ("The cheapest depths" in run.stdout) == (name == "tatoeba")
     assert "Sample translations" in (out / "run/report.html").read_text()
 
 

@@ -4,11 +4,12 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 from fairseq_ext import recipes
 from fairseq_ext.cli.shared import new_progress
@@ -19,6 +20,8 @@ _CAVEAT = (
     "These are formulaic phrases from the Unicode CLDR, not a benchmark: "
     "the scores show only that the tools work."
 )
+_SHIPPED = "en-pt"
+_QUICK_TRADEOFF = "--max-loss 1 --sentences 50 --latency-sentences 3"
 _SIZES = {"valid": 50, "train": 4000}
 
 
@@ -36,23 +39,25 @@ def _perform(out: Path, updates: int | None, test_phrases: int) -> None:
     from fairseq_ext.corpus import cldr
 
     config = _config(updates)
-    raw, data, run, model = out / "raw", out / "data-bin", out / "run", out / "en-pt"
+    raw, data, run, model = out / "raw", out / "data-bin", out / "run", out / _SHIPPED
     pairs = ",".join(f"{cldr.SOURCE}-{target}" for target in cldr.TARGETS)
     _say(f"Writing English phrases and their translations into eight languages to {raw}.")
     cldr.write_corpus(raw, {"test": test_phrases, **_SIZES})
     preparing, training = (recipes.command_flags(config, step) for step in ("prepare", "train"))
-    _run("fairseq-ext", "prepare", raw, "--lang-pairs", pairs, *preparing, "--out", data)
+    _run("prepare", raw, "--lang-pairs", pairs, *preparing, "--out", data)
     total = config["optimization"]["max_update"]
     _train(data, *training, "--save-dir", run, log=out / "train.log", updates=total)
-    _run("fairseq-ext", "evaluate", run, "--data", data, "--save", run / "scores")
-    _run("fairseq-ext", "layers", run)
-    _run("fairseq-ext", "export", run, "--pair", "en-pt", "--out", model)
+    _run("evaluate", run, "--data", data, "--save", run / "scores")
+    _run("layers", run)
+    _run("tradeoff", run, "--data", data, "--lang-pairs", _SHIPPED, *_QUICK_TRADEOFF.split())
+    _run("export", run, "--pair", _SHIPPED, "--depths-from", run, "--out", model)
     phrases = "".join((raw / "test.en").read_text(encoding="utf-8").splitlines(keepends=True)[:4])
+    (out / "phrases.en").write_text(phrases, encoding="utf-8")
     print(f"\nPhrases that training never saw:\n{phrases}", end="", flush=True)
-    _run("fairseq-ext", "translate", model, text=phrases)
+    _run("translate", model, "--input", out / "phrases.en")
     print(f"\n{_CAVEAT}", flush=True)
     if find_spec("altair") and find_spec("vl_convert"):
-        _run("fairseq-ext", "report", run, "--out", out / "report.html")
+        _run("report", run, "--out", out / "report.html")
     else:
         _say("The report needs the extra for charts: pip install '.[charts]' in the checkout.")
 
@@ -72,20 +77,27 @@ def _say(message: str) -> None:
 
 
 def _announce(program: str, *arguments: object) -> list[str]:
-    """Show a command as a user would type it; return it for this very environment."""
+    """Show a command as a user would type it, and return its arguments as words."""
     words = list(map(str, arguments))
     _say(f"\n$ {shlex.join([program, *words])}")
-    return [shutil.which(program, path=sysconfig.get_path("scripts")) or program, *words]
+    return words
 
 
-def _run(program: str, *arguments: object, text: str = "") -> None:
-    command = _announce(program, *arguments)
-    if subprocess.run(command, input=text, encoding="utf-8", check=False).returncode:
-        raise UserError(f"{program} {arguments[0]} failed, for the reason above")
+def _run(*arguments: object) -> None:
+    """Run a command of ours in this process, which saves loading torch again for each."""
+    from fairseq_ext.cli.main import app  # which imports this module
+
+    # Its results go where those of a command in a process of its own would.
+    with redirect_stdout(sys.__stdout__):
+        status = app(_announce("fairseq-ext", *arguments), standalone_mode=False)
+        sys.stdout.flush()
+    if status:  # it was interrupted
+        raise Exit(status)
 
 
 def _train(*arguments: object, log: Path, updates: int) -> None:
-    command = _announce("fairseq-train", *arguments)
+    program = shutil.which("fairseq-train", path=sysconfig.get_path("scripts")) or "fairseq-train"
+    command = [program, *_announce("fairseq-train", *arguments)]
     with (
         log.open("w", encoding="utf-8") as file,
         subprocess.Popen(

@@ -19,7 +19,7 @@ MARKER = "demo.txt"
 
 # The data-bin and the export have manifests of their own.
 _OUTPUT = re.compile(
-    r"train\.log|report\.html|raw/(train|valid|test)\.(en|az|tr|be|ru|gl|pt|sk|cs)"
+    r"train\.log|report\.html|phrases\.en|raw/(train|valid|test)\.(en|az|tr|be|ru|gl|pt|sk|cs)"
     r"|run/(checkpoint(_last|_best|[\d_]+)\.pt|(history|gradient_stats)\.jsonl|tradeoff\.json"
     r"|lca\.sqlite(-\w+)?|scores/test\.(json|en-\w\w\.(src|ref|txt)))"
 )

@@ -18,7 +18,7 @@ from fairseq_ext.corpus.prepare import prepare
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.languages import Pair, parse_pairs
 from fairseq_ext.formats.subwords import Subwords
-from fairseq_ext.serving.engine import Search
+from fairseq_ext.serving.engine import SearchSettings
 from fairseq_ext.serving.export import ExportOptions, export
 
 PAIR = Pair("en", "es")
@@ -41,7 +41,9 @@ def main(data: Path, rounds: int = 3, sentences: int = 64) -> None:
 
         def decode_int8() -> None:
             for start in range(0, len(tokens), BATCH):
-                int8.decode(tokens[start : start + BATCH], PAIR, Search(BEAM, 1, LENGTH, LENGTH))
+                int8.decode(
+                    tokens[start : start + BATCH], PAIR, SearchSettings(BEAM, 1, LENGTH, LENGTH)
+                )
 
         decode_int8()  # loads the model
         contenders = {

@@ -46,6 +46,7 @@ MOVED = {
     "serving.ctranslate2_export:obstacles_to_ctranslate2": (
         "serving.export.ctranslate2_format:obstacles"
     ),
+    "serving.engine:Search": "serving.engine:SearchSettings",
     "serving.models": "checkpoints.finding checkpoints.saving",
     "serving.pruning": "serving.export.pruning",
     "serving.pruning:Pruned": "serving.export.record:PlainModel",

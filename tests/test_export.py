@@ -11,7 +11,7 @@ from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.saving import model_flags, save_checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.languages import Pair
-from fairseq_ext.serving.engine import Search
+from fairseq_ext.serving.engine import SearchSettings
 from fairseq_ext.serving.export import pruning
 from tests import toy
 from tests.commands import GATED, PLUGIN, ext, fairseq, hypotheses, ok, spawn, train, words
@@ -169,7 +169,7 @@ def test_both_engines_honour_the_length_limits(learned, tmp_path):
     ok("export", learned.best, CT2, "--pair en-es --out", tmp_path)
     for model in (learned.best, tmp_path):
         found = fairseq_ext.load(model).engine.decode(
-            [["▁cat"]], Pair("en", "es"), Search(2, 1, 7, 7)
+            [["▁cat"]], Pair("en", "es"), SearchSettings(2, 1, 7, 7)
         )
         assert [len(tokens) for tokens, _ in found[0]] == [7, 7]
 
@@ -177,7 +177,7 @@ def test_both_engines_honour_the_length_limits(learned, tmp_path):
 @pytest.mark.parametrize("penalty", [0.0, 1.0])
 def test_both_engines_count_the_forced_end_token(learned, tmp_path, penalty):
     ok("export", learned.best, CT2, "--pair en-es --out", tmp_path)
-    sentence, search = ["▁red", "▁cat", "▁runs", "▁here"], Search(1, penalty, max_length=2)
+    sentence, search = ["▁red", "▁cat", "▁runs", "▁here"], SearchSettings(1, penalty, max_length=2)
     expected, actual = (
         fairseq_ext.load(model).engine.decode([sentence], Pair("en", "es"), search)[0][0]
         for model in (learned.best, tmp_path)

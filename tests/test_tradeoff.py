@@ -8,9 +8,11 @@ import torch
 from torch.testing import assert_close
 
 import fairseq_ext
+from fairseq_ext.callbacks.depth.choosing import run_at_depth
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.tradeoff import cheapest_depth
+from fairseq_ext.formats.tradeoff import DepthChoice, Tradeoff, cheapest_depth
+from tests import toy
 from tests.commands import ext, ok
 from tests.test_export import CT2, saved
 
@@ -73,6 +75,43 @@ def test_a_model_without_gates_loses_its_least_missed_layers(data, gateless, tmp
     assert result["ranking"] == [1, 3, 2, 0]
     ok("export", gateless, "--depths-from", gateless.parent, "--out", tmp_path)
     assert_close(scores(tmp_path), expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("post_norm", [False])
+def test_pairs_of_a_model_without_gates_can_differ_in_depth(post_norm, tmp_path):
+    trained = toy.build("deep_transformer", post_norm=post_norm)
+    source, choices = saved(trained, tmp_path / "a.pt"), {"en-es": 1, "en-de": 3}
+    Tradeoff(
+        **{"checkpoint": "a.pt", "updates": 7, "split": "test", "beam": 1},
+        **{"device": "cpu", "threads": 1},
+        layers={"decoder": 4},
+        ranking=[2, 0, 3, 1],
+        choices={pair: DepthChoice(depth, {}) for pair, depth in choices.items()},
+    ).save(tmp_path / "tradeoff.json")
+    for flags in ("", CT2):
+        ok("export", source, flags, "--depths-from", tmp_path, "--out", tmp_path / "all")
+        assert depths_of(tmp_path / "all") == choices
+        for pair, layers in (("en-es", "2"), ("en-de", "0,2,3")):
+            ok("export", source, "--pair", pair, "--keep-layers", layers, "--out", tmp_path / "one")
+            both = (fairseq_ext.load(tmp_path / name).engine for name in ("all", "one"))
+            found = (each.score([["w1", "w2"]], [["w3"]], Pair.parse(pair)) for each in both)
+            assert_close(*found, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "flags", [{}, {"arch": "deep_transformer", "decoder_layerdrop": 0.5}], ids=["gates", "drop"]
+)
+@torch.no_grad()
+def test_a_language_model_exports_at_a_depth(flags, tmp_path):
+    trained = toy.build(pairs="en-en", task="ext_language_modeling", **flags)
+    state = {"cfg": {"model": trained.args}, "optimizer_history": [{"num_updates": 1}]}
+    state |= {"model": trained.model.state_dict(), "task_state": trained.description.to_state()}
+    torch.save(state, tmp_path / "a.pt")
+    ok("export", tmp_path / "a.pt", "--depth 2 --out", tmp_path / "out")
+    exported, tokens = open_model(tmp_path / "out").model, toy.batch()["target"]
+    assert len(exported.decoder.layers) == 2
+    run_at_depth(trained.model, 2)
+    assert_close(exported(tokens)[0], trained.model(tokens)[0])
 
 
 def test_tradeoff_measures_what_evaluate_and_export_give(data, learned, tmp_path):

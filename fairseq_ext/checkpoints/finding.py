@@ -40,7 +40,7 @@ def last_checkpoints(run: Path, count: int) -> list[Path]:
 
 
 def open_model(path: Path, *data_bins: Path) -> TrainedModel:
-    """`data_bins` may hold the dictionaries of a stock checkpoint, which stores none."""
+    """Open the model at `path`. A stock checkpoint finds its dictionaries in `data_bins`."""
     return TrainedModel.from_checkpoint(Checkpoint(find_checkpoint(path)), *data_bins)
 
 

@@ -1,4 +1,4 @@
-"""Reading checkpoints, with a plain message for each way in which a file can be wrong."""
+"""Reads checkpoints, with a plain message for each way in which a file can be wrong."""
 
 import pickle
 import re

@@ -55,8 +55,9 @@ class TrainedModel:
     def from_checkpoint(
         cls, checkpoint: Checkpoint, *data_bins: Path, keep_stock: bool = False
     ) -> "TrainedModel":
-        """A stock Transformer is built as ours, which decodes faster, unless `keep_stock`.
+        """Rebuild the model of `checkpoint`.
 
+        A stock Transformer is built as ours, which decodes faster, unless `keep_stock`.
         `data_bins` may hold the dictionaries of a stock checkpoint, which stores none.
         """
         description = checkpoint.description(*data_bins)
@@ -101,4 +102,4 @@ class TrainedModel:
         model = task.build_model(flags, from_checkpoint=True)
         if weights is not None:
             model.load_state_dict(dict(weights))
-        return cls(task, model.eval(), args)
+        return cls(task=task, model=model.eval(), args=args)

@@ -103,7 +103,7 @@ class Description:
         targets = [p.target for p in self.pairs]
         return gates_by != "pair" and pair.source in sources and pair.target in targets
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> dict[str, dict[str, object]]:
         """Return fairseq's task state, in plain types, which load with ``weights_only`` on."""
         stored = {**vars(self), "pairs": [str(pair) for pair in self.pairs]}
         for name in ("bpe_codes", "moses"):

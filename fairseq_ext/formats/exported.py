@@ -26,7 +26,7 @@ class _KeysOfEveryExport(TypedDict):
     format: str
     quantize: str | None
     stock: bool
-    """Whether fairseq loads the model without the plugin."""
+    """A stock model loads in fairseq without the plugin."""
     pairs: list[str]
     origin: list[ExportedFrom]
     fairseq_ext: str

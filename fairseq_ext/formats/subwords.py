@@ -1,4 +1,4 @@
-"""From text to tokens and back, alike in `prepare` and in every way of translating."""
+"""Splits text into tokens and joins them again, alike in `prepare` and in translation."""
 
 import io
 import re

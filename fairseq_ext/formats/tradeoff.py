@@ -22,7 +22,7 @@ class Measurement:
     depth: int
     engine: str
     trained: bool
-    """Whether the model was trained at this depth."""
+    """This is false if the model was never trained at this depth."""
     bleu: float
     chrf: float
     sentences: int

@@ -1,4 +1,4 @@
-"""Decoding a CTranslate2 export. It needs neither torch nor fairseq to be loaded."""
+"""Decodes a CTranslate2 export, without loading torch or fairseq."""
 
 from pathlib import Path
 from types import ModuleType
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.exported import ExportManifest, read_vocabulary
 from fairseq_ext.formats.languages import Pair
-from fairseq_ext.serving.engine import Footprint, Scored, Search, Tokens
+from fairseq_ext.serving.engine import Footprint, Scored, SearchSettings, Tokens
 
 if TYPE_CHECKING:
     import ctranslate2
@@ -46,7 +46,9 @@ class CTranslate2Engine:
             parameters=self.manifest["parameters"][str(pair)],
         )
 
-    def decode(self, sentences: list[Tokens], pair: Pair, search: Search) -> list[list[Scored]]:
+    def decode(
+        self, sentences: list[Tokens], pair: Pair, search: SearchSettings
+    ) -> list[list[Scored]]:
         limit = min(search.max_length, self._max_target_tokens)
 
         def run(batch: list[Tokens], forbidding: bool) -> list["ctranslate2.TranslationResult"]:

@@ -1,5 +1,6 @@
 """Chooses the layers that a model translates with, and that an export keeps."""
 
+from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
@@ -49,13 +50,17 @@ def set_depth(
 
     untrained = set()
     for name, depths in wanted.items():
-        stack, least = stacks[name], min(depths.values())
+        stack, least = stacks_of(trained.model)[name], min(depths.values())
         ranking = None
         if choosing.needs_ranking(stack, least):
             if rank is None:
                 raise UserError(f"the {name} was trained with neither gates nor LayerDrop")
             ranking = rank(name, least)
-        untrained.update(_keep(trained, name, _masks(stack, depths, ranking), pairs))
+        if stack.gates is None and least < max(depths.values()):
+            untrained.update(_keep_with_new_gates(trained, name, depths, ranking))
+        else:
+            by_row = _depths_by_row(stack, depths)
+            untrained.update(_keep(trained, name, _first_layers(stack, by_row, ranking), pairs))
     for gates in trained.gates.values():
         if not gates.soft_select:
             gates.commit()
@@ -83,18 +88,43 @@ def keep_named_layers(
     return untrained
 
 
-def _masks(stack: Stack, depths: Mapping[Pair, int], ranking: Sequence[int] | None) -> Tensor:
-    """Pairs that share a row of gates get the greatest of their depths. [rows, layers]"""
-    by_row = [
-        max(
-            (k for pair, k in depths.items() if _row(stack, pair) == row),
-            default=max(depths.values()),
-        )
-        for row in range(choosing.row_count(stack))
-    ]
+def _depths_by_row(stack: Stack, depths: Mapping[Pair, int]) -> list[int]:
+    """Pairs that share a row of gates get the greatest of their depths."""
+    rows = range(choosing.row_count(stack))
+    asked = [[depth for pair, depth in depths.items() if _row(stack, pair) == row] for row in rows]
+    return [max(each or depths.values()) for each in asked]
+
+
+def _first_layers(stack: Stack, depths: list[int], ranking: Sequence[int] | None) -> Tensor:
+    """Return a mask [rows, layers] that keeps so many layers in each row."""
     if ranking is None:
-        return choosing.best_layers(stack, by_row)
-    return choosing.as_mask([ranking[:depth] for depth in by_row], len(stack.layers))
+        return choosing.best_layers(stack, depths)
+    return choosing.as_mask([ranking[:depth] for depth in depths], len(stack.layers))
+
+
+def _keep_with_new_gates(
+    trained: TrainedModel, name: str, depths: Mapping[Pair, int], ranking: Sequence[int] | None
+) -> list[Pair]:
+    """Pairs can differ in depth only through gates, so rebuild the model with some."""
+    stack, rows = stacks_of(trained.model)[name], sorted(trained.description.pairs, key=str)
+    mask = _first_layers(stack, [depths.get(pair, max(depths.values())) for pair in rows], ranking)
+    is_trained = choosing.was_trained(stack, mask)
+    if not is_trained.all():
+        choosing.warn_untrained(name, stack, mask)
+    flags = {
+        f"{name}_latent_layer": True,
+        f"{name}_layerdrop": 0,
+        "gates_by": "pair",
+        "post_norm_gate": "layer",
+    }
+    gated = TrainedModel.build(trained.description, Namespace(**vars(trained.args) | flags))
+    gated.model.load_state_dict(gated.model.state_dict() | trained.model.state_dict())
+    trained.task, trained.model, trained.args = gated.task, gated.model, gated.args
+    gates = trained.gates[name]
+    for row, kept in zip(gates.names, mask, strict=True):
+        gates.row(row).scaled_logits.data.copy_(kept)  # so that the logits rank as the mask does
+    gates.commit(mask)
+    return [pair for pair in depths if not is_trained[rows.index(pair)]]
 
 
 def _keep(trained: TrainedModel, name: str, mask: Tensor, pairs: list[Pair]) -> list[Pair]:

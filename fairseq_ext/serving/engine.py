@@ -10,8 +10,8 @@ Scored = tuple[Tokens, float]
 """A hypothesis has its log-probability in nats over length^length_penalty; both count EOS."""
 
 
-class Search(NamedTuple):
-    """Lengths are tokens of the output, without EOS."""
+class SearchSettings(NamedTuple):
+    """The settings of a beam search. Its lengths count the output's tokens, without EOS."""
 
     beam: int
     length_penalty: float
@@ -20,7 +20,7 @@ class Search(NamedTuple):
 
 
 class Footprint(NamedTuple):
-    """What translating one pair uses."""
+    """The layers and parameters that a model uses to translate one pair."""
 
     depths: dict[str, int]
     """The number of layers in each stack."""
@@ -35,7 +35,9 @@ class Engine(Protocol):
     def footprint(self, pair: Pair) -> Footprint:
         """Measure the model without the layers that `pair` skips."""
 
-    def decode(self, sentences: list[Tokens], pair: Pair, search: Search) -> list[list[Scored]]:
+    def decode(
+        self, sentences: list[Tokens], pair: Pair, search: SearchSettings
+    ) -> list[list[Scored]]:
         """Return the hypotheses of each sentence, best first."""
 
     def score(

@@ -1,4 +1,4 @@
-"""Decoding with fairseq's beam search."""
+"""Decodes with fairseq's beam search."""
 
 from argparse import Namespace
 
@@ -13,7 +13,7 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import gates_by
 from fairseq_ext.serving.depth import footprint
-from fairseq_ext.serving.engine import Footprint, Scored, Search, Tokens
+from fairseq_ext.serving.engine import Footprint, Scored, SearchSettings, Tokens
 
 
 class FairseqEngine:
@@ -32,7 +32,9 @@ class FairseqEngine:
     def footprint(self, pair: Pair) -> Footprint:
         return footprint(self.model, pair)
 
-    def decode(self, sentences: list[Tokens], pair: Pair, search: Search) -> list[list[Scored]]:
+    def decode(
+        self, sentences: list[Tokens], pair: Pair, search: SearchSettings
+    ) -> list[list[Scored]]:
         target = self.task.target_dictionary
         flags = Namespace(
             beam=search.beam,

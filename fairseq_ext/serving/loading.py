@@ -19,8 +19,9 @@ def load_translator(
     subword_model: str | PathLike[str] | None = None,
     depth: int | None = None,
 ) -> Translator:
-    """`data_bins` may hold the dictionaries of a stock checkpoint, which stores none.
+    """Open a checkpoint, a run folder or an export for translation.
 
+    `data_bins` may hold the dictionaries of a stock checkpoint, which stores none.
     They also serve to rank the layers of a model without gates, for `depth`.
     """
     path = Path(model)

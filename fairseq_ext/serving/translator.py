@@ -1,4 +1,4 @@
-"""Raw text in, raw text out."""
+"""Translates raw text, in batches, with any engine."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -11,7 +11,7 @@ from fairseq_ext.formats.description import the_only_pair
 from fairseq_ext.formats.exported import read_words
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.formats.lengths import USUAL_MAX_LENGTH, max_length_for
-from fairseq_ext.serving.engine import Engine, Search
+from fairseq_ext.serving.engine import Engine, SearchSettings
 from fairseq_ext.serving.text import InputReader, TextRules
 
 if TYPE_CHECKING:
@@ -45,7 +45,10 @@ def check_decoding(beam: int, batch_size: int, nbest: int = 1, buffer_size: int 
 
 
 class Translator:
-    """`fairseq_ext.load` makes one. `source` and `target` may be left out if one pair fits."""
+    """A model that translates raw text, as `fairseq_ext.load` returns it.
+
+    Its methods need no `source` or `target` where only one pair fits.
+    """
 
     def __init__(self, engine: Engine, rules: TextRules | None = None) -> None:
         self.engine = engine
@@ -123,7 +126,9 @@ class Translator:
         """
         check_decoding(beam, batch_size, nbest, buffer_size)
         pair = self.find_pair(source, target)
-        search = Search(beam=beam, length_penalty=length_penalty, max_length=USUAL_MAX_LENGTH)
+        search = SearchSettings(
+            beam=beam, length_penalty=length_penalty, max_length=USUAL_MAX_LENGTH
+        )
         reader = InputReader(self._rules, pair, self.engine.max_source_tokens)
         numbered = enumerate([sentences] if isinstance(sentences, str) else sentences, 1)
 
@@ -139,7 +144,7 @@ class Translator:
         return the_only_pair(engine.description.find_pairs(source, target, engine.gates_by))
 
     def _translate_buffer(
-        self, buffer: list[list[str]], pair: Pair, search: Search, batch_size: int
+        self, buffer: list[list[str]], pair: Pair, search: SearchSettings, batch_size: int
     ) -> list[list[Translation]]:
         results = [[Translation("", 0.0)] for _ in buffer]
         by_length = sorted(

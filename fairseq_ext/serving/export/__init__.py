@@ -1,4 +1,4 @@
-"""Checkpoints to a folder that holds all that translation needs.
+"""Turns checkpoints into a folder that holds all that translation needs.
 
 `pruning` makes a plain record of the model, each ``*_format`` module writes such records, and
 `formats` is the table of those modules.
@@ -14,7 +14,10 @@ __all__ = ["ExportOptions", "export"]
 
 
 def export(models: list[Path], out: Path, options: ExportOptions | None = None) -> ExportManifest:
-    """Return the manifest. An earlier export at `out` stays until this one has passed its check."""
+    """Export the average of `models`, and return the manifest.
+
+    An earlier export at `out` stays until this one has passed its check.
+    """
     options = options or ExportOptions()
     refuse("cannot export with these flags", options.conflicts())
 

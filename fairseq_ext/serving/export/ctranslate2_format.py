@@ -38,7 +38,7 @@ def write_model(model: PlainModel, folder: Path, manifest: ExportManifest) -> No
 
 
 def write_ctranslate2(plain: TrainedModel, folder: Path, quantize: str | None) -> None:
-    """`plain` has one pair, no gates and no language tokens."""
+    """Write a model that has one pair, no gates and no language tokens."""
     specs = import_ctranslate2().specs
     encoder, decoder = plain.model.encoder, plain.model.decoder
 

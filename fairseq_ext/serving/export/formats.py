@@ -29,11 +29,11 @@ class FormatWriter(Protocol):
 @dataclass(frozen=True)
 class ExportFormat:
     module: str
-    """It is imported only when used, so that flags are checked without waiting for torch."""
+    """The format's module is imported late, so that flags are checked without waiting for torch."""
     engine: Callable[[Path, ExportManifest, str | None], Engine]
-    """Opens an export on a device, for its check against the source and for its users."""
+    """This opens an export on a device, for its check against the source and for its users."""
     has_gates: bool = False
-    """Whether one model can serve several pairs; otherwise each pair gets its own."""
+    """With gates one model can serve several pairs; without, each pair gets its own."""
     quantisations: tuple[str, ...] = ()
 
     def writer(self) -> FormatWriter:

@@ -7,7 +7,7 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.formats.subwords import Subwords
-from fairseq_ext.serving.engine import Engine, Search, Tokens
+from fairseq_ext.serving.engine import Engine, SearchSettings, Tokens
 
 _SENTENCES = 8
 _MAX_TOKENS = 20
@@ -16,10 +16,10 @@ _TOLERANCE = {None: 1e-3, "int8": 0.25}
 
 
 def verify(source: Engine, export: Engine, pair: Pair, data: Path, quantize: str | None) -> float:
-    """Both score the source's translations of a few sentences; return their mean gap a token."""
+    """Have both engines score a few translations, and return their mean gap in nats a token."""
     sentences = _sentences(source, pair, data)
     translations = source.decode(
-        sentences, pair, Search(beam=1, length_penalty=1.0, max_length=_MAX_TOKENS)
+        sentences, pair, SearchSettings(beam=1, length_penalty=1.0, max_length=_MAX_TOKENS)
     )
     if not all(translations):
         raise UserError("the model's scores are not numbers: its training diverged")

@@ -26,7 +26,7 @@ def write_whole(
     manifest: ExportManifest,
     changed_flags: Mapping[str, object] | None = None,
 ) -> None:
-    """`checkpoint` gives the training flags. A model that still has its pool is written compact."""
+    """Write `trained` under the flags of `checkpoint`; compact, if it still has a MUiR pool."""
     weights, pool = trained.model.state_dict(), trained.pool
     if pool is not None:
         plain = {key: tensor for key, tensor in weights.items() if not key.startswith("muir.")}

@@ -14,7 +14,7 @@ from fairseq_ext.formats.languages import Pair
 from fairseq_ext.formats.tradeoff import DepthChoice, Tradeoff, cheapest_depth
 from tests import toy
 from tests.commands import ext, ok
-from tests.test_export import CT2, saved
+from tests.test_export import CT2, saved, stock_model
 
 SENTENCES, TARGETS = [["▁red", "▁cat"], ["▁dog"]], [["▁rojo", "▁gato"], ["▁perro", "▁ave"]]
 QUICK = "--beam 1 --latency-sentences 1"
@@ -22,6 +22,12 @@ QUICK = "--beam 1 --latency-sentences 1"
 
 def scores(model, **options):
     return fairseq_ext.load(model, **options).engine.score(SENTENCES, TARGETS, Pair("en", "es"))
+
+
+def toy_scores(model, pair="en-es", **options):
+    return fairseq_ext.load(model, **options).engine.score(
+        [["w1", "w2"]], [["w3"]], Pair.parse(pair)
+    )
 
 
 def depths_of(folder):
@@ -53,6 +59,26 @@ def test_an_export_equals_the_checkpoint_at_that_depth(learned, tmp_path, flags)
     assert scores(tmp_path)[0] != pytest.approx(scores(learned.best)[0], abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    "flags", [{"target_layers": 1}, {"post_norm": True, "post_norm_gate": "layer"}], ids=str
+)
+def test_a_nested_model_ships_at_every_trained_depth(flags, tmp_path, caplog):
+    source = saved(toy.build(train_depths="1,3", decoder_layers=7, **flags), tmp_path / "a.pt")
+    ok("export", source, "--out", tmp_path / "all")
+    assert len(open_model(tmp_path / "all").model.decoder.layers) < 7
+    for depth in (1, 3):
+        expected = toy_scores(source, depth=depth)
+        assert_close(toy_scores(tmp_path / "all", depth=depth), expected, rtol=0, atol=1e-5)
+        for how in ("", CT2, "--pair en-es"):
+            run = ok("export", source, how, f"--depth {depth} --out", tmp_path / "out")
+            assert not run.log and set(depths_of(tmp_path / "out").values()) == {depth}
+            assert_close(toy_scores(tmp_path / "out"), expected, rtol=0, atol=1e-4)
+        assert type(stock_model(tmp_path / "out")).__name__ == "TransformerModel"
+    assert "never trained" not in caplog.text
+    assert toy_scores(source, depth=2) != expected
+    assert "depth 2; it was trained at 1, 3" in caplog.text
+
+
 def test_only_an_untrained_depth_gets_a_warning(data, learned):
     run = ok("translate", learned.best, "-t es --depth 2", stdin="red cat runs")
     assert (run.out, run.log) == ("rojo gato corre\n", "")
@@ -77,7 +103,7 @@ def test_a_model_without_gates_loses_its_least_missed_layers(data, gateless, tmp
     assert_close(scores(tmp_path), expected, rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize("post_norm", [False])
+@pytest.mark.parametrize("post_norm", [False, True])
 def test_pairs_of_a_model_without_gates_can_differ_in_depth(post_norm, tmp_path):
     trained = toy.build("deep_transformer", post_norm=post_norm)
     source, choices = saved(trained, tmp_path / "a.pt"), {"en-es": 1, "en-de": 3}
@@ -93,8 +119,7 @@ def test_pairs_of_a_model_without_gates_can_differ_in_depth(post_norm, tmp_path)
         assert depths_of(tmp_path / "all") == choices
         for pair, layers in (("en-es", "2"), ("en-de", "0,2,3")):
             ok("export", source, "--pair", pair, "--keep-layers", layers, "--out", tmp_path / "one")
-            both = (fairseq_ext.load(tmp_path / name).engine for name in ("all", "one"))
-            found = (each.score([["w1", "w2"]], [["w3"]], Pair.parse(pair)) for each in both)
+            found = (toy_scores(tmp_path / name, pair) for name in ("all", "one"))
             assert_close(*found, rtol=0, atol=1e-4)
 
 

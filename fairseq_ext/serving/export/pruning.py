@@ -13,6 +13,7 @@ from fairseq_ext.checkpoints.saving import model_flags
 from fairseq_ext.checkpoints.trained import StateDict, TrainedModel
 from fairseq_ext.formats.description import EOS
 from fairseq_ext.formats.languages import Pair
+from fairseq_ext.methods.depth.selection import select_layers
 from fairseq_ext.methods.norms import Norm
 from fairseq_ext.models.base import stacks_of
 from fairseq_ext.models.obstacles import TOKENS_IN_ADAPTIVE_SOFTMAX, flags_beyond_stock
@@ -104,11 +105,17 @@ def _fold_language_tokens(
     args.share_all_embeddings = args.share_decoder_input_output_embed = False
 
 
-def prune_unused(trained: TrainedModel) -> PlainModel:
-    """Keep every pair and its gates, and drop only the layers that no pair uses."""
+def prune_unused(trained: TrainedModel, keep_trained_depths: bool = True) -> PlainModel:
+    """Keep every pair and its gates, and drop only the layers that no pair uses.
+
+    With `keep_trained_depths`, a layer counts as used if any depth of ``--train-depths`` uses it.
+    """
     args, weights = model_flags(trained.args, MODEL_NAME), _outside_layers(trained)
     for name, stack in stacks_of(trained.model).items():
         used = {index for pair in trained.description.pairs for index in open_layers(stack, pair)}
+        if keep_trained_depths and stack.gates and stack.gates.trained_depths:
+            deepest = select_layers(stack.gates.logits(), max(stack.gates.trained_depths))
+            used.update(deepest.any(0).nonzero()[:, 0].tolist())
         can_drop = stack.layers[0].vanishes_when_closed
         kept = (sorted(used) or [0]) if can_drop else list(range(len(stack.layers)))
         if stack.gates and stack.gates.trained_depths:

@@ -98,7 +98,7 @@ def _write_other(
     changed_flags = {}
     if options.changes_layers:
         choose_layers(trained, checkpoints, trained.description.pairs, options)
-        pruned = pruning.prune_unused(trained)
+        pruned = pruning.prune_unused(trained, keep_trained_depths=False)
         changed_flags = {name: value for name, value in vars(pruned.args).items() if name != "arch"}
         args = Namespace(**vars(trained.args) | changed_flags)
         trained = TrainedModel.build(trained.description, args, pruned.weights)
@@ -147,7 +147,7 @@ def _plain_models(
     trained: TrainedModel, pairs: list[Pair], options: ExportOptions
 ) -> Iterator[PlainModel]:
     if not options.separates_pairs:
-        yield pruning.prune_unused(trained)
+        yield pruning.prune_unused(trained, keep_trained_depths=not options.changes_layers)
         return
     if methods := pruning.methods_beyond_stock(trained):
         logger.warning("fairseq has no %s, so this export needs the plugin", " or ".join(methods))

@@ -18,8 +18,8 @@ def tradeoff_chart(tradeoff: Tradeoff) -> Drawing:
     engines = [engine for engine in ENGINES if any(p["engine"] == engine for p in points)]
     speed = f"sentences a second ({tradeoff.device}, beam {tradeoff.beam})"
     base = charts.chart(points).encode(
-        alt.X("sentences_per_second:Q", title=speed).scale(zero=True, padding=15),
-        alt.Y("bleu:Q", title=f"BLEU on {tradeoff.split}").scale(zero=False, padding=20),
+        alt.X("sentences_per_second:Q", title=speed).scale(zero=True),
+        alt.Y("bleu:Q", title=f"BLEU on {tradeoff.split}").scale(zero=False),
         alt.Color("engine:N", title=None).scale(domain=engines, range=[charts.BLUE, charts.RED]),
     )
     shape = alt.Shape("kind:N", title="depth").scale(domain=_DEPTH_KINDS, range=["circle", "cross"])

@@ -9,7 +9,10 @@ from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.formats.scoring import Scorer, as_scored
 from fairseq_ext.formats.tokenisers import TokeniserChoice
+from fairseq_ext.serving.engine import SearchSettings
 from fairseq_ext.serving.translator import Translator
+
+_WARM_UP = SearchSettings(beam=2, length_penalty=1.0, max_length=5)
 
 
 class Trial:
@@ -29,7 +32,7 @@ class Trial:
     def translate(self, translator: Translator) -> tuple[list[str], float]:
         """Return the translations of all the sentences, and the seconds that they took."""
         translator = translator.for_corpus(self._data)
-        self._timed(translator, self.sources[:1])  # which loads the model
+        translator.engine.decode([["<unk>"]], self.pair, _WARM_UP)  # which loads the model
         return self._timed(translator, self.sources)
 
     def latency(self, translator: Translator) -> float:

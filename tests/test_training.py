@@ -1,5 +1,7 @@
 """fairseq-train with the plugin."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -22,7 +24,7 @@ def test_a_small_run_learns_its_task_and_separates_its_gates(learned):
     scores = [float(final[f"valid_bleu_{pair}"]) for pair in ("en-es", "en-de")]
     assert min(scores) > 90
     assert float(final["valid_bleu"]) == pytest.approx(sum(scores) / 2, abs=0.01)
-    assert float(final["valid_gate_entropy"]) < 0.2 * np.log(2)
+    assert json.loads(ok("layers", learned.best, "--json").out)["decoder"]["entropy"] < 0.2
     assert open_model(learned.best).model.decoder.gates.mask().sum(1).tolist() == [2, 2]
 
 

@@ -31,7 +31,12 @@ from fairseq_ext.models.base import DeepModel, skips_layers
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.conflicts import misspelt_keys
 from fairseq_ext.models.flags import Section, values_of
-from fairseq_ext.models.transformer import DeepTransformer, flag_names, is_our_transformer
+from fairseq_ext.models.transformer import (
+    DeepTransformer,
+    architecture_of,
+    flag_names,
+    is_our_transformer,
+)
 from fairseq_ext.training import fused_adam, pair_losses
 from fairseq_ext.training.runner import Runner
 
@@ -90,6 +95,10 @@ class CallbackTask(FairseqTask):
     def training_conflicts(self, run: DictConfig) -> Iterator[str]:
         """Yield the conflicts of the task's own flags; `run` is the whole configuration."""
         yield from distillation_conflicts(run.criterion, self)
+        model, criterion = values_of(run.model), str(values_of(run.criterion).get("_name"))
+        is_transformer = "transformer" in str(architecture_of(model))  # an LSTM ignores the cut-off
+        if is_transformer and model.get("adaptive_softmax_cutoff") and "cross_entropy" in criterion:
+            yield f"--adaptive-softmax-cutoff needs --criterion adaptive_loss, not {criterion}"
         if self.cfg.get("depth") is not None:
             yield "--depth is for decoding; to train, give --train-depths or --target-layers"
         for folder in utils.split_paths(values_of(self.cfg).get("data") or ""):

@@ -1,0 +1,1 @@
+"""The studies of latent depth that ``python -m benchmarks.results`` runs."""

@@ -10,21 +10,21 @@ task:
   lca: true
 model:
   encoder_layers: 2
-  decoder_layers: 6
+  decoder_layers: 4
   encoder_embed_dim: 64
   encoder_ffn_embed_dim: 256
   decoder_latent_layer: true
-  target_layers: 3
+  train_depths: 1,2,4
   share_all_embeddings: true
   dropout: 0.0
 lr_scheduler:
   _name: polynomial_decay
-  warmup_updates: 80
+  warmup_updates: 120
   total_num_update: ${optimization.max_update}
 optimization:
-  lr: [0.005]
+  lr: [0.008]
   clip_norm: 1.0
-  max_update: 800
+  max_update: 600
 dataset:
   max_tokens: 1000
   num_workers: 0

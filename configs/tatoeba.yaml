@@ -4,7 +4,7 @@ defaults:
   - _self_
   - base
   - size: null
-  - system: latent_decoder
+  - system: nested
   - depth: null
   - norm: layernorm
 

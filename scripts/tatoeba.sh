@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Tatoeba: English to Spanish, French, German and Dutch, keeping 4 of 8 decoder layers.
+# Tatoeba: English to Spanish, French, German and Dutch, with 2, 4 and 8 decoder layers from one run.
 #
 #   scripts/tatoeba.sh [RAW] [options]
 #

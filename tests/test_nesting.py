@@ -1,5 +1,8 @@
 """--train-depths: one run that trains several nested depths."""
 
+import json
+import re
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -113,6 +116,15 @@ def test_every_depth_learns_and_the_target_is_the_one_that_runs(nested):
     assert len(logits.unique()) == 4
     assert_close(weights["decoder.gates.rows.en-es.mask"].bool(), select_layers(logits, 2))
     assert f"en-es takes decoder layers in the order {rank_layers(logits).tolist()}" in nested.log
+
+
+def test_layers_shows_each_layers_place_in_the_ranking(nested):
+    row = json.loads(ok("layers", nested.last, "--json").out)["decoder"]["rows"]["en-es"]
+    assert [row["probabilities"][layer] * 3 for layer in row["ranking"]] == pytest.approx(
+        [3, 2, 1, 1]
+    )
+    places = " ".join(str(row["ranking"].index(layer) + 1) for layer in range(4))
+    assert re.search(f"en-es +{places} +2", ok("layers", nested.last).out)
 
 
 def test_a_run_that_stops_in_each_phase_equals_an_uninterrupted_one(data, tmp_path):

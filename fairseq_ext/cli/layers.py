@@ -41,12 +41,17 @@ def layers(
 
 def _print_stack(name: str, stack: StackUse) -> None:
     rows = stack["rows"]
-    print(f"{name}: {_STATES[stack['state']]}; entropy {stack['entropy']:.3f} of its maximum\n")
-    width = len(str(stack["layers"] - 1))
+    if depths := ", ".join(map(str, stack["trained_depths"])):
+        note = f"trained at depths {depths}, and depth K keeps the layers marked 1 to K"
+    else:
+        note = f"entropy {stack['entropy']:.3f} of its maximum"
+    print(f"{name}: {_STATES[stack['state']]}; {note}\n")
+    width = len(str(stack["layers"] if depths else stack["layers"] - 1))
     grid = new_table("layer", " ".join(f"{i:>{width}}" for i in range(stack["layers"])), "depth")
     for row_name, row in rows.items():
-        marks = " ".join(("■" if kept else "·").rjust(width) for kept in row["mask"])
-        grid.add_row(row_name, marks, str(row["depth"]))
+        places = [str(row["ranking"].index(layer) + 1) for layer in range(stack["layers"])]
+        marks = places if depths else ["■" if kept else "·" for kept in row["mask"]]
+        grid.add_row(row_name, " ".join(mark.rjust(width) for mark in marks), str(row["depth"]))
     print_table(grid)
     if len(rows) > 1:
         distances = new_table("Hamming", *rows)

@@ -25,7 +25,7 @@ SYSTEMS = {
     "nested-longer": f"system=nested {HIGH_RATE} optimization.max_update=1700",
     "lowest": f"system=nested {HIGH_RATE} +model.ranking=lowest",
     "spaced": f"system=nested {HIGH_RATE} +model.ranking=spaced",
-    "layerdrop": f"system=layerdrop model.decoder_layerdrop=0.25 {HIGH_RATE}",
+    "layerdrop": f"system=layerdrop model.decoder_layerdrop=0.25 {LOW_RATE}",
 }
 
 

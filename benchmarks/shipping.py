@@ -51,7 +51,7 @@ def main(checkpoint: Path, data: Path, depths: str = "2,3,4,6,8") -> None:
     columns = ["BLEU", "MB", "Sentences/s"]
     common.print_markdown(["", *columns], [[name, *measure(how)] for name, how in forms.items()])
     rows = [
-        [depth, *measure(ExportOptions(None, "ctranslate2", "int8", int(depth)))]
+        [depth, *measure(ExportOptions(format="ctranslate2", quantize="int8", depth=int(depth)))]
         for depth in depths.split(",")
     ]
     common.print_markdown(["`--depth`, int8", *columns], rows)

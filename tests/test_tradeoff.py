@@ -108,8 +108,12 @@ def test_pairs_of_a_model_without_gates_can_differ_in_depth(post_norm, tmp_path)
     trained = toy.build("deep_transformer", post_norm=post_norm)
     source, choices = saved(trained, tmp_path / "a.pt"), {"en-es": 1, "en-de": 3}
     Tradeoff(
-        **{"checkpoint": "a.pt", "updates": 7, "split": "test", "beam": 1},
-        **{"device": "cpu", "threads": 1},
+        checkpoint="a.pt",
+        updates=7,
+        split="test",
+        beam=1,
+        device="cpu",
+        threads=1,
         layers={"decoder": 4},
         ranking=[2, 0, 3, 1],
         choices={pair: DepthChoice(depth, {}) for pair, depth in choices.items()},

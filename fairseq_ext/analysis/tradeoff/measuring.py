@@ -64,6 +64,8 @@ def measure_tradeoff(
         layers={name: len(stack.layers) for name, stack in stacks.items()},
         max_loss=options.max_loss,
     )
+    if len(set(result.layers.values())) > 1:
+        result.notes.append("a depth applies to both stacks, so the larger one never runs whole.")
     for name, stack in stacks.items():
         if choosing.needs_ranking(stack, depths[0]):
             result.ranking = rank_layers(trained, [data.folder], name, depths[0])
@@ -154,12 +156,13 @@ class _Exporter:
                 return self._export(replace(options, format="ctranslate2", quantize="int8"))
             return self._export(options)
         except UserError as error:
-            reason = " ".join(str(error).split())
+            message, *reasons = str(error).split("\n  - ")
+            reason = "; ".join(reasons) or message
         if engine == "int8":
-            self._note(f"int8 is left out where it cannot be made: {reason}")
+            self._note(f"int8 is left out where it cannot be made: {reason}.")
             return None
         manifest = self._export(replace(options, pair=None))
-        self._note(f"torch's figures are those of an export of all pairs: {reason}")
+        self._note(f"torch's figures are those of an export of all pairs: {reason}.")
         return manifest
 
     def _export(self, options: ExportOptions) -> ExportManifest:

@@ -128,12 +128,14 @@ def _write_pruned(
     if untrained:
         manifest["untrained"] = list(map(str, untrained))
 
-    kind = FORMATS[options.format]
+    kind, data = FORMATS[options.format], options.data or checkpoints[0].data_bin
     exported.write_vocabulary(folder, replace(trained.description, pairs=pairs))
     for model in _plain_models(trained, pairs, options):
+        if options.quantize:  # whose wide tolerance could hide a fault in the pruning
+            unrounded = FairseqEngine(model.build(), "cpu")
+            verify(source, unrounded, model.description.pairs[0], data, quantize=None)
         kind.writer().write_model(model, folder, manifest)
     written = kind.engine(folder, manifest, "cpu")
-    data = options.data or checkpoints[0].data_bin
     manifest["gaps"] = {str(p): verify(source, written, p, data, options.quantize) for p in pairs}
 
 

@@ -83,6 +83,7 @@ def validated(data, checkpoint):
         f"{GATED} --commit-update 99 --sampling-tau 1",
         "--arch deep_transformer --bf16 --muir --muir-generation 2 --muir-contexts-by target",
     ],
+    ids=["stock", "lstm", "committed", "soft", "muir"],
 )
 def test_exact_closes_within_a_hundredth_of_the_loss_of_checkpoints(data, tmp_path, flags):
     """The fixed set is so large that it holds the whole validation set."""

@@ -149,6 +149,11 @@ def test_rows_are_stored_by_name(gates_by, rows):
     assert stored == rows
 
 
+def test_the_gates_take_their_start_and_temperature_from_the_flags():
+    model = toy.build(noise=0, soft_select=True, gate_init=1.0, sampling_tau=2.0).model
+    assert_close(model.decoder.gates.inference_values(), torch.full((2, 4), 0.5).sigmoid())
+
+
 def test_a_model_of_several_rows_needs_the_pairs():
     with pytest.raises(UserError, match="among en-de, en-es"):
         committed()(**toy.without_pairs(toy.batch()["net_input"]))

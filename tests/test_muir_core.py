@@ -144,6 +144,15 @@ def test_a_commit_adds_up_repeats_and_gives_ties_to_the_incumbent():
     assert search.alignment().tolist() == [0, 7, 8]
 
 
+def test_the_search_keeps_to_its_warmup_and_its_stop():
+    search, under_way = Search(torch.arange(4), 4, 1, Plan(warmup=2, generation=3, stop=6)), []
+    for _ in range(7):
+        search.advance()
+        under_way.append(search.under_way)
+    assert under_way == [False, True, True, True, True, False, False]
+    assert search.generation == 2
+
+
 def test_a_generation_follows_its_plan():
     plan = Plan(fraction=0.25, challenger_mass=0.2, selection="random")
     search = AlignmentSearch(torch.arange(4000) // 3000 * torch.arange(4000), 4000, 2, plan)

@@ -9,6 +9,7 @@ import os
 import shutil
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -55,8 +56,8 @@ def run(tests, right="", wrong=""):
                 return None, f"the package has this code {count} times, not once"
             path = next(path for path, source in sources.items() if right in source)
             path.write_text(sources[path].replace(right, wrong), encoding="utf-8")
-        with multiprocessing.get_context("fork").Pool(1) as fork:
-            return fork.apply(_pytest_in, (folder, tests))
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fork:
+            return fork.submit(_pytest_in, folder, tests).result()
 
 
 def main(wanted):

@@ -5,6 +5,64 @@ The right code occurs once in the package, in whichever file. The test runs in p
 
 # ruff: noqa: E501
 MUTATIONS = {
+    "gates": {
+        "test_gates.py::test_a_soft_gate_has_the_concrete_distribution": [
+            ("(logits + noise) / tau", "logits + noise"),
+        ],
+        "test_gates.py::test_a_gate_opens_with_its_probability_at_every_temperature": [
+            ("(logits + noise) / tau", "logits / tau + noise"),
+        ],
+        "test_gates.py::test_a_hard_gate_has_the_soft_gates_gradient": [
+            ("(soft - soft.detach()) if hard", "0 * soft if hard"),
+        ],
+        "test_gates.py::test_the_mask_keeps_the_highest_logits_or_else_the_non_negative_ones": [
+            ("ranking[..., :depth]", "ranking[..., -depth:]"),
+        ],
+        "test_gates.py::test_the_three_phases": [
+            ("(self.logits()[rows], self.tau, hard)", "(self.logits(), self.tau, hard)[rows]"),
+        ],
+        "test_model.py::test_the_gates_take_their_start_and_temperature_from_the_flags": [
+            ("tau=flags.sampling_tau,", ""),
+            ("initial_logit=flags.gate_init,", ""),
+        ],
+        "test_model.py::test_skipping_a_layer_equals_multiplying_it_by_zero": [
+            ("x = norm(self._residual(x))", "pass"),
+        ],
+    },
+    "gate-losses": {
+        "test_gates.py::test_kl_values": [
+            ("return (when_open + when_closed).mean(-1)", "return when_open.mean(-1)"),
+        ],
+        "test_gates.py::test_priors": [
+            ("math.log(a / b)", "math.log(b / a)"),
+        ],
+        "test_criterion.py::test_each_token_pays_its_own_rows_ramped_term": [
+            ("(term[rows] * tokens)", "(term.mean() * tokens)"),
+            ("penalties.append(ramp * sum(", "penalties.append(sum("),
+            ('"gate_entropy": flags.entropy_weight', '"gate_entropy": -flags.entropy_weight'),
+        ],
+    },
+    "gate-schedule": {
+        "test_gates.py::test_the_three_phases": [
+            ("update >= self.soft_update", "update > self.soft_update"),
+        ],
+        "test_gates.py::test_the_regularisers_arrive_along_a_ramp": [
+            ("elapsed = update - self.soft_update", "elapsed = update"),
+        ],
+        "test_training.py::test_logits_move_only_on_their_interval_and_never_after_the_commit[]": [
+            ("if gates.committed or not is_their_turn", "if not is_their_turn"),
+            ("(update + 1) % self.gate_flags", "update % self.gate_flags"),
+        ],
+        "test_training.py::test_the_best_checkpoint_and_patience_count_from_the_commit": [
+            ("update >= gates.schedule.commit_update", "update > gates.schedule.commit_update"),
+        ],
+        "test_training.py::test_the_phases_stay_as_the_first_start_fixed_them": [
+            (
+                "restoring.keep_phases(weights, self.gate_flags)",
+                "weights |= {f'{s}.gates.phases': g.phases for s, g in self.gates.items()}",
+            ),
+        ],
+    },
     "norms": {
         "test_norms.py::test_values": [
             ("torch.rsub(y.detach(),", "torch.rsub(y,"),
@@ -46,6 +104,11 @@ MUTATIONS = {
             ("-(temperature**2) *", "-temperature *"),
             ("(best / temperature).softmax(-1)", "best.softmax(-1)"),
         ],
+        "test_distillation.py::test_the_weight_the_temperature_and_the_top_k_reach_the_loss": [
+            ("(1 - self.share) * loss + self.share * taught", "loss + self.share * taught"),
+            ("advice, self.top_k, self.temperature", "advice, 8, self.temperature"),
+            ("advice, self.top_k, self.temperature", "advice, self.top_k, 1.0"),
+        ],
     },
     "lca": {
         "test_lca_core.py::test_the_polynomials_test_values": [
@@ -61,6 +124,10 @@ MUTATIONS = {
         ],
         "test_lca_core.py::test_each_allocation_has_a_fresh_probe_except_under_the_exact_rule": [
             ('moment = 0 if self.rule == "exact" else self.update', "moment = 0"),
+        ],
+        "test_lca.py::test_exact_closes_within_a_hundredth_of_the_loss_of_checkpoints[soft]": [
+            ("int((target != PADDING).sum())", "target.numel()"),
+            ("gates.at_probabilities = gates.update < gates.schedule.commit_update", "pass"),
         ],
     },
     "muir": {
@@ -81,6 +148,20 @@ MUTATIONS = {
         ],
         "test_muir_core.py::test_the_search_learns_from_every_batch_of_an_update": [
             ("self.gradient + gradient", "gradient"),
+        ],
+        "test_muir_core.py::test_the_search_keeps_to_its_warmup_and_its_stop": [
+            ("self.plan.warmup <= self.updates <", "self.updates <"),
+            (" or self.updates >= self.plan.stop:", ":"),
+        ],
+    },
+    "freezing": {
+        "test_lca.py::test_what_is_frozen_stays_and_gets_exactly_nothing[]": [
+            ("update >= self.flags.freeze_from_update", "update > self.flags.freeze_from_update"),
+            ("if has_begun else self.always)", "if has_begun else [])"),
+            (' or fnmatchcase(name, f"{pattern}.*")', ' or name.startswith(f"{pattern}.")'),
+        ],
+        "test_lca.py::test_what_is_frozen_stays_and_gets_exactly_nothing[--fp16 --fp16-init-scale 4]": [
+            ("master_copies(optimizer) if chosen else {}", "{}"),
         ],
     },
     "export": {

@@ -49,7 +49,7 @@ MUTATIONS = {
         "test_gates.py::test_the_regularisers_arrive_along_a_ramp": [
             ("elapsed = update - self.soft_update", "elapsed = update"),
         ],
-        "test_training.py::test_logits_move_only_on_their_interval_and_never_after_the_commit[]": [
+        "test_training.py::test_logits_move_only_on_their_interval_and_never_after_the_commit[--fp16 --fp16-init-scale 4]": [
             ("if gates.committed or not is_their_turn", "if not is_their_turn"),
             ("(update + 1) % self.gate_flags", "update % self.gate_flags"),
         ],
@@ -76,7 +76,7 @@ MUTATIONS = {
             ('if final or cfg.norm_scope == "all"', "if True"),
         ],
         "test_variants.py::test_adanorms_constants_reach_every_norm": [
-            ("width, cfg.adanorm_scale, cfg.adanorm_k)", "width)"),
+            ("k=cfg.adanorm_k", "k=0.1"),
         ],
     },
     "residuals": {

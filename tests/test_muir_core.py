@@ -145,7 +145,8 @@ def test_a_commit_adds_up_repeats_and_gives_ties_to_the_incumbent():
 
 
 def test_the_search_keeps_to_its_warmup_and_its_stop():
-    search, under_way = Search(torch.arange(4), 4, 1, Plan(warmup=2, generation=3, stop=6)), []
+    search = AlignmentSearch(torch.arange(4), 4, 1, Plan(warmup=2, generation=3, stop=6))
+    under_way = []
     for _ in range(7):
         search.advance()
         under_way.append(search.under_way)

@@ -7,22 +7,22 @@ The right code occurs once in the package, in whichever file. The test runs in p
 MUTATIONS = {
     "gates": {
         "test_gates.py::test_a_soft_gate_has_the_concrete_distribution": [
-            ("(logits + noise) / tau", "logits + noise"),
+            ("_with_noise(logits) / tau", "_with_noise(logits)"),
         ],
         "test_gates.py::test_a_gate_opens_with_its_probability_at_every_temperature": [
-            ("(logits + noise) / tau", "logits / tau + noise"),
+            ("_with_noise(logits) / tau", "_with_noise(logits / tau)"),
         ],
         "test_gates.py::test_a_hard_gate_has_the_soft_gates_gradient": [
             ("(soft - soft.detach()) if hard", "0 * soft if hard"),
         ],
         "test_gates.py::test_the_mask_keeps_the_highest_logits_or_else_the_non_negative_ones": [
-            ("ranking[..., :depth]", "ranking[..., -depth:]"),
+            ("kept = rank_layers(logits)[..., :depth]", "kept = rank_layers(logits)[..., -depth:]"),
         ],
         "test_gates.py::test_the_three_phases": [
             ("(self.logits()[rows], self.tau, hard)", "(self.logits(), self.tau, hard)[rows]"),
         ],
         "test_model.py::test_the_gates_take_their_start_and_temperature_from_the_flags": [
-            ("tau=flags.sampling_tau,", ""),
+            ("            tau=flags.sampling_tau,", ""),
             ("initial_logit=flags.gate_init,", ""),
         ],
         "test_model.py::test_skipping_a_layer_equals_multiplying_it_by_zero": [
@@ -50,7 +50,7 @@ MUTATIONS = {
             ("elapsed = update - self.soft_update", "elapsed = update"),
         ],
         "test_training.py::test_logits_move_only_on_their_interval_and_never_after_the_commit[--fp16 --fp16-init-scale 4]": [
-            ("if gates.committed or not is_their_turn", "if not is_their_turn"),
+            ("if not (gates.is_learning and is_their_turn)", "if not is_their_turn"),
             ("(update + 1) % self.gate_flags", "update % self.gate_flags"),
         ],
         "test_training.py::test_the_best_checkpoint_and_patience_count_from_the_commit": [
@@ -106,8 +106,8 @@ MUTATIONS = {
         ],
         "test_distillation.py::test_the_weight_the_temperature_and_the_top_k_reach_the_loss": [
             ("(1 - self.share) * loss + self.share * taught", "loss + self.share * taught"),
-            ("advice, self.top_k, self.temperature", "advice, 8, self.temperature"),
-            ("advice, self.top_k, self.temperature", "advice, self.top_k, 1.0"),
+            ("teacher, self.top_k, self.temperature", "teacher, 8, self.temperature"),
+            ("teacher, self.top_k, self.temperature", "teacher, self.top_k, 1.0"),
         ],
     },
     "lca": {

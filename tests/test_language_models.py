@@ -46,6 +46,17 @@ def perplexity(run):
     return float(re.search(r"Perplexity: ([\d.]+)", run.log)[1])
 
 
+def test_eval_lm_runs_a_nested_model_at_the_depth_that_is_asked(text, tmp_path):
+    nested = "--arch deep_transformer --criterion latent_depth_cross_entropy --train-depths 1,3"
+    flags = CAUSAL, nested, FAST, "--max-update 10"
+    run = train(text, tmp_path, *flags, sizes=sizes("decoder"))
+    stats = logged(run, "valid")[-1]
+    shallow, deep = (2 ** float(stats[f"valid_loss_depth_{depth}"]) for depth in (1, 3))
+    scoring = "--gen-subset valid --max-tokens 300 --depth 1 --path"
+    found = perplexity(fairseq("eval_lm", text, CAUSAL, scoring, run.last))
+    assert found == pytest.approx(shallow, rel=0.005) != deep
+
+
 def test_a_gated_language_model_learns_and_eval_lm_agrees(text, causal):
     validated = float(logged(causal, "valid")[-1]["valid_ppl"])
     assert validated < 2

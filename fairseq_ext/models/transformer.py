@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from fairseq.data import Dictionary
@@ -83,7 +83,10 @@ class DeepTransformer(DeepModel, TransformerModel):
         **decoder_options: Any,
     ) -> Any:
         """Map a source [B, S] and a target [B, T] to logits [B, T, vocabulary] and extras."""
-        encode = partial(self.encoder, src_tokens, src_lengths, return_all_hiddens, pairs=pairs)
+
+        def encode() -> dict[str, Any]:
+            return self.encoder(src_tokens, src_lengths, return_all_hiddens, pairs=pairs)
+
         if depths is not None and "encoder" not in nested_gates(self):
             encode = cache(encode)
 

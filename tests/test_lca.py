@@ -78,7 +78,7 @@ def validated(data, checkpoint):
     "flags",
     [
         "--arch transformer --optimizer nag --lr 0.05",
-        "--arch lstm --encoder-layers 1 --decoder-out-embed-dim 32",
+        "--arch lstm --encoder-layers 1 --decoder-out-embed-dim 32 --lr 0.015",
         f"{GATED} --soft-update 0 --commit-update 2 --target-layers 2 --fp16 --fp16-init-scale 512",
         f"{GATED} --commit-update 99 --sampling-tau 1",
         "--arch deep_transformer --bf16 --muir --muir-generation 2 --muir-contexts-by target",

@@ -8,9 +8,9 @@ import random
 from itertools import cycle, product
 
 import pytest
-import torch
 
 from fairseq_ext import UserError
+from tests import toy
 from tests.commands import PLUGIN, SEED, logged, train
 
 GATES = "--decoder-latent-layer --criterion latent_depth_cross_entropy"
@@ -68,4 +68,5 @@ def test_a_pair_works_or_is_refused_at_the_start(method, stock, data, learned, t
         return
     run = train(data, tmp_path, flags, "--max-update 4")
     assert 0 < float(logged(run, "valid")[-1]["valid_loss"]) < 100
-    assert all(tensor.isfinite().all() for tensor in torch.load(run.last)["model"].values())
+    broken = [name for name, each in toy.weights(run.last).items() if not each.isfinite().all()]
+    assert all(name.endswith("_float_tensor") for name in broken)  # fairseq never initialises those

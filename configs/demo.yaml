@@ -24,7 +24,7 @@ lr_scheduler:
 optimization:
   lr: [0.008]
   clip_norm: 1.0
-  max_update: 600
+  max_update: 750
 dataset:
   max_tokens: 1000
   num_workers: 0

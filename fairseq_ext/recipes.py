@@ -49,7 +49,7 @@ def compose(config: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
 
 
 def command_flags(config: dict[str, Any], command: str) -> list[str]:
-    """For ``fairseq-train``, or for the other `COMMANDS` of ``fairseq-ext``."""
+    """Return the flags that `config` gives ``fairseq-train``, or another of the `COMMANDS`."""
     if command == "train":
         sections = (item for item in config.items() if item[0] not in _NOT_FOR_TRAINING)
         return [word for name, section in sections for word in _flags(section, name)]

@@ -73,6 +73,12 @@ def test_load_leaves_the_process_alone(learned, monkeypatch):
     assert torch.equal(torch.get_rng_state(), before)
 
 
+def test_load_leaves_the_callers_logging_alone(learned, tmp_path):
+    code = "import fairseq_ext, logging, sys; fairseq_ext.load(sys.argv[1])\n"
+    code += "print(logging.root.handlers, logging.root.level)"
+    assert spawn(sys.executable, "-c", code, learned.best, cwd=tmp_path).stdout == "[] 30\n"
+
+
 def test_no_two_classes_share_a_name():
     nodes = (node for path in SOURCES for node in ast.walk(ast.parse(path.read_text())))
     names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))

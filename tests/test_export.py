@@ -262,3 +262,17 @@ def test_a_wrong_export_never_replaces_an_earlier_one(learned, tmp_path, monkeyp
     )
     assert "differs from its source" in ext(*command).error
     assert {path: path.read_bytes() for path in tmp_path.glob("*/*")} == before
+
+
+def test_an_untrained_depth_is_told_of_unequal_stacks_and_of_an_exports_export(tmp_path):
+    trained = toy.build(encoder_latent_layer=True, train_depths="1,3")
+    source = saved(trained, tmp_path / "a.pt")
+
+    def untrained(model, flags, name):
+        ok("export", model, flags, "--out", tmp_path / name)
+        return json.loads((tmp_path / name / "export.json").read_text()).get("untrained")
+
+    assert untrained(source, "--depth 1", "equal") is None
+    assert untrained(source, "--decoder-depth 1", "unequal") == ["en-de", "en-es"]
+    assert untrained(source, "--depth 2", "two") == ["en-de", "en-es"]
+    assert untrained(tmp_path / "two", "--pair en-es", "again") == ["en-es"]

@@ -29,6 +29,14 @@ def contents(folder):
 def earlier(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("earlier")
     train(data, folder, RECORDED, "--max-update 4 --save-interval-updates 2 --log-gradient-stats")
+    ok(
+        "evaluate",
+        folder,
+        "--beam 1 --lang-pairs en-es --split valid --data",
+        data,
+        "--save",
+        folder,
+    )
     return folder
 
 
@@ -44,6 +52,35 @@ def test_a_new_start_sets_the_earlier_run_aside_whole(earlier, data, tmp_path, f
     assert f"is kept in {folder / 'earlier-1'}" in run.log
     assert (folder / "notes.txt").read_text() == "mine"
     assert lca.view(folder).updates.tolist() == [2, 3]
+    assert not [*folder.glob("valid.*"), *folder.glob("checkpoint_1_4.pt")]
+
+
+def test_a_teacher_in_the_save_dir_stays_there(earlier, data, tmp_path):
+    teacher = shutil.copy(earlier / "checkpoint_1_2.pt", tmp_path)
+    flags = "--criterion distillation_cross_entropy --max-update 1 --teacher", teacher
+    train(data, tmp_path, STATIC, *flags)
+    assert (tmp_path / "checkpoint_1_2.pt").exists()
+
+
+def test_a_run_of_the_first_release_without_gates_resumes(data, tmp_path):
+    flags = f"{STATIC} --residual deepnorm --disable-validation"
+    state = torch.load(last := train(data, tmp_path, flags, "--max-update 1").last)
+    stored = vars(state["cfg"]["model"])
+    stored.update(gate_init=0.0, gate_lr_scale=20.0)
+    stored.update(encoder_deepnorm_alpha=None, decoder_deepnorm_alpha=None)
+    for name in ("train_depths", "ranking", "post_norm_gate"):
+        del stored[name]
+    del state["task_state"]["fairseq_ext_run"]
+    torch.save(state, last)
+    assert "@ 1 updates" in train(data, tmp_path, flags, "--max-update 2").log
+
+
+def test_fine_tuning_inherits_deepnorms_alpha_and_may_retune_adanorm(data, tmp_path):
+    flags = f"{STATIC} --residual deepnorm --norm-type adanorm --max-update 1 --disable-validation"
+    old = train(data, tmp_path / "a", flags, "--decoder-deepnorm-alpha 3").last
+    run = train(data, tmp_path / "b", flags, "--adanorm-scale 2 --finetune-from-model", old)
+    assert torch.load(run.last)["cfg"]["model"].decoder_deepnorm_alpha == 3
+    assert "--adanorm-scale was 1.0 in" in run.log
 
 
 def test_resuming_sets_nothing_aside(earlier, data, tmp_path):

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 from fairseq.criterions import FairseqCriterion
 from fairseq.dataclass import FairseqDataclass
@@ -144,13 +144,15 @@ class Callback:
         return nullcontext()
 
 
+Kind = TypeVar("Kind", bound=type[Callback])
+
 CALLBACKS: Registry[type[Callback]] = Registry("callback")
 
 
-def register_callback(name: str) -> Callable[[type[Callback]], Any]:
+def register_callback(name: str) -> Callable[[Kind], Kind]:
     """Return a class decorator that gives the callback's flags to ``fairseq-train``."""
 
-    def register(kind: type[Callback]) -> type[Callback]:
+    def register(kind: Kind) -> Kind:
         CALLBACKS.register(name)(kind)
         if kind.model_flags is not None:
             MODEL_FLAGS.append(kind.model_flags)

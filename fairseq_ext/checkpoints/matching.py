@@ -1,5 +1,6 @@
 """The ways in which a run differs from the checkpoint that it starts from."""
 
+import logging
 import re
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
@@ -13,13 +14,24 @@ from fairseq_ext.models.config import MODEL_FLAGS, STACKS, MethodConfig
 from fairseq_ext.models.flags import Section, declared_in, flag, rules_of, values_of
 from fairseq_ext.models.transformer import architecture_of, flag_names
 
+logger = logging.getLogger(__name__)
+
 # Stock flags that only regularise, save memory, set limits, or say where weights once came from.
 _MAY_CHANGE = re.compile(
     r"_name|.*dropout.*|.*layerdrop|quant_noise.*|.*_activations|min_params_to_wrap|export|tpu"
     r"|ddp_backend|.*xformers.*|max_.*_positions|tokens_per_sample|.*_embed_path|.*_layers_to_keep"
 )
 _TIES = ("share_all_embeddings", "share_decoder_input_output_embed")
+_RETUNED = ("adanorm_scale", "adanorm_k", "encoder_deepnorm_alpha", "decoder_deepnorm_alpha")
+"""Fine-tuning may change these constants of the network, with a warning."""
 _WAY_OUT = "use a new --save-dir, with --finetune-from-model to start from it"
+
+
+def inherit_flags(args: Namespace, origin: Origin) -> None:
+    """DeepNorm's alpha follows from the depth at which a model began, which pruning changes."""
+    for name in (f"{stack}_deepnorm_alpha" for stack in STACKS):
+        if args.residual == "deepnorm" and vars(args)[name] is None:
+            vars(args)[name] = origin.model_flags.get(name)
 
 
 def flag_conflicts(origin: Origin, args: Section) -> Iterator[str]:
@@ -40,6 +52,8 @@ def flag_conflicts(origin: Origin, args: Section) -> Iterator[str]:
         if name in _TIES and not origin.resuming:
             if now and not (was or old.get(_TIES[0])):
                 yield f"{flag(name)} would tie matrices that differ in {origin.path}"
+        elif was != now and name in _RETUNED and not origin.resuming:
+            logger.warning("%s was %s in %s, and is now %s", flag(name), was, origin.path, now)
         elif was != now:
             hint = " (--post-norm turns it off)" if name.endswith("normalize_before") else ""
             yield f"{flag(name)} is {_shown(was)} in {origin.path}, but {_shown(now)} here{hint}"

@@ -84,7 +84,9 @@ class Restoration:
         """A checkpoint that describes nothing is taken to have the new words, and no tokens."""
         new = self.new
         assert new is not None
-        plain = Description(new.pairs, new.source_words, new.target_words)
+        plain = Description(
+            pairs=new.pairs, source_words=new.source_words, target_words=new.target_words
+        )
         return self.origin.description or plain, new
 
     def conflicts(self, args: Section) -> Iterator[str]:

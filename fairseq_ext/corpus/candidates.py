@@ -32,7 +32,7 @@ class Wish:
 
     pair: Pair
     first_direction: Pair
-    """Of the two directions, the one listed first, which ``src`` and ``tgt`` follow."""
+    """Files named ``src`` and ``tgt`` follow this direction, the one that was listed first."""
     is_only_pair: bool
     folder_order: Pair | None
     """The pair as the name of RAW itself writes it."""

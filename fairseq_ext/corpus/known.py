@@ -17,7 +17,7 @@ class KnownCorpus:
         self.name: str | None = None
         self.used: set[Path] = set()
         self.labels: dict[Path, str] = {}
-        """What to call each extracted file."""
+        """This maps each extracted file to the name by which messages call it."""
         self._sources: dict[frozenset[str], dict[str, Source]] = {}
 
     @property

@@ -21,7 +21,7 @@ class PairSummary:
 
 @dataclass
 class Summary:
-    """What `prepare` read and wrote."""
+    """A summary records what `prepare` read and wrote."""
 
     vocabulary: int
     unknown_tokens: int

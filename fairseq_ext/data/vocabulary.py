@@ -54,13 +54,13 @@ def describe(
     marked = set(targets if decoder_langtok or encoder_langtok == "tgt" else ())
     marked.update(sources if encoder_langtok == "src" else ())
     return Description(
-        pairs,
-        _union_of_words(data, sources),
-        _union_of_words(data, targets),
-        data.subword_model(),
-        [language_token(language) for language in sorted(marked)],
-        decoder_langtok,
-        encoder_langtok,
+        pairs=pairs,
+        source_words=_union_of_words(data, sources),
+        target_words=_union_of_words(data, targets),
+        subword_model=data.subword_model(),
+        language_tokens=[language_token(language) for language in sorted(marked)],
+        decoder_langtok=decoder_langtok,
+        encoder_langtok=encoder_langtok,
     )
 
 

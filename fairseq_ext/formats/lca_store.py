@@ -41,7 +41,7 @@ class Part(NamedTuple):
     bucket: int | None = None
     """For rows of a vocabulary: they were counted from 2^(bucket - 1) to 2^bucket - 1 times."""
     tokens: int | None = None
-    """The sum of those counts."""
+    """The words of those rows were counted so many times in all."""
 
 
 class Check(NamedTuple):
@@ -88,7 +88,7 @@ class Store:
 
     @classmethod
     def resume(cls, folder: Path, parts: list[Part], update: int) -> "Store":
-        """For a run that starts from `update`: it will repeat whatever came later."""
+        """Open the store, and forget what was recorded after `update`, which the run repeats."""
         path = folder / FILE
         if path.exists() and cls(path).parts != parts:
             aside = next(p for n in count(1) if not (p := folder / f"lca.{n}.sqlite").exists())
@@ -141,7 +141,7 @@ class Store:
             self._pending = []
 
     def last_updates(self) -> dict[str, int]:
-        """Where the record of each loss ends."""
+        """Return the last recorded update of each loss."""
         with self._transaction() as db:
             return dict(db.execute("SELECT loss, MAX(stop) FROM windows GROUP BY loss"))
 

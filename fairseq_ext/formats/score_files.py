@@ -36,6 +36,13 @@ def require_room(folder: Path, split: str, names: Iterable[str]) -> list[str]:
     return sorted(names | {name for name in ours if (folder / name).exists()})
 
 
+def saved_in(folder: Path) -> list[Path]:
+    """List the files of every split whose scores we saved in `folder`."""
+    manifests = [path for path in folder.glob("*.json") if _is_ours(path)]
+    texts = (folder / name for manifest in manifests for name in _texts_of(manifest))
+    return manifests + [path for path in texts if path.is_file()]
+
+
 def _is_ours(manifest: Path) -> bool:
     try:
         stored = json.loads(manifest.read_bytes())

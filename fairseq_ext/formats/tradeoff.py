@@ -96,7 +96,7 @@ class Tradeoff:
 
 
 def require_room(path: Path) -> None:
-    require_replaceable(path, _is_ours)
+    require_replaceable(path, is_ours)
 
 
 def cheapest_depth(valid_bleu: dict[int, float], max_loss: float) -> DepthChoice:
@@ -107,7 +107,7 @@ def cheapest_depth(valid_bleu: dict[int, float], max_loss: float) -> DepthChoice
     )
 
 
-def _is_ours(path: Path) -> bool:
+def is_ours(path: Path) -> bool:
     try:
         Tradeoff.load(path)
     except UserError:

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
-from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +12,6 @@ from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import stacks_of
-from fairseq_ext.models.layer import Layer
 from fairseq_ext.models.stack import Stack, row_name
 from fairseq_ext.serving.engine import Footprint
 
@@ -141,10 +139,6 @@ def _keep(trained: TrainedModel, name: str, mask: Tensor, pairs: list[Pair]) -> 
 def _row(stack: Stack, pair: Pair) -> int:
     gates = stack.gates
     return 0 if gates is None else gates.names.index(row_name(str(pair), stack.cfg.gates_by))
-
-
-def layers_of(stack: Stack) -> list[Layer]:
-    return cast(list[Layer], list(stack.layers))
 
 
 @torch.no_grad()

@@ -1,6 +1,8 @@
 """Opens whatever MODEL a user names."""
 
+import logging
 from functools import partial
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 
@@ -29,6 +31,7 @@ def load_translator(
     subwords = None if subword_model is None else find_subword_file(Path(subword_model))
     manifest = read_export(path)
     if manifest is None or manifest["format"] == FAIRSEQ:
+        _import_fairseq_quietly()
         return Translator(_open_checkpoint(path, device, data_bins, subwords, depth))
     if depth is not None:
         raise UserError(
@@ -49,6 +52,16 @@ def require_model(path: Path, device: str | None = None, depth: int | None = Non
         raise UserError(f"--depth must be a whole number of at least 1, not {depth!r}")
     if not path.exists():
         raise UserError(f"there is no checkpoint at {path}")
+
+
+def _import_fairseq_quietly() -> None:
+    """Two of fairseq's modules set up the process's logging, unless it has a handler already."""
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    try:
+        import_module("fairseq")
+    finally:
+        logging.root.removeHandler(placeholder)
 
 
 def _open_checkpoint(

@@ -20,6 +20,7 @@ from torch import Tensor
 from fairseq_ext.allocator import keep_freed_memory
 from fairseq_ext.callbacks.base import CALLBACKS, Callback
 from fairseq_ext.callbacks.context import Origin
+from fairseq_ext.checkpoints.matching import inherit_flags
 from fairseq_ext.checkpoints.restoring import Restoration
 from fairseq_ext.criterions.distillation import distillation_conflicts
 from fairseq_ext.data.mixture import Mixture
@@ -139,6 +140,8 @@ class CallbackTask(FairseqTask):
         if not (isinstance(args, Namespace) and is_our_transformer(args)):
             return []
         ARCH_CONFIG_REGISTRY[args.arch](args)
+        if origin is not None:
+            inherit_flags(args, origin)
         for kind in CALLBACKS.values():
             kind.complete_model_flags(args, self.stacks, origin)
         conflicts = [*self.fit_transformer(args), *DeepTransformer.conflicts(args, self)]

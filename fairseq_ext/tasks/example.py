@@ -17,7 +17,7 @@ from fairseq_ext.criterions.latent_depth import LatentDepthCriterion
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import EXAMPLE_TASK
 from fairseq_ext.models.config import MethodConfig
-from fairseq_ext.models.flags import option, read_flags
+from fairseq_ext.models.flags import Section, option, read_flags
 from fairseq_ext.models.transformer import MODEL_NAME
 from fairseq_ext.tasks.translation import ExtTranslationTask
 from fairseq_ext.tasks.translation_config import ExtTranslationConfig
@@ -49,19 +49,23 @@ class ExampleTask(ExtTranslationTask):
             setattr(cfg, name, utils.eval_bool(str(getattr(cfg, name))))
         return super().setup_task(cfg, **kwargs)
 
-    def build_model(self, cfg: Namespace, from_checkpoint: bool = False) -> BaseFairseqModel:
-        if getattr(cfg, "arch", None) in _STOCK_ARCHITECTURES:
-            if len(self.pairs) > 1 and not (cfg.share_encoders and cfg.share_decoders):
-                raise UserError("all pairs use one model: pass --share-encoders --share-decoders")
-            cfg.arch = cfg._name = MODEL_NAME
-        if getattr(cfg, "target_layers", None) == -1:  # the example's "no target"
-            cfg.target_layers = None
+    def build_model(self, cfg: Section, from_checkpoint: bool = False) -> BaseFairseqModel:
+        if isinstance(cfg, Namespace):
+            self._translate_flags(cfg)
         model = super().build_model(cfg, from_checkpoint)
         if self.runner is not None:
             # The example's update holds a batch of --max-tokens for each pair.
             optimization = self.runner.cfg.optimization
             optimization.update_freq = [n * len(self.pairs) for n in optimization.update_freq]
         return model
+
+    def _translate_flags(self, args: Namespace) -> None:
+        if args.arch in _STOCK_ARCHITECTURES:
+            if len(self.pairs) > 1 and not (args.share_encoders and args.share_decoders):
+                raise UserError("all pairs use one model: pass --share-encoders --share-decoders")
+            args.arch = args._name = MODEL_NAME
+        if vars(args).get("target_layers") == -1:  # the example's "no target"
+            args.target_layers = None
 
     def build_criterion(self, cfg: DictConfig) -> FairseqCriterion:
         if getattr(cfg, "_name", None) not in STOCK_CRITERIA:

@@ -7,15 +7,18 @@ from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Optional
+from typing import Any, NoReturn, Optional
 
 from fairseq import utils
 from fairseq.data import Dictionary, FairseqDataset
+from fairseq.data.iterators import CountingIterator
 from fairseq.models import BaseFairseqModel
 from fairseq.models.transformer import TransformerConfig
+from fairseq.sequence_generator import SequenceGenerator
 from fairseq.tasks import register_task
 from fairseq.tasks.language_modeling import LanguageModelingConfig, LanguageModelingTask
 from omegaconf import DictConfig
+from torch import Tensor
 
 from fairseq_ext.callbacks.config import CallbackConfig
 from fairseq_ext.data.blocks import BlocksDataset, MaskedBlocks
@@ -61,9 +64,15 @@ class ExtLanguageModelingTask(CallbackTask):
         words = read_dictionary(data.folder / TEXT_DICTIONARY).symbols
         pairs = [Pair(language, language) for language in languages]
         extras = list(cls.extra_symbols)
-        return cls(
-            cfg, Description(pairs, words, words, data.subword_model(), extras, task=cls.kind)
+        description = Description(
+            pairs=pairs,
+            source_words=words,
+            target_words=words,
+            subword_model=data.subword_model(),
+            language_tokens=extras,
+            task=cls.kind,
         )
+        return cls(cfg, description)
 
     @property
     def dictionary(self) -> Dictionary:
@@ -135,15 +144,22 @@ class ExtLanguageModelingTask(CallbackTask):
         flags = Namespace(**{**self.cfg, "data": str(folder)})
         return LanguageModelingTask(flags, self.target_dictionary)
 
-    def eval_lm_dataloader(self, dataset: Any, **options: Any) -> Any:
+    def eval_lm_dataloader(self, dataset: FairseqDataset, **options: Any) -> CountingIterator:
         return self._stock_task().eval_lm_dataloader(dataset, **options)
 
-    def build_dataset_for_inference(self, src_tokens: Any, src_lengths: Any, **options: Any) -> Any:
+    def build_dataset_for_inference(
+        self, src_tokens: list[Tensor], src_lengths: list[int], **options: Any
+    ) -> FairseqDataset:
         return self._stock_task().build_dataset_for_inference(src_tokens, src_lengths, **options)
 
     def inference_step(
-        self, generator: Any, models: Any, sample: dict[str, Any], *rest: Any, **named: Any
-    ) -> Any:
+        self,
+        generator: SequenceGenerator,
+        models: list[BaseFairseqModel],
+        sample: dict[str, Any],
+        *rest: Any,
+        **named: Any,
+    ) -> list[list[dict[str, Any]]]:
         if len(self.pairs) > 1:
             raise UserError(f"choose one of {', '.join(self.description.languages)} with --langs")
         return self._stock_task().inference_step(generator, models, sample, *rest, **named)
@@ -169,7 +185,7 @@ class ExtMaskedLMTask(ExtLanguageModelingTask):
         names = ("seed", "mask_prob", "leave_unmasked_prob", "random_token_prob")
         return MaskedBlocks(blocks, self.target_dictionary, **{n: self.cfg[n] for n in names})
 
-    def _refuse_to_predict_forwards(self, *_: Any, **named: Any) -> Any:
+    def _refuse_to_predict_forwards(self, *_: object, **named: object) -> NoReturn:
         raise UserError("a masked model does not predict the next token; use fairseq-validate")
 
     eval_lm_dataloader = inference_step = _refuse_to_predict_forwards

@@ -33,7 +33,7 @@ class MultitaskConfig(CallbackConfig):
 class ExtMultitaskTask(CallbackTask):
     @classmethod
     def setup_task(cls, cfg: DictConfig, **kwargs: Any) -> "ExtMultitaskTask":
-        task = cls(cfg, Description([], [], [], task=MULTITASK))
+        task = cls(cfg, Description(pairs=[], source_words=[], target_words=[], task=MULTITASK))
         task.description.domains = {name: each.outputs for name, each in task.domains.items()}
         return task
 

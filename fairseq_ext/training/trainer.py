@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from fairseq.data.iterators import EpochBatchIterating
@@ -55,10 +56,10 @@ class _Start:
     def __init__(self, trainer: Trainer, runner: Runner) -> None:
         self.trainer, self.runner = trainer, runner
         self._batches = 0
-        self._once("load_checkpoint", self._load_checkpoint)
         self._once("get_train_iterator", self._count_batches)
         self._once("begin_epoch", self._begin_first_epoch)
         if trainer.cfg.ema.store_ema and runner.training.description is not None:
+            self._once("load_checkpoint", self._load_checkpoint)
             self._once("_build_ema", self._build_ema)
 
     def _once(self, name: str, wrapper: Callable[..., Any]) -> None:
@@ -71,12 +72,11 @@ class _Start:
     def _load_checkpoint(self, load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """fairseq fails to start an average from a checkpoint without one, so start it later."""
         ema, restoration = self.trainer.cfg.ema, self.runner.restoration
-        is_stored = ema.store_ema
-        ema.store_ema = is_stored and restoration is not None and restoration.has_own_ema
+        ema.store_ema = restoration is not None and restoration.has_own_ema
         try:
             return load(*args, **kwargs)
         finally:
-            ema.store_ema = is_stored
+            ema.store_ema = True
 
     def _build_ema(self, build: Callable[[], None]) -> None:
         """Masks, phases and alignments have no meaningful average, so buffers are copied."""
@@ -98,7 +98,8 @@ class _Start:
         begin(epoch)
         preflight(trainer)
         if settings.is_first_worker:
-            origin = runner.training.origin
-            set_aside_earlier_run(
-                trainer.cfg.checkpoint, origin.path if origin else None, trainer.get_num_updates()
-            )
+            origin = runner.training.origin.path if runner.training.origin else None
+            criterion = trainer.get_criterion()  # whose teachers may lie in the same folder
+            teachers = getattr(criterion, "teachers", ())
+            inputs = [each for each in teachers if isinstance(each, Path)]
+            set_aside_earlier_run(trainer.cfg.checkpoint, origin, trainer.get_num_updates(), inputs)

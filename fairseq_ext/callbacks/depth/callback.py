@@ -46,6 +46,8 @@ class GateSchedule(Callback):
         cls, args: Namespace, stacks: tuple[str, ...], origin: Origin | None
     ) -> None:
         building.choose_stacks(args, stacks)
+        if origin is not None and origin.resuming:  # with gates or without
+            defaults.keep_stored_flags(args, origin)
 
     @classmethod
     def model_conflicts(cls, args: Namespace) -> Iterator[str]:

@@ -11,16 +11,21 @@ _OPEN_AND_FAST = {"gate_init": 4.0, "gate_lr_scale": 100.0}
 _UPDATES_TO_DECIDE = 250
 
 
+def keep_stored_flags(args: Namespace, origin: Origin) -> None:
+    """A resumed run keeps the values that it began with, whatever the defaults are now."""
+    stored = vars(read_flags(GateFlags, origin.model_flags))
+    _fill_in(args, {name: stored[name] for name in RELEASED})
+
+
 def settle_flags(args: Namespace, origin: Origin | None, is_example: bool) -> None:
-    """Fill in the flags whose defaults depend on the run, or have changed since version 0.1.0."""
+    """Fill in the flags of a new run whose defaults depend on that run."""
     flags = read_flags(GateFlags, args)
-    stored = read_flags(GateFlags, origin and origin.model_flags)
-    if origin is not None and origin.resuming:
-        chosen = {name: vars(stored)[name] for name in RELEASED}
-    elif flags.gated_stacks():
-        chosen = RELEASED if is_example else _for_a_new_run(flags, stored)
-    else:
-        return
+    if flags.gated_stacks() and not (origin is not None and origin.resuming):
+        stored = read_flags(GateFlags, origin and origin.model_flags)
+        _fill_in(args, RELEASED if is_example else _for_a_new_run(flags, stored))
+
+
+def _fill_in(args: Namespace, chosen: dict[str, object]) -> None:
     vars(args).update({name: value for name, value in chosen.items() if vars(args)[name] is None})
 
 

@@ -14,7 +14,7 @@ from fairseq_ext.callbacks.lca.probes import PADDING, Batch
 
 
 class ProbeLoss:
-    """It is the mean for a target token, without the gates' regularisers or a teacher."""
+    """LCA allocates the mean loss of a target token, without regularisers or a teacher."""
 
     def __init__(self, training: Training, model: nn.Module, criterion: FairseqCriterion) -> None:
         self.training, self.model = training, model

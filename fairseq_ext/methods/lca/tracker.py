@@ -13,13 +13,16 @@ from fairseq_ext.methods.lca.records import Allocation, Split, Window
 from fairseq_ext.methods.lca.rules import RULES, Path, Values
 from fairseq_ext.methods.lca.weights import Weights
 
+Batch = Any
+"""A batch is whatever the caller's own `draw` returns and its `loss` takes."""
+
 
 class Probe(NamedTuple):
     """A probe says how to measure one loss."""
 
-    draw: Callable[[np.random.Generator], Any]
+    draw: Callable[[np.random.Generator], Batch]
     """It returns a fresh batch, which is independent of the training batches."""
-    loss: Callable[[Any], Tensor | Iterable[Tensor]]
+    loss: Callable[[Batch], Tensor | Iterable[Tensor]]
     """It returns the model's mean loss on such a batch, or yields terms that add up to that."""
 
 
@@ -93,7 +96,7 @@ class Tracker:
             sums[group(name)] += value
         return sums
 
-    def measure(self, loss: str, batch: Any) -> float:
+    def measure(self, loss: str, batch: Batch) -> float:
         """Return the loss of that name on `batch`, at the present weights."""
         values = {name: _widen(tensor) for name, tensor in self.weights.read().items()}
         with self.weights.undisturbed(self.seed), torch.no_grad():
@@ -123,7 +126,7 @@ class Tracker:
         sums, helped, hurt = self._by_part(figures)
         return Allocation(sums, helped, hurt, residual and abs(residual))
 
-    def _backward(self, probe: Probe, batch: Any, values: Values, weight: float) -> float:
+    def _backward(self, probe: Probe, batch: Batch, values: Values, weight: float) -> float:
         def work() -> float:
             terms, total = probe.loss(batch), 0.0
             for term in [terms] if isinstance(terms, Tensor) else terms:

@@ -16,7 +16,6 @@ from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.obstacles import CTRANSLATE2_ACTIVATIONS, beyond_ctranslate2
 from fairseq_ext.models.stack import Stack
 from fairseq_ext.serving.ctranslate2_engine import import_ctranslate2, model_folder
-from fairseq_ext.serving.depth import layers_of
 from fairseq_ext.serving.export.formats import FORMATS
 from fairseq_ext.serving.export.record import PlainModel
 
@@ -43,7 +42,7 @@ def write_ctranslate2(plain: TrainedModel, folder: Path, quantize: str | None) -
     encoder, decoder = plain.model.encoder, plain.model.decoder
 
     def options(stack: Stack) -> dict[str, object]:
-        first = layers_of(stack)[0]
+        first = stack.each_layer()[0]
         return {
             "num_layers": len(stack.layers),
             "num_heads": first.self_attn.num_heads,
@@ -82,7 +81,7 @@ def _set_stack(
         _set_norm(spec.layernorm_embedding, stack.layernorm_embedding)
     if stack.layer_norm is not None:
         _set_norm(spec.layer_norm, stack.layer_norm)
-    for target, layer in zip(spec.layer, layers_of(stack), strict=True):
+    for target, layer in zip(spec.layer, stack.each_layer(), strict=True):
         own, cross = layer.self_attn, layer.encoder_attn
         _set_norm(target.self_attention.layer_norm, layer.self_attn_layer_norm)
         _set_linear(target.self_attention.linear[0], own.q_proj, own.k_proj, own.v_proj)

@@ -8,10 +8,11 @@ from fairseq_ext.callbacks.depth.choosing import adjustable_stacks
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError
+from fairseq_ext.formats.exported import CHECKPOINT, read_export
 from fairseq_ext.formats.languages import Pair, list_pairs
 from fairseq_ext.formats.tradeoff import Tradeoff
 from fairseq_ext.models.base import stacks_of
-from fairseq_ext.serving.depth import keep_named_layers, set_depth
+from fairseq_ext.serving.depth import keep_named_layers, open_layers, set_depth
 from fairseq_ext.serving.export.options import ExportOptions
 from fairseq_ext.serving.ranking import rank_layers
 
@@ -37,7 +38,27 @@ def choose_layers(
     untrained += set_depth(
         trained, depth, by_stack, pairs, lambda name, least: ranking or rank(name, least)
     )
+    untrained += _at_unequal_depths(trained, pairs)
+    if not options.changes_layers:
+        untrained += _untrained_in_the_source(checkpoints[0], pairs)
     return sorted(set(untrained))
+
+
+def _at_unequal_depths(trained: TrainedModel, pairs: list[Pair]) -> list[Pair]:
+    """Training runs all nested stacks at one depth."""
+    nested = [stacks_of(trained.model)[n] for n, g in trained.gates.items() if g.trained_depths]
+    found = [pair for pair in pairs if len({len(open_layers(s, pair)) for s in nested}) > 1]
+    if found:
+        logger.warning("the two stacks were never trained at unequal depths, so they may do worse")
+    return found
+
+
+def _untrained_in_the_source(source: Checkpoint, pairs: list[Pair]) -> list[Pair]:
+    manifest = read_export(source.path.parent) if source.path.name == CHECKPOINT else None
+    found = [pair for pair in pairs if manifest and str(pair) in manifest.get("untrained", ())]
+    if found:
+        logger.warning("%s has layers that were never trained together", source.path.parent)
+    return found
 
 
 def _chosen_depths(

@@ -31,6 +31,8 @@ def runs(data, tmp_path_factory):
     texts = {kind: [HOSTILE] for kind in ("sources", "hypotheses", "references")}
     scores = PairScores({"bleu": 12.345}, texts, {"decoder": 2}, 1)
     Evaluation("test", {"en-es": scores}, {"bleu": "tok:13a"}).save(full / "scores")
+    bounds = "--depths 1,2 --engines torch --sentences 2 --latency-sentences 1 --beam 1"
+    ok("tradeoff", full, "--lang-pairs en-es --data", data, bounds)
     return full, plain
 
 

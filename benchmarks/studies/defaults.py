@@ -8,8 +8,6 @@ from benchmarks.studies.trials import LOW_RATE, Trial, perform_all, prepare
 SETTINGS = {
     "2 of 4, 400 updates": (4, 400, "lr_scheduler.warmup_updates=80"),
     "4 of 8, 400 updates": (8, 400, "lr_scheduler.warmup_updates=80"),
-    "2 of 4, 1,000 updates": (4, 1000, ""),
-    "4 of 8, 1,000 updates": (8, 1000, ""),
     "3 of 6, 1,000 updates, constant rate": (
         6,
         1000,
@@ -17,7 +15,6 @@ SETTINGS = {
         "lr_scheduler.warmup_updates=0 ~lr_scheduler.total_num_update",
     ),
     "2 of 4, 4,800 small updates": (4, 4800, "dataset.max_tokens=256 optimization.lr=[0.006]"),
-    "4 of 8, 4,800 small updates": (8, 4800, "dataset.max_tokens=256 optimization.lr=[0.006]"),
 }
 
 
@@ -31,7 +28,7 @@ def _gates(init: int, scale: int, soft: int, anneal: int, commit: int) -> str:
 def plan(data: Path, out: Path) -> dict[str, dict[str, Trial]]:
     """Return each setting's trials. From 1,000 to 3,000 updates the tuned flags are the default."""
     trials: dict[str, dict[str, Trial]] = {}
-    for number, (title, (layers, updates, own)) in enumerate(SETTINGS.items()):
+    for title, (layers, updates, own) in SETTINGS.items():
         gates = {"default": ""}
         if not 1000 <= updates <= 3000:
             gates["tuned"] = _gates(4, 100, 100, 50, 250)
@@ -42,7 +39,9 @@ def plan(data: Path, out: Path) -> dict[str, dict[str, Trial]]:
             f"optimization.max_update={updates} {own}"
         )
         trials[title] = {
-            name: Trial(folder=out / f"{name}-{number}", data=data, overrides=f"{shared} {flags}")
+            name: Trial(
+                folder=out / f"{name}-{layers}-{updates}", data=data, overrides=f"{shared} {flags}"
+            )
             for name, flags in gates.items()
         }
     return trials

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import print_markdown
-from benchmarks.studies.trials import HIGH_RATE, SEEDS, Trial, perform_all, prepare, with_error
+from benchmarks.studies.trials import HIGH_RATE, SEEDS, Trial, perform_all, prepare
 from fairseq_ext.checkpoints.finding import open_model
 
 SENTENCES = {"es": 20000, "fr": 2500, "de": 20000, "nl": 2500, "sv": 1000, "fi": 5000, "tr": 1000}
@@ -16,27 +16,11 @@ FROM_ENGLISH = [f"en-{language}" for language in SENTENCES]
 INTO_ENGLISH = [f"{language}-en" for language in SENTENCES]
 SHUFFLES = 10_000
 
-_SMALL = (
+_MODEL = (
+    "system=latent_decoder model.decoder_layers=6 +model.target_layers=2 "
     "model.encoder_embed_dim=32 model.encoder_ffn_embed_dim=128 "
     f"+task.sampling_temperature=2 {HIGH_RATE}"
 )
-_GATED = "system=latent_decoder model.decoder_layers=6 +model.target_layers=2"
-SYSTEMS = {
-    "latent": _GATED,
-    "latent-late": f"{_GATED} +model.gate_init=0 +model.gate_lr_scale=20 +model.commit_update=600",
-    "static": "system=static model.decoder_layers=2",
-}
-
-
-def plan(raw: Path, out: Path) -> dict[str, list[Trial]]:
-    """Prepare the data, and return each system's trials, with one for each seed."""
-    if not (data := out / "data-bin").exists():
-        prepare(_cut(raw, out / "raw"), ",".join(FROM_ENGLISH + INTO_ENGLISH), data)
-    trials = {
-        name: Trial(folder=out / name, data=data, overrides=f"{_SMALL} {overrides}")
-        for name, overrides in SYSTEMS.items()
-    }
-    return {name: [each.with_seed(seed) for seed in SEEDS] for name, each in trials.items()}
 
 
 def _cut(raw: Path, out: Path) -> Path:
@@ -50,21 +34,21 @@ def _cut(raw: Path, out: Path) -> Path:
 
 
 def run(raw: Path, out: Path) -> None:
-    trials = plan(raw, out)
-    outcomes = perform_all([trial for seeds in trials.values() for trial in seeds])
-    losses = {name: [outcomes[each].valid_loss for each in trials[name]] for name in trials}
-    print_markdown(["System", "Validation loss"], [[n, with_error(losses[n], 3)] for n in losses])
+    if not (data := out / "data-bin").exists():
+        prepare(_cut(raw, out / "raw"), ",".join(FROM_ENGLISH + INTO_ENGLISH), data)
+    trial = Trial(folder=out / "latent", data=data, overrides=_MODEL)
+    trials = [trial.with_seed(seed) for seed in SEEDS]
+    perform_all(trials)
     groupings = {
         "Related targets, from English": (FROM_ENGLISH, FAMILIES),
         "Related sources, into English": (INTO_ENGLISH, FAMILIES),
         "The same direction": (FROM_ENGLISH + INTO_ENGLISH, ["from"] * 7 + ["into"] * 7),
     }
     rows = []
-    for name in ("latent", "latent-late"):
-        for title, (pairs, groups) in groupings.items():
-            masks = np.stack([_masks(trial, pairs) for trial in trials[name]])
-            rows.append([name, title, *(f"{x:.3f}" for x in permutation_test(masks, groups))])
-    print_markdown(["System", "Kin", "Their distance", "By chance", "p"], rows)
+    for title, (pairs, groups) in groupings.items():
+        masks = np.stack([_masks(trial, pairs) for trial in trials])
+        rows.append([title, *(f"{x:.2f}" for x in permutation_test(masks, groups))])
+    print_markdown(["Kin", "Their distance", "By chance", "p"], rows)
 
 
 def _masks(trial: Trial, pairs: list[str]) -> np.ndarray:

@@ -15,6 +15,7 @@ SETTINGS = {
         "lr_scheduler.warmup_updates=0 ~lr_scheduler.total_num_update",
     ),
     "2 of 4, 4,800 small updates": (4, 4800, "dataset.max_tokens=256 optimization.lr=[0.006]"),
+    "4 of 8, 4,800 small updates": (8, 4800, "dataset.max_tokens=256 optimization.lr=[0.006]"),
 }
 
 

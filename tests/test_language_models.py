@@ -57,6 +57,19 @@ def test_eval_lm_runs_a_nested_model_at_the_depth_that_is_asked(text, tmp_path):
     assert found == pytest.approx(shallow, rel=0.005) != deep
 
 
+@pytest.mark.parametrize(("task", "stack"), [(CAUSAL, "decoder"), (MASKED, "encoder")])
+def test_export_removes_the_harmful_layer_of_a_model_without_gates(task, stack, text, tmp_path):
+    flags = task, "--arch deep_transformer --criterion cross_entropy", FAST, "--max-update 20"
+    run = train(text, tmp_path / "run", *flags, sizes=sizes(stack))
+    state = torch.load(run.last, weights_only=False)
+    state["model"][f"{stack}.layers.1.fc2.bias"] += 100 * torch.linspace(-1, 1, 32)
+    torch.save(state, tmp_path / "harmed.pt")
+    ok("export", tmp_path / "harmed.pt", "--depth 2 --out", tmp_path / "out")
+    kept = getattr(open_model(tmp_path / "out").model, stack).layers
+    for layer, index in zip(kept, (0, 2), strict=True):
+        assert_close(layer.fc1.weight, state["model"][f"{stack}.layers.{index}.fc1.weight"])
+
+
 def test_a_gated_language_model_learns_and_eval_lm_agrees(text, causal):
     validated = float(logged(causal, "valid")[-1]["valid_ppl"])
     assert validated < 2

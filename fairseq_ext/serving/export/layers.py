@@ -33,7 +33,8 @@ def choose_layers(
         measured = Tradeoff.load(options.depths_from)
         depth, ranking = _chosen_depths(measured, pairs, options), measured.ranking
         _check_same_model(measured, trained, checkpoints, options)
-    rank = partial(rank_layers, trained, [*options.data_bins, checkpoints[0].data_bin])
+    data_bins = [*options.data_bins, checkpoints[0].data_bin]
+    rank = partial(rank_layers, trained, data_bins, task_flags=checkpoints[0].settings("task"))
     by_stack = {"encoder": options.encoder_depth, "decoder": options.decoder_depth}
     untrained += set_depth(
         trained, depth, by_stack, pairs, lambda name, least: ranking or rank(name, least)

@@ -3,13 +3,15 @@
 import torch
 from fairseq.modules import MultiheadAttention
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import linear, scaled_dot_product_attention
 
 from fairseq_ext.models.dropout import Dropout
 
 
 def attention_bias(blocked: Tensor, dtype: torch.dtype) -> Tensor:
     """Return 0 where attention is allowed, and elsewhere a huge but finite negative number."""
+    if dtype != torch.float64 and torch.is_autocast_enabled(blocked.device.type):
+        dtype = torch.get_autocast_dtype(blocked.device.type)  # a later cast would overflow
     return torch.zeros_like(blocked, dtype=dtype).masked_fill_(blocked, torch.finfo(dtype).min / 2)
 
 
@@ -43,12 +45,28 @@ class Attention(MultiheadAttention):
         )
 
     def forward(
-        self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """Return softmax(Q K^T / sqrt(D) + bias) V as [B, T, C], and its weights [B, H, T, S]."""
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        bias: Tensor | None,
+        need_weights: bool = True,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return softmax(Q K^T / sqrt(D) + bias) V as [B, T, C], and its weights [B, H, T, S].
+
+        Without `need_weights` it gives None for them, and torch's fused kernels never hold them.
+        """
+        rate, weights = self.dropout_module.rate, None
+        # The CPU's kernel has no dropout, and torch's fallback keeps fp32 copies of everything.
+        if need_weights or (rate and queries.is_cpu):
+            weights = self._weights(queries, keys, bias)
+            mixed = self.dropout_module(weights) @ values
+        else:
+            bias = None if bias is None else bias.to(queries.dtype)
+            mixed = scaled_dot_product_attention(queries, keys, values, bias, dropout_p=rate)
+        return self.out_proj(mixed.transpose(1, 2).flatten(2)), weights if need_weights else None
+
+    def _weights(self, queries: Tensor, keys: Tensor, bias: Tensor | None) -> Tensor:
         scores = (queries * self.scaling) @ keys.transpose(-1, -2)
-        if bias is not None:
-            scores = scores + bias
-        weights = scores.softmax(-1, dtype=torch.float32).to(values.dtype)
-        mixed = self.dropout_module(weights) @ values
-        return self.out_proj(mixed.transpose(1, 2).flatten(2)), weights
+        # The kernel sums in fp32 whatever its input.
+        return (scores if bias is None else scores + bias).softmax(-1).to(queries.dtype)

@@ -14,8 +14,13 @@ class Dropout(FairseqDropout):
     The bits are seeded from torch's generator: seeding, and saving its state, work as ever.
     """
 
+    @property
+    def rate(self) -> float:
+        """This is p while the dropout acts, and otherwise 0."""
+        return self.p if self.training or self.apply_during_inference else 0.0
+
     def forward(self, x: Tensor, inplace: bool = False) -> Tensor:
-        if not (self.p > 0 and (self.training or self.apply_during_inference)):
+        if not self.rate:
             return x
         dropped = round(self.p * _LEVELS)
         if not (x.is_cpu and 0 < dropped < _LEVELS):

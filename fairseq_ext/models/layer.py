@@ -126,7 +126,7 @@ class Layer(nn.Module):
         queries, keys, values = self.self_attn.queries_keys_and_values(x)
         if context.cache is not None:
             keys, values = context.cache.extend(self.self_attn, keys, values)
-        return self.self_attn(queries, keys, values, context.self_bias)[0]
+        return self.self_attn(queries, keys, values, context.self_bias, need_weights=False)[0]
 
     def _attend_to_source(self, x: Tensor, context: Context) -> Tensor:
         attention, memory, cache = self.encoder_attn, context.memory, context.cache
@@ -137,7 +137,8 @@ class Layer(nn.Module):
             keys, values = cache.source(attention, lambda: attention.keys_and_values(memory))
         # In a beam, the hypotheses of one sentence ask as if they were its positions.
         queries = attention.queries(x.reshape(len(keys), -1, x.size(-1)))
-        y, weights = attention(queries, keys, values, context.memory_bias)
+        is_aligning = context.alignments is not None
+        y, weights = attention(queries, keys, values, context.memory_bias, is_aligning)
         if context.alignments is not None:
             context.alignments.append(
                 weights.transpose(1, 2).flatten(0, 1).unflatten(0, x.shape[:2])

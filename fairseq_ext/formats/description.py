@@ -1,24 +1,34 @@
 """What a checkpoint knows about its languages, so that using it needs no training flag."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from fairseq_ext.errors import UserError
+from fairseq_ext.formats.framing import (
+    BOS,
+    Framing,
+    similar_codes,
+    symbol_at,
+    untagged_languages,
+)
 from fairseq_ext.formats.languages import Pair, list_pairs, spell_like
 from fairseq_ext.formats.versions import check_version
 
 logger = logging.getLogger(__name__)
 
-VERSION = 1
+VERSION = 2
+"""Version 2 adds converted models. Any other model is still stored as version 1."""
 STATE_KEY = "fairseq_ext"
 EOS = "</s>"
-SPECIAL_SYMBOLS = ("<s>", "<pad>", EOS, "<unk>")  # implied by a fairseq dictionary file
+SPECIAL_SYMBOLS = (BOS, "<pad>", EOS, "<unk>")  # implied by a fairseq dictionary file
 MASK = "<mask>"
 TRANSLATION = "ext_translation"
 MULTITASK = "ext_multitask"
 EXAMPLE_TASK = "multilingual_translation_latent_depth"
+UNNAMED = Pair("source", "target")
+"""This stands for the languages of a converted model that needs no tags, if nobody names them."""
 
 
 def language_token(language: str) -> str:
@@ -37,11 +47,12 @@ class Description:
     """The model's vocabulary on each side is that side's words, then the language tokens."""
 
     pairs: list[Pair]
+    """A converted model has none, unless it is known on which pairs it was trained."""
     source_words: list[str]
     """The words start with fairseq's four special symbols."""
     target_words: list[str]
     subword_model: bytes | None = None
-    """The SentencePiece model that splits the source text."""
+    """The SentencePiece model, or the ``tokenizer.json``, that splits the source text."""
     language_tokens: list[str] = field(default_factory=list)
     decoder_langtok: bool = False
     """The decoder starts from the target language's token, and not from EOS."""
@@ -59,6 +70,10 @@ class Description:
     """The merges that split the source text, if subword-nmt or fastBPE did so."""
     moses: MosesOptions | None = None
     """How text is tokenised before it is split, if it is."""
+    framing: Framing | None = None
+    """A converted model has this in place of language tokens."""
+    target_subword_model: bytes | None = None
+    """The SentencePiece model of the target text, if that has its own."""
 
     @property
     def splits_words(self) -> bool:
@@ -73,18 +88,46 @@ class Description:
         words = self.source_words if side == "encoder" else self.target_words
         return list(dict.fromkeys([*words, *self.language_tokens]))
 
+    @property
+    def suppressed(self) -> list[str]:
+        """List the symbols, beside padding, that decoding must never choose."""
+        return [BOS] if self.framing and self.framing["decoder_start"] == BOS else []
+
+    def source_opening(self, pair: Pair) -> list[str]:
+        """List the symbols that stand before the source text."""
+        framing = self.framing
+        return [symbol_at(framing, p, pair) for p in framing["source_opening"]] if framing else []
+
+    def target_opening(self, pair: Pair) -> list[str]:
+        """List the symbols that the decoder is made to write before the target text."""
+        framing = self.framing
+        return [symbol_at(framing, p, pair) for p in framing["target_opening"]] if framing else []
+
     def source_end(self, pair: Pair) -> str:
+        if self.framing is not None:
+            return symbol_at(self.framing, self.framing["source_end"], pair)
         if self.encoder_langtok is None:
             return EOS
         return language_token(pair.source if self.encoder_langtok == "src" else pair.target)
 
     def decoder_start(self, pair: Pair) -> str:
+        if self.framing is not None:
+            return symbol_at(self.framing, self.framing["decoder_start"], pair)
         return language_token(pair.target) if self.decoder_langtok else EOS
+
+    def pairs_among(self, candidates: Iterable[Pair]) -> list[Pair]:
+        """List the trained pairs, or if it names none, those `candidates` that it can do."""
+        framing = self.framing
+        if self.pairs or framing is None:
+            return self.pairs
+        return [pair for pair in candidates if not any(untagged_languages(framing, pair))]
 
     def find_pairs(
         self, source: str | None, target: str | None, gates_by: str | None
     ) -> list[Pair]:
         """Find the trained pairs with these languages, or the untrained one that both name."""
+        if self.framing is not None and not self.pairs:
+            return _any_pair(self.framing, source, target)
         source = source and spell_like(source, self.languages)
         target = target and spell_like(target, self.languages)
         found = [p for p in self.pairs if source in (None, p.source) and target in (None, p.target)]
@@ -99,6 +142,8 @@ class Description:
         )
 
     def _can_decode_untrained(self, pair: Pair, gates_by: str | None) -> bool:
+        if self.framing is not None and self.framing["tags"] and gates_by is None:
+            return not any(untagged_languages(self.framing, pair))
         sources = self.languages if gates_by == "target" else [p.source for p in self.pairs]
         targets = [p.target for p in self.pairs]
         return gates_by != "pair" and pair.source in sources and pair.target in targets
@@ -106,10 +151,11 @@ class Description:
     def to_state(self) -> dict[str, dict[str, object]]:
         """Return fairseq's task state, in plain types, which load with ``weights_only`` on."""
         stored = {**vars(self), "pairs": [str(pair) for pair in self.pairs]}
-        for name in ("bpe_codes", "moses"):
+        for name in ("bpe_codes", "moses", "framing", "target_subword_model"):
             if stored[name] is None:
                 del stored[name]  # so that release 0.1 still opens such a checkpoint
-        return {STATE_KEY: {"format_version": VERSION, **stored}}
+        version = VERSION if self.framing or self.target_subword_model else 1
+        return {STATE_KEY: {"format_version": version, **stored}}
 
     @classmethod
     def from_state(cls, task_state: Mapping[str, Any] | None) -> "Description | None":
@@ -121,7 +167,24 @@ class Description:
         return cls(**{**stored, "pairs": [Pair.parse(name) for name in stored["pairs"]]})
 
 
+def _any_pair(framing: Framing, source: str | None, target: str | None) -> list[Pair]:
+    """Return the pair that is named, or no pair if a language that needs a tag is not named."""
+    codes = framing["tags"]
+    pair = Pair(
+        spell_like(source or UNNAMED.source, codes), spell_like(target or UNNAMED.target, codes)
+    )
+    untagged = list(untagged_languages(framing, pair))
+    for language in untagged:
+        if language not in UNNAMED:
+            meant = similar_codes(framing, language)
+            hint = f"did you mean {' or '.join(meant)}?" if meant else f"it has {', '.join(codes)}"
+            raise UserError(f"this model has no language {language}; {hint}")
+    return [] if untagged else [pair]
+
+
 def the_only_pair(pairs: list[Pair]) -> Pair:
+    if not pairs:
+        raise UserError("this model has many languages: name the source and the target (-s and -t)")
     if len(pairs) > 1:
         raise UserError(
             f"name the source and target languages (-s and -t) of one of {list_pairs(pairs)}"

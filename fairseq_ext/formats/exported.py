@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import TypedDict, cast
 
 from fairseq_ext.formats.databin import SUBWORD_MODEL, dictionary_path
-from fairseq_ext.formats.description import SPECIAL_SYMBOLS, Description, MosesOptions
-from fairseq_ext.formats.folders import read_manifest
+from fairseq_ext.formats.description import SPECIAL_SYMBOLS, UNNAMED, Description, MosesOptions
+from fairseq_ext.formats.folders import read_manifest, write_manifest
+from fairseq_ext.formats.framing import Framing
 from fairseq_ext.formats.languages import Pair
 
-VERSION = 1
+VERSION = 2
+"""Version 2 adds converted models. Any other export is still written as version 1."""
 MANIFEST = "export.json"
 CHECKPOINT = "model.pt"
 CARD = "README.md"
@@ -36,6 +38,7 @@ class ExportManifest(_KeysOfEveryExport, total=False):
     """What ``export.json`` holds."""
 
     moses: MosesOptions
+    framing: Framing
 
     # A Transformer that translates has these.
     depths: dict[str, dict[str, int]]
@@ -60,6 +63,10 @@ def read_export(folder: Path) -> ExportManifest | None:
     return cast(ExportManifest, read_manifest(path, VERSION)) if path.is_file() else None
 
 
+def write_export_manifest(folder: Path, manifest: ExportManifest) -> None:
+    write_manifest(folder / MANIFEST, VERSION if "framing" in manifest else 1, manifest)
+
+
 def megabytes(folder: Path) -> float:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
 
@@ -68,7 +75,7 @@ def write_vocabulary(folder: Path, description: Description) -> None:
     """Write dictionaries as a data-bin has them, so that fairseq-interactive takes the folder."""
     for side, words in enumerate((description.source_words, description.target_words)):
         entries = "".join(f"{word} 1\n" for word in words[len(SPECIAL_SYMBOLS) :])
-        for language in {pair[side] for pair in description.pairs}:
+        for language in {pair[side] for pair in description.pairs or [UNNAMED]}:
             dictionary_path(folder, language).write_text(entries, encoding="utf-8")
     if description.subword_model is not None:
         (folder / SUBWORD_MODEL).write_bytes(description.subword_model)
@@ -84,10 +91,19 @@ def read_words(folder: Path, language: str) -> list[str]:
 
 def read_vocabulary(folder: Path, pairs: list[Pair]) -> Description:
     model, codes = folder / SUBWORD_MODEL, folder / BPE_CODES
+    source, target = pairs[0] if pairs else UNNAMED
     return Description(
         pairs=pairs,
-        source_words=read_words(folder, pairs[0].source),
-        target_words=read_words(folder, pairs[0].target),
+        source_words=read_words(folder, source),
+        target_words=read_words(folder, target),
         subword_model=model.read_bytes() if model.exists() else None,
         bpe_codes=codes.read_text(encoding="utf-8") if codes.exists() else None,
     )
+
+
+def read_description(folder: Path, manifest: ExportManifest) -> Description:
+    """Describe an export's model from its files alone, without loading torch."""
+    description = read_vocabulary(folder, list(map(Pair.parse, manifest["pairs"])))
+    description.moses, description.framing = manifest.get("moses"), manifest.get("framing")
+    description.task = manifest.get("task", description.task)
+    return description

@@ -27,6 +27,7 @@ class NormSettings:
     width: int
     scale: float = 1.0
     k: float = 0.1
+    eps: float = 1e-5
 
 
 NORMS: Registry[Callable[[NormSettings], nn.Module]] = Registry("norm")
@@ -96,7 +97,7 @@ class Norm(nn.Module):
 
 
 def _build(kind: str, settings: NormSettings) -> Norm:
-    return Norm(kind, settings.width, settings.scale, settings.k)
+    return Norm(kind, settings.width, settings.scale, settings.k, settings.eps)
 
 
 for _kind in NORM_TYPES:

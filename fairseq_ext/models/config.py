@@ -37,9 +37,17 @@ class MethodConfig(FairseqDataclass):
     )
     adanorm_scale: float = option(1.0, "AdaNorm's C", above=0)
     adanorm_k: float = option(0.1, "AdaNorm's k")
+    norm_eps: float = option(1e-5, "what each norm adds to the variance", above=0)
     residual: str = option("plain", "how layers add up", choices=RESIDUALS)
     encoder_deepnorm_alpha: Optional[float] = option(None, "default: by the model's depth")
     decoder_deepnorm_alpha: Optional[float] = option(None, "default: by the model's depth")
+    sinusoids: str = option(
+        "fairseq", "whose frequencies fixed positions have", choices=("fairseq", "marian")
+    )
+    output_bias: bool = option(False, "add a bias to the logits, as Marian and RoBERTa do")
+    masked_lm_head: bool = option(
+        False, "put RoBERTa's dense layer and norm before a masked model's output layer"
+    )
 
 
 MODEL_FLAGS: list[type[FairseqDataclass]] = [MethodConfig]

@@ -71,7 +71,8 @@ class Layer(nn.Module):
         self.fc1 = nn.Linear(width, sizes.ffn_embed_dim)
         self.fc2 = nn.Linear(sizes.ffn_embed_dim, width)
         self.final_layer_norm = make_norm(cfg, width)
-        self.activation = utils.get_activation_fn(str(cfg.activation_fn))
+        name = str(cfg.activation_fn)  # for swish, fairseq returns a class in place of a function
+        self.activation = nn.functional.silu if name == "swish" else utils.get_activation_fn(name)
         self.activation_dropout = Dropout(cfg.activation_dropout or cfg.relu_dropout, stock_name)
         self.dropout = Dropout(cfg.dropout, stock_name)
         self.is_gated_whole = False

@@ -21,7 +21,9 @@ def make_norm(cfg: TransformerConfig, width: int, final: bool = False) -> nn.Mod
     if cfg.residual == "fixup":
         return Shift()
     kind = cfg.norm_type if final or cfg.norm_scope == "all" else "layernorm"
-    return NORMS[kind](NormSettings(width=width, scale=cfg.adanorm_scale, k=cfg.adanorm_k))
+    return NORMS[kind](
+        NormSettings(width=width, scale=cfg.adanorm_scale, k=cfg.adanorm_k, eps=cfg.norm_eps)
+    )
 
 
 @torch.no_grad()

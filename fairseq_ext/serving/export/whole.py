@@ -11,7 +11,7 @@ from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats import exported
 from fairseq_ext.formats.exported import ExportManifest
-from fairseq_ext.formats.folders import replacing, write_manifest
+from fairseq_ext.formats.folders import replacing
 from fairseq_ext.methods.lca.weights import Weights
 from fairseq_ext.methods.muir.compact import pack
 from fairseq_ext.serving.export.card import require_unedited_card, weights_card
@@ -50,5 +50,5 @@ def export_weights(
     with replacing(out, exported.MANIFEST, exported.VERSION, [checkpoint.path]) as folder:
         write_whole(trained, checkpoint, folder, manifest)
         (folder / exported.CARD).write_text(weights_card(manifest), encoding="utf-8")
-        write_manifest(folder / exported.MANIFEST, exported.VERSION, manifest)
+        exported.write_export_manifest(folder, manifest)
     return manifest

@@ -14,7 +14,7 @@ from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats import exported
 from fairseq_ext.formats.exported import ExportedFrom, ExportManifest
-from fairseq_ext.formats.folders import replacing, write_manifest
+from fairseq_ext.formats.folders import replacing
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import DeepModel, gates_by, stacks_of
 from fairseq_ext.models.transformer import DeepTransformer
@@ -51,7 +51,7 @@ def write_export(models: list[Path], out: Path, options: ExportOptions) -> Expor
             _write_other(trained, checkpoints, folder, options, manifest)
             text = weights_card(manifest)
         (folder / exported.CARD).write_text(text, encoding="utf-8")
-        write_manifest(folder / exported.MANIFEST, exported.VERSION, manifest)
+        exported.write_export_manifest(folder, manifest)
     return manifest
 
 
@@ -68,6 +68,8 @@ def new_manifest(
     )
     if trained.description.moses is not None:
         manifest["moses"] = trained.description.moses
+    if trained.description.framing is not None:
+        manifest["framing"] = trained.description.framing
     return manifest
 
 

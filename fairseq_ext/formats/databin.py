@@ -13,6 +13,8 @@ from fairseq_ext.formats.languages import Pair, list_pairs
 VERSION = 1
 MANIFEST = "data-bin.json"
 SUBWORD_MODEL = "sentencepiece.model"
+TOKENIZER = "tokenizer.json"
+TARGET_SUBWORD_MODEL = "sentencepiece.target.model"
 TEXT_DICTIONARY = "dict.txt"
 SPLITS = ("train", "valid", "test")
 
@@ -25,6 +27,21 @@ def text_path(folder: Path, split: str, pair: Pair, language: str) -> Path:
     return folder / "raw" / f"{split}.{pair}.{language}"
 
 
+def is_tokenizer_json(model: bytes) -> bool:
+    """Tell a ``tokenizer.json`` from a SentencePiece model, whose first byte is a line feed."""
+    return model.startswith(b"{")
+
+
+def subword_file_name(model: bytes) -> str:
+    return TOKENIZER if is_tokenizer_json(model) else SUBWORD_MODEL
+
+
+def find_subword_model(folder: Path) -> Path | None:
+    """Return the file in a data-bin or an export that splits its source text, if it has one."""
+    paths = (folder / SUBWORD_MODEL, folder / TOKENIZER)
+    return next((path for path in paths if path.is_file()), None)
+
+
 class _Folder:
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
@@ -34,7 +51,12 @@ class _Folder:
         self.manifest = read_manifest(folder / MANIFEST, VERSION) if has_manifest else {}
 
     def subword_model(self) -> bytes | None:
-        path = self.folder / SUBWORD_MODEL
+        path = find_subword_model(self.folder)
+        return None if path is None else path.read_bytes()
+
+    def target_subword_model(self) -> bytes | None:
+        """Return the model that split the target side, if that side has its own."""
+        path = self.folder / TARGET_SUBWORD_MODEL
         return path.read_bytes() if path.exists() else None
 
 

@@ -3,6 +3,8 @@
 import logging
 import re
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
@@ -10,11 +12,13 @@ from fairseq_ext.formats.languages import Pair
 from fairseq_ext.formats.subwords import (
     WORD_START,
     BpeCodes,
+    JsonSubwords,
     Subwords,
     has_mark,
     is_subword_vocabulary,
-    join_tokens,
+    open_subwords,
     subword_marker,
+    target_joiner,
 )
 from fairseq_ext.serving.engine import Tokens
 
@@ -29,9 +33,9 @@ class TextRules:
 
     def __init__(self, description: Description, trusts_input: bool = False) -> None:
         """With `trusts_input`, lines are never refused for looking unsplit."""
-        self.splitter: Subwords | BpeCodes | None = None
+        self.splitter: Subwords | JsonSubwords | BpeCodes | None = None
         if description.subword_model is not None:
-            self.splitter = Subwords(description.subword_model)
+            self.splitter = open_subwords(description.subword_model)
         elif description.bpe_codes is not None:
             self.splitter = BpeCodes(description.bpe_codes)
         self.known = set(description.source_words)
@@ -41,23 +45,44 @@ class TextRules:
             and not trusts_input
             and is_subword_vocabulary(description.source_words)
         )
-        self._target_marker = subword_marker(description.target_words)
+        self._description = description
+        self._join = target_joiner(description)
         self._moses = description.moses
+        # Only fairseq's users split text by hand. To transformers, a typed mark is text.
+        framing = description.framing
+        self._takes_split_text = not isinstance(self.splitter, JsonSubwords) and (
+            framing is None or framing["family"] == "fairseq"
+        )
 
     def tokens(self, text: str, pair: Pair) -> Tokens:
         """Split a line as the training text was, unless the user has done so."""
         words = text.split()
-        if self.needs_split_input or self.shows_marks(words):
+        if not words or self.needs_split_input:
+            return words
+        if self._takes_split_text and self.shows_marks(words):
             return words
         # Tokenising twice would escape an escape, as in &amp; apos ; s.
         if self._moses is not None and not self._is_tokenised(words):
             from fairseq_ext.formats.moses import tokenise  # takes a second to import
 
             text = tokenise(text, pair.source, **self._moses)
-        return text.split() if self.splitter is None else self.splitter.split(text)
+        return text.split() if self.splitter is None else self.splitter.split(text.rstrip("\r\n"))
+
+    def target_tokens(self, text: str, pair: Pair) -> Tokens:
+        """Split a translation as the training targets were, without the opening or the end."""
+        return self._reversed.tokens(text, pair.reversed())
+
+    @cached_property
+    def _reversed(self) -> "TextRules":
+        own = self._description
+        if own.target_subword_model is None and own.source_words == own.target_words:
+            return self
+        model = own.target_subword_model or own.subword_model
+        other = replace(own, source_words=own.target_words, subword_model=model)
+        return TextRules(other, trusts_input=not self.needs_split_input)
 
     def text(self, tokens: Tokens, pair: Pair) -> str:
-        text = join_tokens(tokens, self._target_marker)
+        text = self._join(tokens)
         if self._moses is None:
             return text
         from fairseq_ext.formats.moses import detokenise
@@ -121,6 +146,7 @@ class InputReader:
 
     def _warn_if_unknown(self, number: int, tokens: Tokens) -> None:
         """Characters count, not tokens: SentencePiece makes one token of a run of unknown ones."""
+        tokens = ["\ufffd" if t == "<unk>" else t for t in tokens]  # as NLLB's splitter gives it
         unknown = "".join(t for t in tokens if t not in self._rules.known).replace(WORD_START, "")
         whole = "".join(tokens).replace(WORD_START, "")
         if 2 * len(unknown) > len(whole) and self._warnings < _MOST_WARNINGS:

@@ -61,7 +61,12 @@ def choose_pairs(translator: Translator, data: DataBin, named: list[Pair] | None
     """Return the `named` pairs as the model spells them, or else all that it shares with `data`."""
     if named:
         return [translator.find_pair(pair.source, pair.target) for pair in named]
-    known = translator.engine.description.pairs
+    known = translator.engine.description.pairs_among(data.pairs)
+    if not known:
+        raise UserError(
+            f"the model has no tags for {list_pairs(data.pairs)}, the pairs of {data.folder}; "
+            "prepare the data under the model's own language codes"
+        )
     common = [pair for pair in known if pair in data.pairs or pair.reversed() in data.pairs]
     if not common:
         raise UserError(

@@ -27,7 +27,15 @@ class Footprint(NamedTuple):
     parameters: int
 
 
+def opening_lengths(description: Description) -> tuple[int, int]:
+    """Count the positions that a converted model's openings take, in the source and the target."""
+    framing = description.framing
+    return (len(framing["source_opening"]), len(framing["target_opening"])) if framing else (0, 0)
+
+
 class Engine(Protocol):
+    """It takes and returns the text's tokens alone, without EOS or a converted model's openings."""
+
     description: Description
     gates_by: str | None
     max_source_tokens: int

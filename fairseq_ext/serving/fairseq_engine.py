@@ -13,7 +13,7 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import gates_by
 from fairseq_ext.serving.depth import footprint
-from fairseq_ext.serving.engine import Footprint, Scored, SearchSettings, Tokens
+from fairseq_ext.serving.engine import Footprint, Scored, SearchSettings, Tokens, opening_lengths
 
 
 class FairseqEngine:
@@ -27,7 +27,7 @@ class FairseqEngine:
         self.description = trained.description
         self.gates_by = gates_by(self.model)
         limits = utils.resolve_max_positions(self.task.max_positions(), self.model.max_positions())
-        self.max_source_tokens = limits[0] - 1
+        self.max_source_tokens = limits[0] - 1 - opening_lengths(self.description)[0]
 
     def footprint(self, pair: Pair) -> Footprint:
         return footprint(self.model, pair)
@@ -57,6 +57,9 @@ class FairseqEngine:
     ) -> list[list[float]]:
         dictionary = self.task.target_dictionary
         start = self.description.decoder_start(pair)
+        opening = self.description.target_opening(pair)
+        sentences = [[*self.description.source_opening(pair), *tokens] for tokens in sentences]
+        targets = [[*opening, *tokens] for tokens in targets]
         inputs = self.task.encoder_input(self._source(sentences), pair)
         previous = self._pad([[start, *tokens] for tokens in targets], dictionary, left=False)
         following = self._pad(
@@ -66,7 +69,9 @@ class FairseqEngine:
         log_probs = self.model.get_normalized_probs(output, log_probs=True)
         among_words = log_probs[..., : len(self.description.target_words)].log_softmax(-1)
         rows = among_words.gather(-1, following[..., None])[..., 0].tolist()
-        return [row[: len(tokens) + 1] for row, tokens in zip(rows, targets, strict=True)]
+        return [
+            row[len(opening) : len(tokens) + 1] for row, tokens in zip(rows, targets, strict=True)
+        ]
 
     def _source(self, sentences: list[Tokens]) -> dict[str, torch.Tensor]:
         dictionary = self.task.source_dictionary

@@ -60,7 +60,7 @@ class Translator:
         is_numbered_only = not data.manifest  # as fairseq-preprocess leaves it
         if is_numbered_only or data.is_tokenised:
             description = replace(description, moses=None)
-        sources = {pair.source for pair in description.pairs} & set(data.languages)
+        sources = {p.source for p in description.pairs_among(data.pairs)} & set(data.languages)
         words = (word for language in sources for word in read_words(data.folder, language))
         if is_numbered_only and set(description.source_words).issuperset(words):
             description = replace(description, subword_model=None, bpe_codes=None)

@@ -19,10 +19,12 @@ from fairseq_ext.data.vocabulary import describe
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import TRANSLATION, Description, the_only_pair
+from fairseq_ext.formats.framing import places
 from fairseq_ext.formats.languages import Pair, list_pairs, parse_pairs, spell_like
 from fairseq_ext.models.base import DeepModel, gates_by
 from fairseq_ext.models.ensemble import MixedEnsemble, WordsOnlyEnsemble, empty_hypothesis
 from fairseq_ext.models.flags import Section, read_flags
+from fairseq_ext.models.openings import OpenedEnsemble, drop_opening, without_openings
 from fairseq_ext.tasks.base import CallbackTask
 from fairseq_ext.tasks.translation_config import ExtTranslationConfig, translation_conflicts
 from fairseq_ext.training.bleu import Validator
@@ -67,6 +69,10 @@ class ExtTranslationTask(CallbackTask):
         training = self.is_trained_on(split)
         if self.replacer is not None:
             raise UserError("--replace-unk needs the text as it was typed: use fairseq-interactive")
+        if not self.pairs:
+            raise UserError(
+                "this model has many languages: name the source and the target (-s and -t)"
+            )
         folders = utils.split_paths(cfg.data)
         folder = Path(folders[(epoch - 1) % len(folders)] if training else folders[0])
         bitexts = [
@@ -121,8 +127,10 @@ class ExtTranslationTask(CallbackTask):
         self, src_tokens: list[Tensor], src_lengths: list[int], constraints: Tensor | None = None
     ) -> LanguagePairDataset:
         source, target = self.dictionaries
+        opening = len(self.description.source_opening(the_only_pair(self.pairs)))
+        sizes = [length + opening for length in src_lengths]  # as they count against the limit
         return LanguagePairDataset(
-            src_tokens, src_lengths, source, tgt_dict=target, constraints=constraints
+            src_tokens, sizes, source, tgt_dict=target, constraints=constraints
         )
 
     def build_generator(
@@ -132,11 +140,18 @@ class ExtTranslationTask(CallbackTask):
         words, symbols = len(self.description.target_words), len(self.target_dictionary)
         members = {model: self._descriptions.get(model, self.description) for model in models}
         is_mixed = len({_input_form(*member) for member in members.items()}) > 1
+        if is_mixed and any(own.framing for own in members.values()):
+            raise UserError(
+                "an ensemble of converted models must be of one family, with one set of tags"
+            )
         if not isinstance(generator, SequenceGenerator):
             if is_mixed:
                 raise UserError("--score-reference needs an ensemble of models of one kind")
         elif is_mixed:
             generator.model = MixedEnsemble(members, symbols)
+        elif self.description.framing is not None:
+            generator.model = OpenedEnsemble(models, self.description, self.dictionaries)
+            generator.max_len -= generator.model.reserved
         elif words < symbols:
             generator.model = WordsOnlyEnsemble(models, words)
         return generator
@@ -150,8 +165,17 @@ class ExtTranslationTask(CallbackTask):
         constraints: Tensor | None = None,
     ) -> list[list[dict[str, Any]]]:
         if not isinstance(generator, SequenceGenerator):  # --score-reference
-            return super().inference_step(generator, models, sample)
+            scored = super().inference_step(generator, models, sample)
+            for (reference,) in scored:
+                drop_opening(reference, self.description)
+            sample.update(without_openings(sample, self.description))
+            return scored
         pair = the_only_pair(self.pairs)
+        bare = without_openings(sample, self.description)
+        if bare is not sample:
+            sample.update(bare)  # fairseq-generate goes on to print and score this very batch
+            if prefix_tokens is not None:
+                prefix_tokens = sample["target"][:, : prefix_tokens.size(1)]
         hypotheses = self.generate(generator, sample, pair, prefix_tokens, constraints)
         if self.replacer is not None:
             self.replacer.replace(sample["net_input"]["src_tokens"], hypotheses)
@@ -165,8 +189,11 @@ class ExtTranslationTask(CallbackTask):
         prefix_tokens: Tensor | None = None,
         constraints: Tensor | None = None,
     ) -> list[list[dict[str, Any]]]:
-        """Return each sentence's hypotheses, for a batch of one `pair`. All commands call it."""
-        if isinstance(generator.model, MixedEnsemble):
+        """Return each sentence's hypotheses, for a batch of one `pair`. All commands call it.
+
+        Neither the batch nor the hypotheses hold a converted model's openings.
+        """
+        if isinstance(generator.model, MixedEnsemble | OpenedEnsemble):
             generator.model.pair = pair
         inputs = self.encoder_input(sample["net_input"], pair)
         hypotheses = generator.generate(
@@ -196,7 +223,8 @@ class ExtTranslationTask(CallbackTask):
 def _input_form(model: BaseFairseqModel, own: Description) -> tuple[object, ...]:
     """Models for which this is equal can be given the very same batch."""
     marks = own.encoder_langtok, own.decoder_langtok, *own.language_tokens
-    return isinstance(model, DeepModel), *marks
+    framing = own.framing and (*places(own.framing), frozenset(own.framing["tags"].items()))
+    return isinstance(model, DeepModel), framing, *marks
 
 
 def _named_pairs(cfg: DictConfig, data: DataBin) -> list[Pair]:

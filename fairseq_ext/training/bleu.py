@@ -25,6 +25,7 @@ from fairseq_ext.formats.lengths import max_length_for
 from fairseq_ext.formats.scoring import BLEU_COUNTS, Scorer, as_scored, bleu_from_counts
 from fairseq_ext.formats.subwords import join_tokens, subword_marker
 from fairseq_ext.formats.tokenisers import TokeniserChoice
+from fairseq_ext.models.openings import without_openings
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +75,7 @@ class Validator:
     def statistics(self, sample: dict[str, Any]) -> dict[str, int]:
         """Return counts that add up over batches, for every pair: workers must log equal keys."""
         log: dict[str, int] = {}
+        sample = without_openings(sample, self.task.description)
         for pair in self.task.pairs:
             rows = [row for row, name in enumerate(sample["pairs"]) if name == str(pair)]
             counts = self._count(sample, pair, rows) if rows else [0] * BLEU_COUNTS

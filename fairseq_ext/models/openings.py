@@ -1,0 +1,139 @@
+"""Hides a converted model's openings, such as language tags, from the search and from its user.
+
+B sentences of S source tokens, and N hypotheses of T tokens so far.
+"""
+
+from typing import Any
+
+import torch
+from fairseq.data import Dictionary
+from fairseq.models import BaseFairseqModel
+from fairseq.sequence_generator import EnsembleModelWithAlignment
+from torch import Tensor
+from torch.nn.functional import pad
+
+from fairseq_ext.formats.description import Description
+from fairseq_ext.formats.languages import Pair
+
+_PAD = 1  # in every fairseq dictionary
+
+
+def _opening_places(tokens: Tensor, length: int) -> Tensor:
+    """Return the first `length` places after each row's padding, as [B, length]."""
+    first = (tokens != _PAD).int().argmax(1, keepdim=True)
+    return first + torch.arange(length, device=tokens.device)
+
+
+def _other_places(places: Tensor, width: int) -> Tensor:
+    """Return the places of each row of `width` that are not among the adjacent `places`."""
+    rest = torch.arange(width - places.size(1), device=places.device)
+    return rest + places.size(1) * (rest >= places[:, :1])
+
+
+def with_opening(net_input: dict[str, Any], opening: list[int]) -> dict[str, Any]:
+    """Put `opening` before each source of a batch, which may be padded on either side."""
+    if not opening:
+        return net_input
+    tokens, length = net_input["src_tokens"], len(opening)
+    opened = pad(tokens, (length, 0), value=_PAD).scatter(
+        1, _opening_places(tokens, length), tokens.new_tensor(opening).expand(len(tokens), -1)
+    )
+    return net_input | {"src_tokens": opened, "src_lengths": net_input["src_lengths"] + length}
+
+
+def _without_first(tokens: Tensor, length: int) -> Tensor:
+    return tokens.gather(1, _other_places(_opening_places(tokens, length), tokens.size(1)))
+
+
+def without_openings(sample: dict[str, Any], description: Description) -> dict[str, Any]:
+    """Take the openings out of a batch of a data-bin. Any other batch has none."""
+    if description.framing is None or "origin" not in sample or sample.get("is_bare"):
+        return sample
+    source, target = (len(description.framing[k]) for k in ("source_opening", "target_opening"))
+    inputs, bare = dict(sample["net_input"]), sample | {"is_bare": True}
+    if source:
+        inputs["src_tokens"] = _without_first(inputs["src_tokens"], source)
+        inputs["src_lengths"] = inputs["src_lengths"] - source
+    if target and sample["target"] is not None:
+        bare["target"] = _without_first(sample["target"], target)
+    return bare | {"net_input": inputs}
+
+
+def drop_opening(scored: dict[str, Any], description: Description) -> None:
+    """Take the openings out of a reference that fairseq's ``--score-reference`` has scored."""
+    if description.framing is None:
+        return
+    length = len(description.framing["target_opening"])
+    shift = len(description.framing["source_opening"])
+    for key in ("tokens", "positional_scores"):
+        scored[key] = scored[key][length:]
+    scored["score"] = scored["positional_scores"].mean()
+    if scored["alignment"]:
+        moved = ((source - shift, target - length) for source, target in scored["alignment"])
+        scored["alignment"] = [link for link in moved if min(link) >= 0]
+
+
+class OpenedEnsemble(EnsembleModelWithAlignment):
+    """Takes and predicts bare text, and gives its models the openings that they expect.
+
+    So lengths, scores, alignments and forced prefixes all count the text alone.
+    """
+
+    pair: Pair
+    """Set this to the pair that is to be translated."""
+
+    def __init__(
+        self,
+        models: list[BaseFairseqModel],
+        description: Description,
+        dictionaries: tuple[Dictionary, Dictionary],
+    ) -> None:
+        super().__init__(models)
+        assert description.framing is not None
+        self.description, self.dictionaries = description, dictionaries
+        self.suppressed = list(map(dictionaries[1].index, description.suppressed))
+        self.reserved = len(description.framing["target_opening"])
+        """The opening takes so many of the decoder's positions."""
+
+    def forward_encoder(self, net_input: dict[str, Any]) -> list[dict[str, Any]]:
+        source, target = self.dictionaries
+        tokens = net_input["src_tokens"]
+        opening = list(map(source.index, self.description.source_opening(self.pair)))
+        self._opening = tokens.new_tensor(
+            list(map(target.index, self.description.target_opening(self.pair)))
+        )
+        self._text_places = None
+        if opening:
+            places = _opening_places(tokens, len(opening))
+            self._text_places = _other_places(places, tokens.size(1) + len(opening))
+        return super().forward_encoder(with_opening(net_input, opening))
+
+    def forward_decoder(
+        self,
+        tokens: Tensor,
+        encoder_outs: list[dict[str, Any]],
+        incremental_states: list[dict[str, Any]],
+        temperature: float = 1.0,
+    ) -> tuple[Tensor, Tensor | None]:
+        is_first_step = tokens.size(1) == 1
+        if self.reserved:
+            opening = self._opening.expand(len(tokens), -1)
+            tokens = torch.cat([tokens[:, :1], opening, tokens[:, 1:]], 1)
+        for length in range(1, tokens.size(1)) if is_first_step else ():
+            for model, *state in zip(self.models, encoder_outs, incremental_states, strict=True):
+                model.decoder(tokens[:, :length], *state, features_only=True)
+        log_probs, attention = super().forward_decoder(
+            tokens, encoder_outs, incremental_states, temperature
+        )
+        for symbol in self.suppressed:
+            log_probs[:, symbol] = -torch.inf
+        if attention is not None and self._text_places is not None:
+            attention = attention.gather(1, self._text_places)
+        return log_probs, attention
+
+    def reorder_encoder_out(
+        self, encoder_outs: list[dict[str, Any]], new_order: Tensor
+    ) -> list[dict[str, Any]]:
+        if self._text_places is not None:
+            self._text_places = self._text_places[new_order]
+        return super().reorder_encoder_out(encoder_outs, new_order)

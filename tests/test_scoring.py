@@ -11,6 +11,7 @@ from sacrebleu.significance import PairedTest
 
 from fairseq_ext.analysis.scores import evaluate
 from fairseq_ext.errors import UserError
+from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.formats.moses import detokenise, tokenise
 from fairseq_ext.formats.scores import Evaluation, PairScores
@@ -49,7 +50,7 @@ def scored(texts, **options):
     """Evaluate a model that answers with fixed texts: hypotheses and references by target."""
     pairs = [Pair("en", target) for target in texts]
     engine = SimpleNamespace(
-        description=SimpleNamespace(pairs=pairs),
+        description=Description(pairs, [], []),
         footprint=lambda pair: Footprint({"decoder": 1}, 1),
     )
     model = SimpleNamespace(engine=engine, translate=lambda _, __, target: texts[target][0])

@@ -1,6 +1,7 @@
 """Task ``ext_translation``: one pair or many, in any directions."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from fairseq.tasks import register_task
 from omegaconf import DictConfig
 from torch import Tensor
 
+from fairseq_ext.data.bleu_subset import PairsWithBleuSubset
 from fairseq_ext.data.pairs import PairsDataset, load_bitext
 from fairseq_ext.data.unknowns import UnknownReplacer
 from fairseq_ext.data.vocabulary import describe
@@ -89,7 +91,10 @@ class ExtTranslationTask(CallbackTask):
             # Sorted, so that the order of --lang-pairs changes nothing.
             for pair in sorted(self.pairs)
         ]
-        return PairsDataset(
+        kind: Callable[..., PairsDataset] = PairsDataset
+        if cfg.eval_bleu_sentences and not training:
+            kind = partial(PairsWithBleuSubset, bleu_sentences=cfg.eval_bleu_sentences)
+        return kind(
             bitexts,
             self.description,
             self.dictionaries,

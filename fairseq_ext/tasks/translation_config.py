@@ -35,6 +35,12 @@ class ExtTranslationConfig(CallbackConfig, TranslationConfig):
         "sacreBLEU's tokeniser for --eval-bleu, as in char or ja=ja-mecab "
         "(default: the right one for each target language)",
     )
+    eval_bleu_sentences: Optional[int] = option(
+        None,
+        "translate only so many evenly spaced validation sentences of each pair (default: all)",
+        at_least=1,
+        needs="eval_bleu",
+    )
 
 
 def translation_conflicts(

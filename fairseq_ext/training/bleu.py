@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import compress, repeat
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -76,8 +77,10 @@ class Validator:
         """Return counts that add up over batches, for every pair: workers must log equal keys."""
         log: dict[str, int] = {}
         sample = without_openings(sample, self.task.description)
+        names = sample["pairs"]
+        wanted = list(compress(range(len(names)), sample.get("for_bleu", repeat(True))))
         for pair in self.task.pairs:
-            rows = [row for row, name in enumerate(sample["pairs"]) if name == str(pair)]
+            rows = [row for row in wanted if names[row] == str(pair)]
             counts = self._count(sample, pair, rows) if rows else [0] * BLEU_COUNTS
             log.update(zip(_keys(pair), counts, strict=True))
         return log

@@ -1,6 +1,7 @@
 """Registers the callbacks that come with the plugin. A new method of ours is one line here."""
 
 import fairseq_ext.callbacks.depth.callback
+import fairseq_ext.callbacks.depth.starting
 import fairseq_ext.callbacks.divergence
 import fairseq_ext.callbacks.freezing.callback
 import fairseq_ext.callbacks.gradients.callback

@@ -7,6 +7,7 @@ from fairseq_ext.callbacks.depth.flags import GateFlags, parse_depths
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.nesting import FIXED_RANKINGS, NestedGates
+from fairseq_ext.methods.depth.opening import OpeningGates, OpeningNestedGates
 from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.methods.depth.selection import rank_layers
 from fairseq_ext.models.base import DeepModel, stacks_of
@@ -53,7 +54,7 @@ def _make_gates(flags: GateFlags, stack: str, rows: list[str], layers: int) -> G
     assert flags.gate_lr_scale is not None and flags.gate_init is not None
     phases, depth = flags.phases(Schedule()), flags.target_depth(stack, layers)
     if flags.train_depths is None:
-        return Gates(
+        return (OpeningGates if flags.starts_open else Gates)(
             rows,
             layers,
             phases,
@@ -64,7 +65,7 @@ def _make_gates(flags: GateFlags, stack: str, rows: list[str], layers: int) -> G
             soft_select=flags.soft_select,
         )
     rule = FIXED_RANKINGS.get(flags.ranking)
-    return NestedGates(
+    return (OpeningNestedGates if flags.starts_open else NestedGates)(
         rows,
         layers,
         phases,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fairseq.criterions import CRITERION_REGISTRY
 
-from fairseq_ext.callbacks.context import Training
+from fairseq_ext.callbacks.context import Origin, Training
 from fairseq_ext.callbacks.depth.flags import GateFlags, RegulariserConfig, parse_depths
 from fairseq_ext.callbacks.depth.regularisers import RegularisesGates
 from fairseq_ext.formats.description import EXAMPLE_TASK
@@ -14,16 +14,19 @@ from fairseq_ext.models.flags import Section, broken_rules, flag, read_flags, va
 
 STOCK_CRITERIA = ("cross_entropy", "label_smoothed_cross_entropy")
 """The task of fairseq's example adds the regularisers to these itself, from its own flags."""
+_OF_GATES = ("target_layers", "target_share", "soft_select", "gate_start", "gates_only")
 
 
 def gate_conflicts(args: Namespace) -> Iterator[str]:
     gates, given = read_flags(GateFlags, args), vars(args)
     if not gates.gated_stacks():
-        for name in ("target_layers", "target_share", "soft_select", *Schedule._fields):
+        for name in (*_OF_GATES, *Schedule._fields):
             if given[name]:
                 yield f"{flag(name)} needs --decoder-latent-layer or --encoder-latent-layer"
     if gates.soft_select and gates.commit_update is not None:
         yield "--soft-select never fixes a mask, so drop it or --commit-update"
+    if gates.soft_select and gates.starts_open:
+        yield f"--soft-select keeps the gates soft, so drop it or --gate-start {gates.gate_start}"
     is_post_norm = any(not given[f"{stack}_normalize_before"] for stack in gates.gated_stacks())
     if gates.soft_select and is_post_norm and gates.post_norm_gate == "layer":
         yield "--soft-select needs --post-norm-gate branch, or its gates could not be exported"
@@ -56,6 +59,20 @@ def _nesting_conflicts(gates: GateFlags, args: Namespace) -> Iterator[str]:
             return
         if depths[0] < 1 or depths[-1] > layers:
             yield f"each of --train-depths must be from 1 to --{stack}-layers, {layers}"
+
+
+def start_conflicts(gates: GateFlags, origin: Origin | None) -> Iterator[str]:
+    """Only training is refused, since an export may lose the flags that these need."""
+    if origin is None and (gates.starts_open or gates.gates_only):
+        asked = "--gates-only" if gates.gates_only else f"--gate-start {gates.gate_start}"
+        yield f"{asked} needs trained weights: give --finetune-from-model"
+    if gates.gate_start == "greedy" and not gates.has_depths():
+        yield "--gate-start greedy needs a depth: give --target-layers or --train-depths"
+    if gates.ranking != "learned" and (gates.gate_start == "greedy" or gates.gates_only):
+        asked = "--gates-only" if gates.gates_only else "--gate-start greedy"
+        yield f"--ranking {gates.ranking} fixes the ranking, so drop it or {asked}"
+    if gates.ranking_tokens is not None and gates.gate_start != "greedy":
+        yield "--ranking-tokens needs --gate-start greedy"
 
 
 def untrained_targets(gates: GateFlags, args: Section) -> Iterator[str]:

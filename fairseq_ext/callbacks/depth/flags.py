@@ -64,13 +64,26 @@ class GateFlags(FairseqDataclass):
     )
     soft_select: bool = option(False, "keep the gates soft, in training and in decoding")
     sampling_tau: float = option(1.0, "temperature of the gates' samples", above=0)
+    gate_start: Optional[str] = option(
+        None,
+        "start as in a new model; open, so that trained weights score as they did; or open and "
+        "ranked by greedy removal (the default in fine-tuning a model without gates to a depth)",
+        choices=("new", "open", "greedy"),
+    )
+    ranking_tokens: Optional[int] = option(
+        None,
+        "tokens of validation text on which --gate-start greedy ranks (default: 4096)",
+        above=0,
+        may_change=True,
+    )
+    gates_only: bool = option(False, "learn the gates, and freeze all else", may_change=True)
     gate_init: Optional[float] = option(
         None, "logit at which the gates start (default: 4 with a target depth, else 0)"
     )
     gate_lr_scale: Optional[float] = option(
         None,
         "how many times faster than the weights the logits move "
-        "(default: 100 with a target depth, else 20)",
+        "(default: 100 with a target depth, else 20; by the rate when gates start open)",
         above=0,
     )
     post_norm_gate: Optional[str] = option(
@@ -89,6 +102,16 @@ class GateFlags(FairseqDataclass):
     def gated_stacks(self) -> list[str]:
         switches = {"encoder": self.encoder_latent_layer, "decoder": self.decoder_latent_layer}
         return [stack for stack, is_gated in switches.items() if is_gated]
+
+    @property
+    def starts_open(self) -> bool:
+        """Do the weights come from a model without gates, whose scores they are to keep?"""
+        return self.gate_start in ("open", "greedy")
+
+    def has_depths(self) -> bool:
+        """Tell whether the flags say for each gated stack how many layers it is to keep."""
+        targets = (self.target_depth(stack, layers=1) for stack in self.gated_stacks())
+        return self.train_depths is not None or None not in targets
 
     def own_target(self, stack: str) -> Optional[int]:
         return self.encoder_target_layers if stack == "encoder" else self.decoder_target_layers

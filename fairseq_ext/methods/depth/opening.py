@@ -1,0 +1,49 @@
+"""Gates for weights that were trained without any, and which must start as they were."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fairseq_ext.methods.depth.gates import Gates, Gating
+from fairseq_ext.methods.depth.nesting import NestedGates
+
+_MARGIN = 2.0  # of the two layers beside the cut, which noise then swaps about one time in ten
+
+
+class OpeningGates(Gates):
+    """They take hold gradually: training uses 1 + (z - 1) * update / soft_update for a gate z.
+
+    Until the commit, validation and inference run all layers.
+    """
+
+    def inference_values(self) -> Tensor:
+        values = super().inference_values()
+        return values if self.committed else torch.ones_like(values)
+
+    def forward(self, names: Sequence[str]) -> Gating:
+        gating = super().forward(names)
+        if not self.training or gating.is_mask or self.schedule.is_hard(self.update):
+            return gating
+        hold = self.update / self.schedule.soft_update
+        return gating._replace(values=1 + hold * (gating.values - 1))
+
+
+class OpeningNestedGates(NestedGates):
+    """Until the commit, validation and inference run all layers, unless a depth is asked for."""
+
+    def forward(self, names: Sequence[str]) -> Gating:
+        gating = super().forward(names)
+        if self.training or self.committed or self.at_probabilities or self.asked_depth:
+            return gating
+        return gating._replace(values=torch.ones_like(gating.values))
+
+
+def logits_of_ranking(ranking: Sequence[int], cuts: Sequence[int]) -> Tensor:
+    """Return logits [layers] that fall along `ranking`, and fall further at each depth in `cuts`.
+
+    The first cut lies at 0, so the layers before it are the ones that are likely to be open.
+    """
+    places = torch.tensor(ranking).argsort()
+    beyond = (places[:, None] >= torch.tensor(cuts)).sum(1)
+    return _MARGIN + (cuts[0] - 1 - places) - (2 * _MARGIN - 1) * beyond

@@ -145,3 +145,22 @@ def test_freezing_and_lca_work_with_open_gates(data, original, tmp_path):
 def test_starts_that_cannot_work_are_refused(data, tmp_path, flags, reason):
     with pytest.raises(UserError, match=reason):
         train(data, tmp_path, STATIC, flags, "--max-update 1")
+
+
+@pytest.mark.parametrize("norm", ["", "--post-norm"])
+def test_a_masked_model_starts_as_the_original_too(raw, tmp_path, norm):
+    for split in ("train", "valid", "test"):
+        (tmp_path / f"{split}.en").write_text("\n".join(toy.lines(raw / f"{split}.en")[:60]))
+    ok("prepare", tmp_path, "--langs en --out", text := tmp_path / "bin")
+    flags = STATIC, "--task ext_masked_lm --tokens-per-sample 24", norm
+    sizes = "--encoder-layers 3 --encoder-embed-dim 16 --encoder-ffn-embed-dim 16"
+
+    def run(name, *more):
+        return train(text, tmp_path / name, *flags, *more, sizes=sizes)
+
+    start = STILL, "--no-save --finetune-from-model", run("original", "--max-update 2").last
+    expected = first_losses(run("plain", *start))
+    for gates in ("--encoder-latent-layer --target-layers 1", "--train-depths 1,2"):
+        gated = run("gated", gates, "--commit-update 5", *start)
+        assert first_losses(gated) == expected
+        assert sorted(started_from(gated)) == [0, 1, 2]

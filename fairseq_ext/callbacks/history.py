@@ -6,6 +6,7 @@ from typing import Any
 
 from fairseq.criterions import FairseqCriterion
 from fairseq.optim import FairseqOptimizer
+from torch import Tensor
 
 from fairseq_ext.callbacks.base import Callback, register_callback
 from fairseq_ext.formats.journal import HISTORY, Journal
@@ -25,20 +26,21 @@ class History(Callback):
         self, update: int, criterion: FairseqCriterion, optimizer: FairseqOptimizer
     ) -> None:
         self.update = update
-        self._sums: dict[str, float] = defaultdict(float)
+        self._sums: dict[str, Tensor | float] = defaultdict(float)
         self.journal = Journal(self.training.settings.save_dir / HISTORY)
         self.journal.forget_after(update)
 
     def on_log(self, log: dict[str, Any]) -> None:
         for name in ("loss", "sample_size"):
-            self._sums[name] += float(log.get(name, 0))
+            value = log.get(name, 0)  # a tensor stays on the device until a line is due
+            self._sums[name] += value.detach().float() if isinstance(value, Tensor) else value
 
     def after_update(self, optimizer: FairseqOptimizer, update: int) -> None:
         self.update = update
         if update % self.training.settings.log_interval:
             return
         sums, self._sums = self._sums, defaultdict(float)
-        record = {"loss": sums["loss"] / (sums["sample_size"] or 1)}
+        record = {"loss": float(sums["loss"]) / (float(sums["sample_size"]) or 1)}
         for callback in self.training.callbacks:
             record |= callback.record()
         self.journal.append(update, **record)

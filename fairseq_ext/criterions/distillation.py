@@ -14,12 +14,12 @@ from fairseq_ext.criterions.config import DistillationCriterionConfig, teacher_p
 from fairseq_ext.criterions.latent_depth import (
     LatentDepthCriterion,
     depths_to_train,
-    log_per_token,
     run_model,
 )
 from fairseq_ext.criterions.teacher import Teacher
 from fairseq_ext.formats.description import TRANSLATION
 from fairseq_ext.methods.distillation import distillation_loss
+from fairseq_ext.methods.host import upload
 from fairseq_ext.models.flags import Section, broken_rules, read_flags, values_of
 
 _NAME = "distillation_cross_entropy"
@@ -31,6 +31,8 @@ class DistillationCriterion(LatentDepthCriterion):
 
     The logged ``loss`` is the cross-entropy alone, and validation needs no teacher.
     """
+
+    logged_per_token = (*LatentDepthCriterion.logged_per_token, "distill_loss")
 
     def __init__(self, cfg: DistillationCriterionConfig, task: FairseqTask) -> None:
         super().__init__(cfg, task)
@@ -51,33 +53,27 @@ class DistillationCriterion(LatentDepthCriterion):
             return super().cross_entropy(model, sample, reduce)
         outputs = run_model(model, sample, depths_to_train(model))
         real = sample["target"] != self.padding_idx
-        advice = list(self._advice(sample, real, outputs[0][0].dtype))
+        advice = list(self._advice(sample, outputs[0][0].dtype))
         mixed, logs = [], []
         for output in outputs:
             loss, nll = self.compute_loss(model, output, sample)
             student = model.get_normalized_probs(output, log_probs=True)
             taught = torch.zeros_like(loss)
             for rows, teacher in advice:
-                own = student[rows][real[rows]]
-                losses = distillation_loss(own, teacher, self.top_k, self.temperature)
-                taught = taught + losses.sum()
+                losses = distillation_loss(student[rows], teacher, self.top_k, self.temperature)
+                taught = taught + losses.where(real[rows], 0).sum()
             sample_size, log = self.summary(sample, loss, nll)
             mixed.append((1 - self.share) * loss + self.share * taught)
-            logs.append({**log, "distill_loss": taught.item()})
+            logs.append({**log, "distill_loss": taught.detach()})
         return self.blend(mixed), sample_size, logs[0]
 
     def _advice(
-        self, sample: dict[str, Any], real: Tensor, dtype: torch.dtype
-    ) -> Iterator[tuple[list[int], Tensor]]:
-        """Yield each teacher's sentences, and its log-probabilities for their `real` tokens."""
+        self, sample: dict[str, Any], dtype: torch.dtype
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield each teacher's sentences, and its log-probabilities for them [rows, T, words]."""
         for teacher, pairs in self.teachers.values():
             if rows := [row for row, pair in enumerate(sample["pairs"]) if pair in pairs]:
-                yield rows, teacher.predict(sample, rows, dtype)[real[rows]]
-
-    @classmethod
-    def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
-        super().reduce_metrics(logging_outputs)
-        log_per_token("distill_loss", logging_outputs)
+                yield upload(rows, sample["target"].device), teacher.predict(sample, rows, dtype)
 
 
 def distillation_conflicts(criterion: Section, task: FairseqTask) -> Iterator[str]:

@@ -24,6 +24,7 @@ from fairseq_ext.models.nesting import nested_gates
 Output = tuple[Any, dict[str, Any]]
 
 _AT_DEPTH = "loss_depth_"
+_MOSTLY_REAL = 0.95  # with less padding than that leaves, it is cheaper to mask it than to drop it
 
 
 @register_criterion("latent_depth_cross_entropy", dataclass=LatentDepthCriterionConfig)
@@ -32,7 +33,10 @@ class LatentDepthCriterion(RegularisesGates, LabelSmoothedCrossEntropyCriterion)
 
     The logged ``loss`` is the cross-entropy alone, so that it compares with a static model's.
     Under ``--train-depths`` it is the greatest depth's, and validation adds ``loss_depth_K``.
+    In training, logged values stay on the device until a line is written.
     """
+
+    logged_per_token: tuple[str, ...] = LOG_KEYS
 
     def __init__(self, cfg: LatentDepthCriterionConfig, task: FairseqTask) -> None:
         super().__init__(
@@ -44,13 +48,13 @@ class LatentDepthCriterion(RegularisesGates, LabelSmoothedCrossEntropyCriterion)
         self, model: BaseFairseqModel, sample: dict[str, Any], reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
         loss, sample_size, log = self.cross_entropy(model, sample, reduce)
-        if not gates_of(model):
-            return loss, sample_size, log
-        tokens = (sample["target"] != self.padding_idx).sum(1).float()
-        penalties, logged = self.penalties(model, sample["pairs"], tokens)
+        if gates_of(model):
+            tokens = (sample["target"] != self.padding_idx).sum(1).float()
+            penalties, logged = self.penalties(model, sample["pairs"], tokens)
+            loss, log = sum(penalties if reduce else (), loss), {**log, **logged}
         if not model.training:
-            logged |= self._loss_at_each_depth(model, sample)
-        return sum(penalties if reduce else (), loss), sample_size, {**log, **logged}
+            log = _as_numbers(log | self._loss_at_each_depth(model, sample))
+        return loss, sample_size, log
 
     def cross_entropy(
         self, model: BaseFairseqModel, sample: dict[str, Any], reduce: bool
@@ -63,7 +67,7 @@ class LatentDepthCriterion(RegularisesGates, LabelSmoothedCrossEntropyCriterion)
         sample_size, log = self.summary(sample, *(each.sum() for each in results[0]))
         if self.report_accuracy:
             correct, total = self.compute_accuracy(model, outputs[0], sample)
-            log |= {"n_correct": correct.item(), "total": total.item()}
+            log |= {"n_correct": correct, "total": total}
         return self.blend([loss for loss, _ in results]), sample_size, log
 
     def blend(self, losses: list[Tensor]) -> Tensor:
@@ -74,13 +78,13 @@ class LatentDepthCriterion(RegularisesGates, LabelSmoothedCrossEntropyCriterion)
     @torch.no_grad()
     def _loss_at_each_depth(
         self, model: BaseFairseqModel, sample: dict[str, Any]
-    ) -> dict[str, float]:
+    ) -> dict[str, Tensor]:
         gates = next(iter(nested_gates(model).values()), None)
         if gates is None:
             return {}
         head, depths = self._fused_head(model, sample), gates.trained_depths
         return {
-            f"{_AT_DEPTH}{depth}": self._losses(model, output, sample, head)[0].item()
+            f"{_AT_DEPTH}{depth}": self._losses(model, output, sample, head)[0]
             for depth, output in zip(depths, run_model(model, sample, depths, head), strict=True)
         }
 
@@ -96,14 +100,18 @@ class LatentDepthCriterion(RegularisesGates, LabelSmoothedCrossEntropyCriterion)
         return output[0] if head else self.compute_loss(model, output, sample, reduce)
 
     def _fused_head(self, model: BaseFairseqModel, sample: dict[str, Any]) -> Head | None:
-        target = sample["target"].flatten()
-        if not self._can_fuse(model, target.device):
+        if not self._can_fuse(model):
             return None
-        real = (target != self.padding_idx).nonzero()[:, 0]
+        target, real = sample["target"].flatten(), None
+        if sample["ntokens"] < _MOSTLY_REAL * len(target):
+            # Unlike `nonzero`, this need not wait for the device to learn its result's size.
+            real = (target == self.padding_idx).byte().argsort(stable=True)[: sample["ntokens"]]
+            target = target[real]
 
         def head(features: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-            features = features.flatten(0, 1).index_select(0, real)
-            return projected_cross_entropy(features, weight, target[real], self.eps)
+            features = features.flatten(0, 1)
+            features = features if real is None else features.index_select(0, real)
+            return projected_cross_entropy(features, weight, target, self.eps, self.padding_idx)
 
         return head
 
@@ -113,22 +121,21 @@ class LatentDepthCriterion(RegularisesGates, LabelSmoothedCrossEntropyCriterion)
         """Return the sample size, and the log that the stock criterion would write."""
         counts = {"ntokens": sample["ntokens"], "nsentences": len(sample["target"])}
         size = counts["nsentences" if self.sentence_avg else "ntokens"]
-        return size, {"loss": loss.item(), "nll_loss": nll.item(), "sample_size": size, **counts}
+        return size, {
+            "loss": loss.detach().clone(),
+            "nll_loss": nll.detach(),
+            "sample_size": size,
+        } | counts
 
-    def _can_fuse(self, model: BaseFairseqModel, device: torch.device) -> bool:
-        """It cannot in half precision, as the fused gradient is taken before the loss is scaled."""
-        matrix = model.output_matrix() if isinstance(model, DeepModel) else None
-        return (
-            matrix is not None
-            and matrix.dtype == torch.float32
-            and not torch.is_autocast_enabled(device.type)
-            and not (self.report_accuracy or self.ignore_prefix_size)
-        )
+    def _can_fuse(self, model: BaseFairseqModel) -> bool:
+        has_matrix = isinstance(model, DeepModel) and model.output_matrix() is not None
+        return has_matrix and not (self.report_accuracy or self.ignore_prefix_size)
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
+        logging_outputs = with_plain_counts(logging_outputs)
         super().reduce_metrics(logging_outputs)
-        for name in LOG_KEYS:
+        for name in cls.logged_per_token:
             log_per_token(name, logging_outputs)
         size = float(sum(log.get("sample_size", 0) for log in logging_outputs))
         for name in dict.fromkeys(key for log in logging_outputs for key in log):
@@ -154,9 +161,25 @@ def run_model(
     return [model(**inputs)] if depths is None else model(**inputs, depths=depths)
 
 
+def with_plain_counts(logging_outputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Summing over workers puts the counts on the device, and each meter would read them."""
+    return [
+        log | _as_numbers({key: log[key] for key in ("ntokens", "sample_size") if key in log})
+        for log in logging_outputs
+    ]
+
+
+def _as_numbers(log: dict[str, Any]) -> dict[str, Any]:
+    """Turn the scalar tensors of a log into Python's numbers, with one read from the device."""
+    scalars = {key: v for key, v in log.items() if isinstance(v, Tensor) and not v.dim()}
+    if not scalars:
+        return log
+    return log | dict(zip(scalars, torch.stack(list(scalars.values())).tolist(), strict=True))
+
+
 def log_per_token(name: str, logging_outputs: list[dict[str, Any]]) -> None:
     """Log the mean of `name` for a token, in nats, if the criterion reported it."""
     tokens = float(sum(log.get("ntokens", 0) for log in logging_outputs))
     if tokens and any(name in log for log in logging_outputs):
-        total = float(sum(log.get(name, 0) for log in logging_outputs))
+        total = sum(log.get(name, 0) for log in logging_outputs)
         metrics.log_scalar(name, total / tokens, tokens, priority=30, round=4)

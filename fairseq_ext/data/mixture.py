@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fairseq_ext.data.sampling import epoch_sample, quotas
 from fairseq_ext.formats.languages import Pair
+from fairseq_ext.methods.labels import Labels
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +74,6 @@ class Mixture:
 
     def name_pairs(self, batch: dict[str, Any]) -> None:
         """Add each sentence's pair to `batch`, and to the model's input if it reads them."""
-        batch["pairs"] = [str(self.pairs[owner]) for owner in self.locate(batch["id"])[0]]
+        batch["pairs"] = Labels(list(map(str, self.pairs)), self.locate(batch["id"])[0])
         if self.tell_model:
             batch["net_input"]["pairs"] = batch["pairs"]

@@ -6,6 +6,7 @@ All start from y = (x - mean) / sigma over a token's features, with sigma = sqrt
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +36,7 @@ register_norm = NORMS.register
 
 
 class Norm(nn.Module):
-    """Normalises [..., width] over its last axis, in fp32 under half precision.
+    """Normalises [..., width] over its last axis, keeping no fp32 copy in half precision.
 
     ==================  ===================  ==============================
     kind                output               held constant in backward
@@ -68,16 +69,15 @@ class Norm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.kind == "none":
             return x
-        if x.dtype in (torch.float32, torch.float64):
-            return self._normalise(x)
-        wide = x.float()
         if x.dtype == torch.bfloat16:
             # Its range is fp32's, so its squares can overflow; y does not depend on the scale.
-            peak = wide.detach().abs().amax(-1, keepdim=True)
-            wide = wide / (peak / _SAFE_TO_SQUARE).clamp(min=1)
-        return self._normalise(wide).to(x.dtype)
+            with torch.no_grad():
+                excess = x.abs().amax(-1, keepdim=True).div_(_SAFE_TO_SQUARE).clamp_(min=1)
+            x = x / excess
+        return self._normalise(x).to(x.dtype)
 
     def _normalise(self, x: Tensor) -> Tensor:
+        """torch's kernel takes the mean and the variance in fp32, whatever it is given."""
         if self.kind == "layernorm":
             return layer_norm(x, (self.width,), self.weight.to(x), self.bias.to(x), self.eps)
         if self.kind in ("simple", "adanorm"):
@@ -85,15 +85,31 @@ class Norm(nn.Module):
             if self.kind == "simple":
                 return y
             return torch.rsub(y.detach(), self.scale, alpha=self.scale * self.k) * y
-        variance, mean = torch.var_mean(x, -1, correction=0, keepdim=True)
-        if self.kind != "detach_variance":
-            mean = mean.detach()
-        if self.kind != "detach_mean":
-            variance = variance.detach()
-        return (x - mean) * torch.rsqrt(variance + self.eps)
+        return _PartlyDetached.apply(x, self.eps, self.kind)
 
     def extra_repr(self) -> str:
         return self.kind + (f", C={self.scale}, k={self.k}" if self.kind == "adanorm" else "")
+
+
+class _PartlyDetached(torch.autograd.Function):
+    """dL/dx = (g - mean(g) - y * mean(g * y)) / sigma, less the term of what is held constant."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, eps: float, kind: str) -> Tensor:
+        y, _, inverse_sigma = torch.native_layer_norm(x, x.shape[-1:], None, None, eps)
+        ctx.kind = kind
+        ctx.save_for_backward(y, inverse_sigma)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: Tensor) -> tuple[Tensor, None, None]:
+        y, inverse_sigma = ctx.saved_tensors
+        g = incoming[0].to(torch.promote_types(y.dtype, torch.float32))
+        if ctx.kind == "detach_variance":
+            g = g - g.mean(-1, keepdim=True)
+        elif ctx.kind == "detach_mean":
+            g = g - y * (g * y).mean(-1, keepdim=True)
+        return g * inverse_sigma, None, None
 
 
 def _build(kind: str, settings: NormSettings) -> Norm:

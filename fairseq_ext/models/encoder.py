@@ -34,10 +34,8 @@ class Encoder(TransformerEncoderBase, Stack):
         """Map src_tokens [B, S] to fairseq's lists, such as ``encoder_out`` [S, B, C]."""
         padding = src_tokens == self.padding_idx
         x, embedded = self.forward_embedding(src_tokens, token_embeddings)
-        context = Context()
-        if padding.any():
-            x = x.masked_fill(padding[..., None], 0)
-            context.self_bias = attention_bias(padding[:, None, None], x.dtype)
+        x = x.masked_fill(padding[..., None], 0)
+        context = Context(self_bias=attention_bias(padding[:, None, None], x.dtype))
         states = [x]
         for x in self.run_layers(states[0], context, pairs):
             if return_all_hiddens:

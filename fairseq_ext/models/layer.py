@@ -35,7 +35,9 @@ class Context:
 
     def select(self, sentences: Tensor) -> "Context":
         def pick(tensor: Tensor | None) -> Tensor | None:
-            return None if tensor is None else tensor.index_select(0, sentences)
+            if tensor is None or len(tensor) == 1:  # it serves all sentences
+                return tensor
+            return tensor.index_select(0, sentences)
 
         return replace(
             self,
@@ -87,14 +89,27 @@ class Layer(nn.Module):
         if gate is not None and self.is_gated_whole:
             return x.lerp(self.forward(x, context).to(x.dtype), gate.to(x.dtype))
         for index, (norm, branch) in enumerate(self.branches()):
-            y = self.dropout(branch(norm(x) if self.normalize_before else x, context))
-            if self.branch_scales is not None:
-                y = y * self.branch_scales[index]
+            y = self._scaled(branch(norm(x) if self.normalize_before else x, context), index)
             x = self._residual(x)
             x = x + y if gate is None else torch.addcmul(x, y, gate)
             if not self.normalize_before:
                 x = norm(x)
         return x
+
+    def _scaled(self, y: Tensor, branch: int) -> Tensor:
+        y = self.dropout(y)
+        return y if self.branch_scales is None else y * self.branch_scales[branch]
+
+    @torch.no_grad()
+    def slope_when_closed(self, x: Tensor, context: Context) -> Tensor:
+        """Return d output / dz at z = 0, for a layer that `vanishes_when_closed`."""
+        if self.is_gated_whole:
+            return self(x, context) - x
+        first, *others = (
+            self._scaled(branch(norm(x), context), index)
+            for index, (norm, branch) in enumerate(self.branches())
+        )
+        return sum(others, first)
 
     @property
     def vanishes_when_closed(self) -> bool:

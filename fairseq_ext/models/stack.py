@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
-from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 import torch
 from fairseq.models.transformer.transformer_config import EncDecBaseConfig, TransformerConfig
 from torch import Tensor, nn
@@ -13,17 +13,25 @@ from torch.utils.checkpoint import checkpoint
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.methods.depth.gates import Gates, Gating
+from fairseq_ext.methods.host import upload
+from fairseq_ext.methods.labels import Labels
 from fairseq_ext.methods.muir import Pool
 from fairseq_ext.methods.residuals import LayerHistory
 from fairseq_ext.models.dropout import Dropout
 from fairseq_ext.models.layer import Context, Layer
 from fairseq_ext.models.residuals import make_norm
 
+_WORTH_SETTING_APART = 2**13  # with fewer closed elements, a second call costs more than it saves
+
 
 def row_name(pair: str, gates_by: str) -> str:
     """Name a pair's row: ``en-es``, or ``en-*`` or ``*-es`` where rows belong to languages."""
     source, target = pair.split("-")
     return {"pair": pair, "source": f"{source}-*", "target": f"*-{target}"}[gates_by]
+
+
+def row_names(pairs: Sequence[str], gates_by: str) -> Labels:
+    return Labels.of(pairs).renamed(partial(row_name, gates_by=gates_by))
 
 
 class RowsOfWeights:
@@ -38,12 +46,10 @@ class RowsOfWeights:
             raise UserError(f"this model has no weights for {pair}, only for {', '.join(known)}")
         self.pool.row = row
 
-    def groups(self, pairs: Sequence[str]) -> list[list[int]]:
+    def groups(self, pairs: Sequence[str]) -> list[np.ndarray]:
         """Group the sentences that share their weights."""
-        found: dict[str, list[int]] = {}
-        for sentence, pair in enumerate(pairs):
-            found.setdefault(row_name(pair, self.by), []).append(sentence)
-        return list(found.values())
+        rows = row_names(pairs, self.by)
+        return [np.flatnonzero(rows.ids == index) for index in range(len(rows.names))]
 
 
 class Stack(nn.Module):
@@ -87,8 +93,8 @@ class Stack(nn.Module):
             pairs = [self.default_pair] * sentences
         if pairs is None and len(known) == 1:
             return self.gates(known * sentences)
-        names = [row_name(pair, self.cfg.gates_by) for pair in pairs or ()]
-        if len(names) != sentences or not set(names) <= set(known):
+        names = row_names(pairs or (), self.cfg.gates_by)
+        if len(names) != sentences or not set(names.names) <= set(known):
             raise UserError(f"`pairs` must name each sentence's pair, among {', '.join(known)}")
         return self.gates(names)
 
@@ -109,29 +115,35 @@ class Stack(nn.Module):
         context.alignments = None
         for group in groups:
             rows.select(pairs[group[0]])
-            own = torch.tensor(group, device=x.device)
-            gates = gating and gating._replace(values=gating.values.index_select(0, own))
+            own, gates = upload(group, x.device), gating and gating.select(group)
             outputs.append(list(self._run(x.index_select(0, own), context.select(own), gates)))
-        order = torch.tensor([*chain(*groups)], device=x.device).argsort()
+        order = upload(np.concatenate(groups).argsort(), x.device)
         return [torch.cat(parts).index_select(0, order) for parts in zip(*outputs, strict=True)]
 
     def _run(self, x: Tensor, context: Context, gating: Gating | None) -> Iterator[Tensor]:
         dropping = self.training and self.layerdrop > 0
         dropped = (torch.rand(len(self.layers)) < self.layerdrop).tolist() if dropping else None
-        gates = None if gating is None else gating.values.to(x.dtype).T[..., None, None].unbind()
-        users = gating.values.sum(0).tolist() if gating is not None and gating.is_mask else None
+        gates = () if gating is None else gating.values.to(x.dtype).T[..., None, None].unbind()
+        kept = None if gating is None else gating.kept
+        users = None if kept is None else kept.sum(0).tolist()
+        # Elsewhere, learning which gates the noise has opened would mean waiting for the device.
+        is_hard = gating is not None and gating.is_hard and x.is_cpu
+        can_split = context.cache is None and context.alignments is None
         outputs: list[Tensor] = []
         if self.history is not None:
             x = self.history(outputs, x)
         for index, layer in enumerate(self.each_layer()):
             if dropped and dropped[index]:
                 pass
-            elif gates is None or (users and users[index] == len(x)):
+            elif gating is None or (users and users[index] == len(x)):
                 x = self._call(layer, x, context)
             elif users and users[index] == 0:
                 x = layer.closed(x)
-            elif users and context.cache is None and context.alignments is None:
-                x = self._call_on_some(layer, x, context, gates[index].flatten().nonzero()[:, 0])
+            elif kept is not None and can_split:
+                own = upload(np.flatnonzero(kept[:, index]), x.device)
+                x = self._call_on_some(layer, x, context, own)
+            elif is_hard and can_split and layer.vanishes_when_closed:
+                x = self._call_hard(layer, x, context, gates[index])
             else:
                 x = self._call(layer, x, context, gates[index])
             if self.history is not None:
@@ -141,6 +153,23 @@ class Stack(nn.Module):
     def _call_on_some(self, layer: Layer, x: Tensor, context: Context, users: Tensor) -> Tensor:
         changed = self._call(layer, x.index_select(0, users), context.select(users))
         return layer.closed(x).index_copy(0, users, changed)
+
+    def _call_hard(self, layer: Layer, x: Tensor, context: Context, gate: Tensor) -> Tensor:
+        """Equals ``layer(x, context, gate)``, but the closed sentences take no backward pass.
+
+        Their gates' gradient needs only the layer's forward pass, and nothing else has any.
+        """
+        is_closed = gate.detach().flatten().eq(0).numpy()
+        sizes = [len(x) - (closed := int(is_closed.sum())), closed]
+        if closed == len(x) or closed * x.shape[1:].numel() < _WORTH_SETTING_APART:
+            return self._call(layer, x, context, gate)
+        order = torch.from_numpy(is_closed.argsort(kind="stable"))
+        (users, others), (opened, shut), (ones, zeros) = (
+            each.split(sizes) for each in (order, x.index_select(0, order), gate[order])
+        )
+        opened = self._call(layer, opened, context.select(users), ones)
+        shut = torch.addcmul(shut, layer.slope_when_closed(shut, context.select(others)), zeros)
+        return torch.cat([opened, shut]).index_select(0, order.argsort())
 
     def _call(self, layer: Layer, x: Tensor, *rest: Any) -> Tensor:
         if not (self.training and self.cfg.checkpoint_activations):

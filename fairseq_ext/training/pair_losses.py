@@ -9,6 +9,7 @@ from fairseq.tasks import FairseqTask
 from torch import Tensor
 
 from fairseq_ext.formats.languages import Pair
+from fairseq_ext.methods.labels import Labels
 
 Log = dict[str, Any]
 
@@ -49,6 +50,8 @@ def _keys(pair: Pair) -> tuple[str, str]:
 def _select(content: Any, rows: list[int]) -> Any:
     if isinstance(content, dict):
         return {key: _select(value, rows) for key, value in content.items()}
+    if isinstance(content, Labels):
+        return content[rows]
     if isinstance(content, list):
         return [content[row] for row in rows]
     return content[rows] if isinstance(content, Tensor) and content.dim() else content

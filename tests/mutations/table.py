@@ -66,11 +66,11 @@ MUTATIONS = {
     "norms": {
         "test_norms.py::test_values": [
             ("torch.rsub(y.detach(),", "torch.rsub(y,"),
-            ("mean = mean.detach()", "pass"),
-            ("torch.var_mean(x, -1, correction=0", "torch.var_mean(x, -1, correction=1"),
+            ("g = g - g.mean(-1, keepdim=True)", "pass"),
+            ("y * (g * y).mean(-1, keepdim=True)", "y * g.mean(-1, keepdim=True)"),
         ],
         "test_norms.py::test_extreme_inputs_stay_finite_in_half_precision": [
-            ("wide = wide / (peak / _SAFE_TO_SQUARE).clamp(min=1)", "pass"),
+            ("x = x / excess", "pass"),
         ],
         "test_variants.py::test_the_final_scope_replaces_two_norms": [
             ('if final or cfg.norm_scope == "all"', "if True"),
@@ -96,7 +96,7 @@ MUTATIONS = {
             ("last.weight.zero_()", "pass"),
         ],
         "test_variants.py::test_each_branch_of_fixup_has_its_own_scale": [
-            ("self.branch_scales[index]", "self.branch_scales[0]"),
+            ("self.branch_scales[branch]", "self.branch_scales[0]"),
         ],
     },
     "distillation": {

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from fairseq.criterions import FairseqCriterion
+from fairseq.distributed.utils import get_data_parallel_rank
 from fairseq.models import BaseFairseqModel
 from fairseq.optim import FairseqOptimizer
 from torch import Tensor
@@ -146,8 +147,10 @@ class GateSchedule(Callback):
 
     def before_batch(self, update: int) -> None:
         self._commit(self._due(update), update)
-        if all(gates.committed for gates in self.gates.values()):
+        if all(gates.is_committed for gates in self.gates.values()):
             forget_printed_terms()
+        elif self.training.settings.workers > 1:
+            _part_from_other_workers()
 
     @contextmanager
     def around_update(self, optimizer: FairseqOptimizer, update: int) -> Iterator[None]:
@@ -158,7 +161,7 @@ class GateSchedule(Callback):
                 resting += gates.parameters()
             if not gates.is_learning:
                 gates.zero_grad()  # only some back ends give zeros, which Adam would count
-            if gates.committed:
+            if gates.is_committed:
                 dead = self._settle_skipped_layers(stack)
                 resting += dead if master_copies(optimizer) else []
         with frozen(optimizer, resting):
@@ -171,7 +174,7 @@ class GateSchedule(Callback):
         The dead parameters are returned.
         """
         dead: list[Tensor] = []
-        is_kept = self.gates[stack].usage().any(0).tolist()
+        is_kept = self.gates[stack].layers_in_use()
         for kept, layer in zip(is_kept, self.layers[stack], strict=True):
             for parameter in layer.skippable_parameters:
                 if not kept:
@@ -188,7 +191,7 @@ class GateSchedule(Callback):
                 self._commit(due, update)
 
     def is_shippable(self) -> bool:
-        return all(g.committed or g.schedule.commit_update == NEVER for g in self.gates.values())
+        return all(g.is_committed or g.schedule.commit_update == NEVER for g in self.gates.values())
 
     def record(self) -> dict[str, Any]:
         found = {}
@@ -212,13 +215,22 @@ class GateSchedule(Callback):
         return {
             stack: gates
             for stack, gates in self.gates.items()
-            if not gates.committed and update >= gates.schedule.commit_update
+            if not gates.is_committed and update >= gates.schedule.commit_update
         }
 
     def _commit(self, stacks: dict[str, Gates], update: int) -> None:
         for stack, gates in stacks.items():
             gates.commit()
             (_log_ranking if gates.trained_depths else _log_commit)(stack, gates, update)
+
+
+def _part_from_other_workers() -> None:
+    """fairseq seeds all workers alike at each update, so their gates would draw the same noise.
+
+    The new seed follows from that one, and so a resumed run draws what an uninterrupted one does.
+    """
+    if rank := get_data_parallel_rank():
+        torch.manual_seed(int(torch.randint(2**31, ())) + rank)
 
 
 def _log_ranking(stack: str, gates: Gates, update: int) -> None:

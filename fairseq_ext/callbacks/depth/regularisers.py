@@ -1,6 +1,5 @@
 """The gates' part of the loss, and what the log says of it."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from fairseq import metrics
@@ -8,11 +7,12 @@ from fairseq.models import BaseFairseqModel
 from torch import Tensor
 
 from fairseq_ext.callbacks.depth.flags import RegulariserConfig
+from fairseq_ext.callbacks.meters import drop_meter
 from fairseq_ext.methods.depth import losses
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.priors import PRIORS
 from fairseq_ext.models.base import gates_of
-from fairseq_ext.models.stack import row_name
+from fairseq_ext.models.stack import row_names
 
 TERMS = ("gate_loss", "gate_kl", "gate_depth", "gate_share", "gate_entropy", "gate_ramp")
 """The log has these keys until the commit."""
@@ -26,7 +26,7 @@ class RegularisesGates:
 
     def penalties(
         self, model: BaseFairseqModel, pairs: Sequence[str], tokens: Tensor
-    ) -> tuple[list[Tensor], dict[str, float]]:
+    ) -> tuple[list[Tensor], dict[str, Tensor]]:
         """Return each learning stack's ramp * (weighted KL, D, S and H), and the entries to log.
 
         Each of a sentence's `tokens` [sentences] pays the terms of the row of its pair.
@@ -38,20 +38,20 @@ class RegularisesGates:
             "gate_share": flags.share_weight,
             "gate_entropy": flags.entropy_weight,
         }
-        log: dict[str, float] = defaultdict(float)
+        log: dict[str, Tensor] = {}
         for stack, gates in gates_of(model).items():
-            rows = gates.row_indices([row_name(pair, model.args.gates_by) for pair in pairs])
+            rows = gates.row_indices(row_names(pairs, model.args.gates_by))
             depths = (gates.mask() if gates.trained_depths else gates.usage()).sum(1)
-            log[f"{stack}_depth"] = (depths[rows] * tokens).sum().item()
+            log[f"{stack}_depth"] = (depths.detach()[rows] * tokens).sum()
             if not gates.is_learning:
                 continue
             terms = {name: (term[rows] * tokens).sum() for name, term in self._terms(gates).items()}
             ramp = gates.schedule.ramp(gates.update)
             weighted = [weights[name] * term for name, term in terms.items()]
             penalties.append(ramp * sum(weighted[1:], weighted[0]))
-            log["gate_ramp"] = ramp * tokens.sum().item()
+            log["gate_ramp"] = ramp * tokens.sum()
             for name, term in {**terms, "gate_loss": penalties[-1]}.items():
-                log[name] += term.item()
+                log[name] = log[name] + term.detach() if name in log else term.detach()
         return penalties, log
 
     def _terms(self, gates: Gates) -> dict[str, Tensor]:
@@ -75,5 +75,4 @@ def forget_printed_terms() -> None:
     for meters in metrics.get_active_aggregators():
         for name in TERMS:
             if name in meters and not meters[name].count:
-                del meters[name]
-                meters.priorities = [entry for entry in meters.priorities if entry[-1] != name]
+                drop_meter(meters, name)

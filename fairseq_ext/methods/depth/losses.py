@@ -23,7 +23,7 @@ def beta_prior(a: float, b: float) -> float:
 
 def kl_divergence(logits: Tensor, prior_logit: Tensor | float = 0.0) -> Tensor:
     """Return each row's mean of pi log(pi / rho) + (1 - pi) log((1 - pi) / (1 - rho))."""
-    prior = torch.as_tensor(prior_logit).to(logits)
+    prior = torch.as_tensor(prior_logit).to(logits, non_blocking=not logits.is_cpu)
     when_open = torch.sigmoid(logits) * (logsigmoid(logits) - logsigmoid(prior))
     when_closed = torch.sigmoid(-logits) * (logsigmoid(-logits) - logsigmoid(-prior))
     return (when_open + when_closed).mean(-1)

@@ -2,12 +2,19 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fairseq_ext.methods.depth.gates import Gates, Gating
 from fairseq_ext.methods.depth.schedule import Schedule
-from fairseq_ext.methods.depth.selection import rank_softly, sample_ranking, select_layers
+from fairseq_ext.methods.depth.selection import (
+    rank_layers,
+    rank_softly,
+    sample_ranking,
+    select_layers,
+)
+from fairseq_ext.methods.host import Mirror
 
 
 def evenly_spaced(layers: int) -> list[int]:
@@ -51,6 +58,7 @@ class NestedGates(Gates):
         self.trained_depths = tuple(sorted(trained_depths))
         self.depth = depth or self.trained_depths[-1]
         self.asked_depth: int | None = None
+        self._ranks: Mirror[np.ndarray] = Mirror()
         self.has_fixed_ranking = fixed_ranking is not None
         if fixed_ranking is not None:
             logits = (layers - 1) / 2 - torch.tensor(fixed_ranking).argsort()
@@ -60,7 +68,7 @@ class NestedGates(Gates):
     @property
     def is_learning(self) -> bool:
         has_choice = not self.has_fixed_ranking and self.trained_depths[0] < self.layers
-        return has_choice and not self.committed and self.update >= self.schedule.soft_update
+        return has_choice and not self.is_committed and self.update >= self.schedule.soft_update
 
     def depths_to_train(self) -> tuple[int, ...]:
         """Return this update's depths: the greatest, and the others in turn.
@@ -72,6 +80,19 @@ class NestedGates(Gates):
             return (greatest,)
         return greatest, others[self.update % len(others)]
 
+    def ranks(self) -> np.ndarray:
+        """Return each layer's place in its row's ranking, from 0, as [rows, layers] on the host."""
+
+        def read() -> np.ndarray:
+            return rank_layers(self.logits()).argsort().cpu().numpy()
+
+        if self.is_committed or self.has_fixed_ranking:
+            return self._ranks.get(read, self.committed, *self.parameters())
+        return read()
+
+    def layers_in_use(self) -> list[bool]:
+        return (self.ranks() < self.trained_depths[-1]).any(0).tolist()
+
     def usage(self) -> Tensor:
         """Return the share of the trained depths that use each layer, as [rows, layers]."""
         masks = [select_layers(self.logits(), depth) for depth in self.trained_depths]
@@ -80,17 +101,17 @@ class NestedGates(Gates):
     def forward(self, names: Sequence[str]) -> Gating:
         depth = self.asked_depth or self.depth
         assert depth is not None
-        if self.committed and self.asked_depth is None:
+        if self.is_committed and self.asked_depth is None:
             return super().forward(names)
+        if depth >= self.layers or (self.training and self.update < self.schedule.soft_update):
+            return self._masking(np.ones((len(self.names), self.layers), dtype=bool), names)
+        is_settled = self.has_fixed_ranking or self.is_committed
+        if is_settled or not (self.training or self.at_probabilities):
+            return self._masking(self.ranks() < depth, names)
         logits = self.logits()[self.row_indices(names)]
-        if self.training and self.update < self.schedule.soft_update:
-            depth = self.layers
-        if not (self.has_fixed_ranking or self.committed) and depth < self.layers:
-            if self.training:
-                return Gating(sample_ranking(logits, depth, self.tau), is_mask=False)
-            if self.at_probabilities:
-                return Gating(rank_softly(logits, depth, self.tau), is_mask=False)
-        return Gating(select_layers(logits, depth).float(), is_mask=True)
+        if self.training:
+            return Gating(sample_ranking(logits, depth, self.tau), is_mask=False, is_hard=True)
+        return Gating(rank_softly(logits, depth, self.tau), is_mask=False)
 
     def extra_repr(self) -> str:
         return f"trained_depths={self.trained_depths}, {super().extra_repr()}"

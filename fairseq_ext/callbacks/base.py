@@ -95,7 +95,13 @@ class Callback:
         """Runs after each backward pass. A batch that only pads out a worker has size 0."""
 
     def on_log(self, log: dict[str, Any]) -> None:
-        """Receives the criterion's log of a real batch, on this worker."""
+        """Receives the criterion's log of a real batch, on this worker.
+
+        Its values may be tensors on the device, where reading one means waiting for it.
+        """
+
+    def on_out_of_memory(self) -> None:
+        """This worker ran out of memory, and throws away the update's gradients so far."""
 
     def on_overflow(self) -> None:
         """fp16 overflowed, and the update's gradients are thrown away."""

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import torch
 from torch import nn
 
 from fairseq_ext.callbacks.base import Callback, register_callback
@@ -32,8 +33,10 @@ class DivergenceGuard(Callback):
             self._stop("the validation loss")
 
     def before_save(self) -> None:
-        for name, parameter in self.model.named_parameters():
-            if not parameter.isfinite().all():
+        named = dict(self.model.named_parameters())
+        are_finite = torch.stack([each.isfinite().all() for each in named.values()]).tolist()
+        for name, is_finite in zip(named, are_finite, strict=True):
+            if not is_finite:
                 self._stop(name)
 
     def _stop(self, what: str) -> None:

@@ -1,9 +1,20 @@
 """Keeps fairseq's meters from reading the device before a line of the log is written."""
 
 from collections.abc import Callable
+from typing import Any
 
+import torch
 from fairseq import metrics
 from fairseq.logging.meters import AverageMeter, MetersDict
+from torch import Tensor
+
+
+def as_numbers(log: dict[str, Any]) -> dict[str, Any]:
+    """Turn the scalar tensors of a log into Python's numbers, with one read from the device."""
+    scalars = {key: v for key, v in log.items() if isinstance(v, Tensor) and not v.dim()}
+    if not scalars:
+        return log
+    return log | dict(zip(scalars, torch.stack(list(scalars.values())).tolist(), strict=True))
 
 
 def drop_meter(meters: MetersDict, name: str) -> None:

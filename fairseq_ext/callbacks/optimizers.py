@@ -1,8 +1,9 @@
 """Reaches into fairseq's optimisers, which in half precision keep fp32 masters of the weights."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
+import torch
 from fairseq.optim import FairseqOptimizer
 from torch import Tensor
 
@@ -21,16 +22,32 @@ def frozen(optimizer: FairseqOptimizer, parameters: Iterable[Tensor]) -> Iterato
     """
     chosen = list(parameters)
     masters = master_copies(optimizer) if chosen else {}
-    tensors = [p.data for p in chosen] + [masters[id(p)] for p in chosen if id(p) in masters]
-    values = [tensor.clone() for tensor in tensors]
+    own, wide = [p.data for p in chosen], [masters[id(p)] for p in chosen if id(p) in masters]
+    saved = [(tensors, torch._foreach_mul(tensors, 1)) for tensors in (own, wide) if tensors]
     yield
-    for tensor, value in zip(tensors, values, strict=True):
-        tensor.copy_(value)
+    for tensors, values in saved:
+        torch._foreach_copy_(tensors, values)
 
 
-def master_copies(optimizer: FairseqOptimizer) -> dict[int, Tensor]:
+def master_copies(optimizer: FairseqOptimizer) -> Mapping[int, Tensor]:
     """Return a view of each parameter's master, by the parameter's id. In fp32 there are none."""
-    return {id(half): cut(master.data, half, at) for half, master, at in _places(optimizer)}
+    return _views(optimizer, "_master_copies", lambda master: master.data)
+
+
+def master_gradients(optimizer: FairseqOptimizer) -> Mapping[int, Tensor]:
+    """Return a view of the gradient of each parameter's master, by the parameter's id."""
+    return _views(optimizer, "_master_gradients", lambda master: master.grad)
+
+
+def _views(
+    optimizer: FairseqOptimizer, name: str, part: Callable[[Tensor], Tensor | None]
+) -> Mapping[int, Tensor]:
+    """They are made once, as fairseq writes its masters and their gradients only in place."""
+    if name not in vars(optimizer):
+        wholes = ((half, part(master), at) for half, master, at in _places(optimizer))
+        views = {id(half): cut(whole, half, at) for half, whole, at in wholes if whole is not None}
+        setattr(optimizer, name, views)
+    return vars(optimizer)[name]
 
 
 def moments(optimizer: FairseqOptimizer, parameter: Tensor) -> list[Tensor]:
@@ -71,7 +88,12 @@ def _places(optimizer: FairseqOptimizer) -> Iterator[tuple[Tensor, Tensor, int]]
             yield half, master, 0
 
 
-def loss_scale(optimizer: FairseqOptimizer) -> float:
-    """Return the factor by which the gradients of the last backward pass are multiplied."""
+def loss_scale(optimizer: FairseqOptimizer) -> Tensor | float:
+    """Return the factor by which the gradients of the last backward pass are multiplied.
+
+    Under ``--amp`` it lies on the device, and stays there.
+    """
     scaler = getattr(optimizer, "scaler", None)
-    return 1.0 if scaler is None else getattr(scaler, "loss_scale", None) or scaler.get_scale()
+    if scaler is None or hasattr(scaler, "loss_scale"):
+        return 1.0 if scaler is None else scaler.loss_scale
+    return scaler.scale(next(iter(optimizer.params)).new_ones(()))

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fairseq_ext.callbacks.depth.flags import RegulariserConfig
 from fairseq_ext.callbacks.depth.regularisers import LOG_KEYS, RegularisesGates
+from fairseq_ext.callbacks.meters import as_numbers
 from fairseq_ext.criterions.config import LatentDepthCriterionConfig
 from fairseq_ext.methods.cross_entropy import projected_cross_entropy
 from fairseq_ext.models.base import DeepModel, gates_of
@@ -53,7 +54,7 @@ class LatentDepthCriterion(RegularisesGates, LabelSmoothedCrossEntropyCriterion)
             penalties, logged = self.penalties(model, sample["pairs"], tokens)
             loss, log = sum(penalties if reduce else (), loss), {**log, **logged}
         if not model.training:
-            log = _as_numbers(log | self._loss_at_each_depth(model, sample))
+            log = as_numbers(log | self._loss_at_each_depth(model, sample))
         return loss, sample_size, log
 
     def cross_entropy(
@@ -164,17 +165,9 @@ def run_model(
 def with_plain_counts(logging_outputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Summing over workers puts the counts on the device, and each meter would read them."""
     return [
-        log | _as_numbers({key: log[key] for key in ("ntokens", "sample_size") if key in log})
+        log | as_numbers({key: log[key] for key in ("ntokens", "sample_size") if key in log})
         for log in logging_outputs
     ]
-
-
-def _as_numbers(log: dict[str, Any]) -> dict[str, Any]:
-    """Turn the scalar tensors of a log into Python's numbers, with one read from the device."""
-    scalars = {key: v for key, v in log.items() if isinstance(v, Tensor) and not v.dim()}
-    if not scalars:
-        return log
-    return log | dict(zip(scalars, torch.stack(list(scalars.values())).tolist(), strict=True))
 
 
 def log_per_token(name: str, logging_outputs: list[dict[str, Any]]) -> None:

@@ -18,17 +18,21 @@ class MultitaskCriterion(FairseqCriterion):
     ) -> tuple[Tensor, int, dict[str, Any]]:
         outputs, losses = model(**sample["net_input"]), []
         # Workers must all log the same keys, also for a domain that has run out.
-        log = {f"{n}/{key}": 0.0 for n in self.task.domains for key in ("count", "loss", "score")}
+        zero = next(model.parameters()).new_zeros((), dtype=torch.float32)
+        blank = {"count": 0, "loss": zero, "score": zero}
+        log = {f"{name}/{key}": blank[key] for name in self.task.domains for key in blank}
         for name, output in outputs.items():
             domain, targets = self.task.domains[name], sample["target"][name]
             losses.append(domain.loss(output.float(), targets))
             log[f"{name}/count"] = len(targets)
-            log[f"{name}/loss"] = len(targets) * losses[-1].item()
-            log[f"{name}/score"] = (
-                len(targets) * domain.score(output.detach().float(), targets).item()
-            )
+            log[f"{name}/loss"] = len(targets) * losses[-1].detach()
+            log[f"{name}/score"] = len(targets) * domain.score(output.detach().float(), targets)
         loss, examples = torch.stack(losses).sum(), sum(map(len, sample["target"].values()))
-        return loss, 1, {**log, "loss": loss.item(), "sample_size": 1, "nsentences": examples}
+        return (
+            loss,
+            1,
+            {**log, "loss": loss.detach().clone(), "sample_size": 1, "nsentences": examples},
+        )
 
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:

@@ -14,6 +14,7 @@ from omegaconf import II, DictConfig
 from torch import nn
 
 from fairseq_ext.callbacks.config import CallbackConfig
+from fairseq_ext.callbacks.meters import as_numbers
 from fairseq_ext.data.steps import Steps
 from fairseq_ext.domains.base import DOMAINS, Domain
 from fairseq_ext.errors import UserError
@@ -75,8 +76,11 @@ class ExtMultitaskTask(CallbackTask):
     def reduce_metrics(
         self, logging_outputs: list[dict[str, Any]], criterion: FairseqCriterion
     ) -> None:
+        keys = {key for log in logging_outputs for key in log}
+        totals = as_numbers({key: sum(log.get(key, 0) for log in logging_outputs) for key in keys})
+
         def total(key: str) -> float:
-            return float(sum(log.get(key, 0) for log in logging_outputs))
+            return float(totals.get(key, 0))
 
         for name, domain in self.domains.items():
             if count := total(f"{name}/count"):

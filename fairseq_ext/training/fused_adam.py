@@ -6,24 +6,39 @@ from collections import defaultdict
 import torch
 from fairseq.optim import FairseqOptimizer
 from fairseq.optim.adam import Adam, FairseqAdam
+from fairseq.optim.amp_optimizer import AMPOptimizer
+from fairseq.optim.fp16_optimizer import FP16Optimizer
 from torch.optim.adamw import adamw
 
 
 def can_fuse(optimizer: FairseqOptimizer) -> bool:
-    """Only plain ``--optimizer adam`` in fp32 on the CPU can be fused."""
+    """Plain ``--optimizer adam`` can be fused, if it steps fp32 weights or fp32 masters of them."""
+    is_wrapped = type(optimizer) in (FP16Optimizer, AMPOptimizer)
     return (
-        type(optimizer) is FairseqAdam
+        type(optimizer.fp32_optimizer if is_wrapped else optimizer) is FairseqAdam
         and type(optimizer.optimizer) is Adam
         and not any(group["amsgrad"] for group in optimizer.param_groups)
-        and all(p.is_cpu and p.dtype == torch.float32 for p in optimizer.params)
+        and all(p.dtype == torch.float32 and not p.is_xla for p in optimizer.params)
     )
 
 
-@torch.no_grad()
 def fused_step(optimizer: FairseqOptimizer) -> None:
-    """Gives the result of ``optimizer.step()``, to rounding, and keeps its state in its format."""
-    states = optimizer.optimizer.state
-    for group in optimizer.param_groups:
+    """Gives the result of ``optimizer.step()``, to rounding, and keeps its state in its format.
+
+    Only the innermost step is replaced, so half precision unscales, skips and copies as ever.
+    """
+    adam = optimizer.optimizer
+    adam.step = lambda closure=None: _step(adam)
+    try:
+        optimizer.step()
+    finally:
+        del adam.step
+
+
+@torch.no_grad()
+def _step(adam: Adam) -> None:
+    states = adam.state
+    for group in adam.param_groups:
         by_step = defaultdict(list)  # a skipped layer falls behind
         for parameter in group["params"]:
             if parameter.grad is not None:
@@ -41,7 +56,7 @@ def fused_step(optimizer: FairseqOptimizer) -> None:
                 [states[parameter]["exp_avg"] for parameter in parameters],
                 [states[parameter]["exp_avg_sq"] for parameter in parameters],
                 [],
-                list(torch.full((len(parameters),), step - 1.0)),
+                list(torch.full((len(parameters),), step - 1.0, device=parameters[0].device)),
                 fused=True,
                 amsgrad=False,
                 maximize=False,

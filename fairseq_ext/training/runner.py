@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from fairseq import metrics
 from fairseq.criterions import FairseqCriterion
 from fairseq.logging.meters import MetersDict
 from fairseq.models import BaseFairseqModel
@@ -15,11 +16,12 @@ from torch import Tensor
 
 from fairseq_ext.callbacks.base import CALLBACKS, Callback
 from fairseq_ext.callbacks.context import Training
+from fairseq_ext.callbacks.meters import leave_unrounded
 from fairseq_ext.checkpoints.restoring import Restoration, run_state
 from fairseq_ext.formats.description import Description
 from fairseq_ext.models.conflicts import misspelt_keys
 from fairseq_ext.models.flags import Section, broken_rules, declared_in, read_flags, values_of
-from fairseq_ext.training import ranking
+from fairseq_ext.training import batched_gradients, ranking
 from fairseq_ext.training.settings import read_settings, splitting_back_ends
 
 SECTION = "callbacks"
@@ -94,6 +96,7 @@ class Runner:
         for name, wrapper in (
             ("train_step", self._train_step),
             ("optimizer_step", self._optimizer_step),
+            ("reduce_metrics", self._reduce_metrics),
             ("begin_valid_epoch", self._begin_valid_epoch),
             ("post_validate", self._post_validate),
             ("state_dict", self._state_dict),
@@ -133,20 +136,27 @@ class Runner:
         self._update = update_num
         if optimizer is not self._optimizer:
             self._optimizer = optimizer
+            if self.training.description is not None:
+                batched_gradients.install(optimizer)
             optimizer.clip_grad_norm = partial(self._clip_grad_norm, optimizer.clip_grad_norm)
             for callback in self.callbacks:
                 callback.on_start(update_num, criterion, optimizer)
         for callback in self.callbacks:
             callback.before_batch(update_num)
-        loss, sample_size, log = train_step(
-            sample=sample,
-            model=model,
-            criterion=criterion,
-            optimizer=optimizer,
-            update_num=update_num,
-            ignore_grad=ignore_grad,
-            **extra,
-        )
+        try:
+            loss, sample_size, log = train_step(
+                sample=sample,
+                model=model,
+                criterion=criterion,
+                optimizer=optimizer,
+                update_num=update_num,
+                ignore_grad=ignore_grad,
+                **extra,
+            )
+        except RuntimeError as error:
+            for callback in self.callbacks if "out of memory" in str(error) else ():
+                callback.on_out_of_memory()
+            raise
         for callback in self.callbacks:
             callback.after_batch(optimizer, 0 if ignore_grad else float(sample_size))
             if not ignore_grad:
@@ -163,8 +173,9 @@ class Runner:
         except FloatingPointError:  # the loss scale can fall no further
             self._tell_norm(math.nan)
             raise
-        will_retry = self.settings.amp and not math.isfinite(norm)
-        self._tell_norm(None if will_retry else float(norm))
+        number = float(norm)  # the trainer is about to wait for it anyway
+        will_retry = self.settings.amp and not math.isfinite(number)
+        self._tell_norm(None if will_retry else number)
         return norm
 
     def _tell_norm(self, norm: float | None) -> None:
@@ -186,6 +197,15 @@ class Runner:
             callback.after_update(optimizer, update_num + 1)
         for callback in self.callbacks if update_num + 1 == self.settings.max_update else ():
             callback.after_last_update()
+
+    def _reduce_metrics(
+        self, reduce: Original, logging_outputs: list[dict[str, Any]], criterion: FairseqCriterion
+    ) -> None:
+        reduce(logging_outputs, criterion)
+        # The trainer has opened the last of these for this one update.
+        *others, meters = metrics.get_active_aggregators()
+        if criterion.training and others and meters is not metrics.get_meters("train"):
+            leave_unrounded(meters)
 
     def _begin_valid_epoch(self, begin: Original, epoch: int, model: BaseFairseqModel) -> None:
         self._ranking.count_next_validation()

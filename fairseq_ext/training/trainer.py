@@ -7,6 +7,7 @@ from typing import Any
 
 from fairseq.data.iterators import EpochBatchIterating
 from fairseq.models import BaseFairseqModel
+from fairseq.optim.amp_optimizer import AMPOptimizer
 from fairseq.tasks import FairseqTask
 from fairseq.trainer import Trainer
 from omegaconf import DictConfig
@@ -20,7 +21,10 @@ from fairseq_ext.training.settings import updates_in_epochs
 
 
 def install() -> None:
-    """A trainer stays as it is unless its task is ours, or a callback's flag was given."""
+    """A trainer stays as it is unless its task is ours, or a callback's flag was given.
+
+    Only ``--amp`` is mended under every task.
+    """
     build = Trainer.__init__
 
     @functools.wraps(build)
@@ -41,6 +45,16 @@ def install() -> None:
             _Start(trainer, runner)
 
     Trainer.__init__ = build_with_callbacks
+    AMPOptimizer.step = _step_unscaling_once
+
+
+def _step_unscaling_once(amp: AMPOptimizer) -> None:
+    """fairseq unscales in the name of torch's optimiser and steps in that of its own wrapper.
+
+    The scaler takes them for two optimisers, and so divides by the loss scale a second time.
+    """
+    amp.scaler.step(amp.optimizer)
+    amp.scaler.update()
 
 
 def _attach_to_other_task(task: FairseqTask, cfg: DictConfig, model: BaseFairseqModel) -> Runner:

@@ -150,8 +150,8 @@ MUTATIONS = {
             ("self.gradient + gradient", "gradient"),
         ],
         "test_muir_core.py::test_the_search_keeps_to_its_warmup_and_its_stop": [
-            ("self.plan.warmup <= self.updates <", "self.updates <"),
-            (" or self.updates >= self.plan.stop:", ":"),
+            ("self.plan.warmup <= updates <", "updates <"),
+            (" or updates >= self.plan.stop:", ":"),
         ],
     },
     "freezing": {

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from fairseq_ext.callbacks.base import Callback, register_callback
+from fairseq_ext.callbacks.meters import as_numbers
 from fairseq_ext.callbacks.optimizers import loss_scale
 from fairseq_ext.formats.journal import GRADIENT_STATS, Journal
 from fairseq_ext.methods.naming import layer_of
@@ -52,7 +53,8 @@ class GradientStats(Callback):
             hook.remove()
         self._hooks, self._watching = [], False
         self._sums: dict[tuple[str, str], Tensor] = {}  # of tokens, means and variances
-        self._sample_size, self._loss_scale = 0.0, 1.0
+        self._sample_size = 0.0
+        self._loss_scale: Tensor | float = 1.0
 
     def on_start(
         self, update: int, criterion: FairseqCriterion, optimizer: FairseqOptimizer
@@ -75,7 +77,7 @@ class GradientStats(Callback):
         real = at_output[0].ne(0).any(-1)  # padding gets no gradient
         for side, gradient in (("output", at_output[0]), ("input", at_input[0])):
             if gradient is not None:
-                tokens: Tensor = gradient[real].double()
+                tokens: Tensor = gradient.double().where(real[..., None], 0)
                 means = tokens.mean(-1, keepdim=True)
                 variances = (tokens - means).square().mean(-1)
                 sums = torch.stack([real.sum(), means.sum(), variances.sum()])
@@ -89,6 +91,9 @@ class GradientStats(Callback):
     def on_overflow(self) -> None:
         self._reset()
 
+    def on_out_of_memory(self) -> None:
+        self._reset()
+
     def on_gradients(self, norm: float, update: int) -> None:
         if self._watching:
             layers, norms = self._layer_norms(norm), self._at_normalisations()
@@ -97,20 +102,20 @@ class GradientStats(Callback):
 
     def _layer_norms(self, total: float) -> dict[str, float]:
         """Share the `total` among the layers, which undoes loss scaling and clipping alike."""
+        named = dict(self.model.named_parameters())
+        gradients = {name: each.grad for name, each in named.items() if each.grad is not None}
+        sums = as_numbers({name: each.double().square().sum() for name, each in gradients.items()})
         squares: dict[str, float] = defaultdict(float)
-        for name, parameter in self.model.named_parameters():
-            gradient = parameter.grad
-            squares[layer_of(name)] += (
-                0 if gradient is None else gradient.double().square().sum().item()
-            )
+        for name in named:
+            squares[layer_of(name)] += sums.get(name, 0)
         whole = sum(squares.values()) or 1
         return {layer: total * (square / whole) ** 0.5 for layer, square in squares.items()}
 
     def _at_normalisations(self) -> dict[str, dict[str, float]]:
-        unit = self._loss_scale * (self._sample_size or 1)
+        unit = float(self._loss_scale) * (self._sample_size or 1)
         found: dict[str, dict[str, float]] = defaultdict(dict)
-        for (name, side), sums in self._sums.items():
-            tokens, means, variances = sums.tolist()
+        read = torch.stack(list(self._sums.values())).tolist() if self._sums else []
+        for (name, side), (tokens, means, variances) in zip(self._sums, read, strict=True):
             if tokens:
                 found[name][f"{side}_mean"] = means / tokens / unit
                 found[name][f"{side}_variance"] = variances / tokens / unit**2

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 import torch
-from fairseq import metrics
 from fairseq.criterions import FairseqCriterion
 from fairseq.distributed import utils as distributed
 from fairseq.models import BaseFairseqModel
 from fairseq.optim import FairseqOptimizer
+from torch import Tensor
 
 from fairseq_ext.callbacks.base import Callback, register_callback
+from fairseq_ext.callbacks.meters import log_lazily
 from fairseq_ext.callbacks.muir import checks
 from fairseq_ext.callbacks.muir.flags import MuirFlags, PoolShape, pool_shape, search_plan
 from fairseq_ext.callbacks.muir.sharing import log_pool, share_parameters
@@ -26,7 +27,8 @@ class MuirSearch(Callback):
     flags: MuirFlags = MuirFlags()
     order = 40
     needs_whole_weights = "--muir"
-    _sample_size, _loss_scale = 0.0, 1.0
+    _sample_size = 0.0
+    _loss_scale: Tensor | float = 1.0
 
     @classmethod
     def shape_model(cls, model: BaseFairseqModel, description: Description) -> None:
@@ -82,6 +84,10 @@ class MuirSearch(Callback):
     def on_overflow(self) -> None:
         self.search.gradient, self._sample_size = None, 0.0
 
+    def on_out_of_memory(self) -> None:
+        self.on_overflow()
+        self.pool.forget()  # its weights hold a part of the failed batch's graph
+
     def after_update(self, optimizer: FairseqOptimizer, update: int) -> None:
         if self.search.under_way:
             self._average_gradient()
@@ -92,9 +98,9 @@ class MuirSearch(Callback):
             if (master := master_copies(optimizer).get(id(modules))) is not None:
                 master[slots] = values
             for moment in moments(optimizer, modules):
-                moment[slots] = 0
-        metrics.log_scalar("muir_modules", self.pool.modules_in_use(), weight=0, priority=40)
-        metrics.log_scalar("muir_parameters", self.pool.parameters_in_use(), weight=0, priority=41)
+                moment.index_fill_(0, slots, 0)
+        log_lazily("muir_modules", self.pool.modules_in_use, priority=40)
+        log_lazily("muir_parameters", self.pool.parameters_in_use, priority=41)
 
     def record(self) -> dict[str, Any]:
         sizes = {"modules": self.pool.modules_in_use(), "parameters": self.pool.parameters_in_use()}
@@ -104,7 +110,7 @@ class MuirSearch(Callback):
         """The logits are no parameters, so fairseq does not do this for them."""
         logits, gradient = self.search.logits, self.search.gradient
         gradient = torch.zeros_like(logits) if gradient is None else gradient
-        sums = torch.cat([gradient.flatten(), logits.new_tensor([self._sample_size])])
+        sums = torch.cat([gradient.flatten(), logits.new_full((1,), self._sample_size)])
         if self.training.settings.workers > 1:
             distributed.all_reduce(sums, distributed.get_data_parallel_group())
         self.search.gradient = sums[:-1].view_as(logits) / (sums[-1] * self._loss_scale)

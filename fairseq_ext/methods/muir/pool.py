@@ -10,6 +10,7 @@ from torch.nn.functional import embedding_bag
 from torch.nn.utils import parametrize
 
 from fairseq_ext.methods.generated import ByIndex, Generated, WeightGenerator
+from fairseq_ext.methods.host import upload
 from fairseq_ext.methods.muir.blocks import Site, assemble, cut, find_sites
 from fairseq_ext.methods.muir.compact import unpack
 from fairseq_ext.methods.muir.search import AlignmentSearch
@@ -142,9 +143,12 @@ class Pool(WeightGenerator):
         if self._given is not None:
             return self._given[self.row]
         own = self.parameters(recurse=False)
-        state = torch.is_grad_enabled(), self.training, [(p._version, p.data_ptr()) for p in own]
-        if state != self._cached_for:
-            self._cache, self._cached_for = {}, state
+        state = self.training, [(p._version, p.data_ptr()) for p in own]
+        # Weights with a graph serve as well where none is needed, as for a closed layer.
+        has_graph = torch.is_grad_enabled()
+        is_at_hand = self._cached_for == (True, state) and self.row in self._cache
+        if not is_at_hand and self._cached_for != (has_graph, state):
+            self._cache, self._cached_for = {}, (has_graph, state)
         if self.row not in self._cache:
             # Activation checkpointing must not drop what it will not compute a second time.
             with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved):
@@ -176,18 +180,19 @@ class Pool(WeightGenerator):
         if not len(slots):
             return slots, modules[:0]
         noise = self.search.random(1).standard_normal((len(slots), *modules.shape[1:]), "float32")
-        values = (
-            torch.from_numpy(noise).to(modules.device) * modules.size(1) ** -0.5 / self.lr_scale
-        )
+        values = upload(noise, modules.device) * modules.size(1) ** -0.5 / self.lr_scale
         modules[slots] = values.to(modules.dtype)
         for moment in optimizer.state.get(modules, {}).values() if optimizer else ():
             if isinstance(moment, Tensor) and moment.shape == modules.shape:
-                moment[slots] = 0
+                moment.index_fill_(0, slots, 0)
         return slots, values
 
     def users(self) -> Tensor:
         """Count the locations that use each slot."""
-        return self.search.alignment().bincount(minlength=self.search.slots)
+        alignment = self.search.alignment()  # unlike this sum, `bincount` waits for the device
+        return alignment.new_zeros(self.search.slots).index_add_(
+            0, alignment, torch.ones_like(alignment)
+        )
 
     def modules_in_use(self) -> int:
         return int(self.users().count_nonzero())

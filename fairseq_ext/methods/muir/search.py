@@ -1,19 +1,24 @@
 """The search for the alignment: which module each of L locations uses."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fairseq_ext.methods.host import Mirror, upload
 from fairseq_ext.methods.muir.settings import Plan
 
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
 
 
 class AlignmentSearch(nn.Module):
-    """All its state is in buffers, so a model's checkpoint holds a generation that is under way."""
+    """All its state is in buffers, so a model's checkpoint holds a generation that is under way.
+
+    The host mirrors what it needs of them, and reads the device once in a generation.
+    """
 
     candidates: Tensor  # [L, 1 + challengers]; the first column is the incumbent
     picked: Tensor  # [L] bool: challenged in this generation
@@ -37,24 +42,48 @@ class AlignmentSearch(nn.Module):
         self.register_buffer("lots", torch.full_like(alignment, -1))
         for counter in ("age", "generation", "updates"):
             self.register_buffer(counter, torch.tensor(0))
+        self._counts: dict[str, Mirror[int]] = defaultdict(Mirror)
+        self._picked: Mirror[np.ndarray] = Mirror()
+        self._terms: Mirror[tuple[Tensor, Tensor, Tensor]] = Mirror()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "AlignmentSearch":
         """Follow the model to its device, but not to half precision."""
         return super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)
 
+    def _count(self, name: str, add: int = 0) -> int:
+        """Return the buffer `age`, `generation` or `updates`, after adding to it."""
+        counter, mirror = getattr(self, name), self._counts[name]
+        count = mirror.get(lambda: int(counter), counter) + add
+        if add:
+            mirror.set(count, counter.fill_(count))
+        return count
+
+    def _picked_on_host(self) -> np.ndarray:
+        return self._picked.get(lambda: self.picked.cpu().numpy().copy(), self.picked)
+
+    def _pick(self, picked: np.ndarray) -> None:
+        self._picked.set(picked, self.picked.copy_(upload(picked, self.picked.device)))
+
     @property
     def under_way(self) -> bool:
-        return bool(self.picked.any())
+        return bool(self._picked_on_host().any())
 
     def mixture(self) -> tuple[Tensor, Tensor, Tensor]:
         """Return each term's location, module and weight; an unpicked location has one term."""
-        live = self.picked[:, None].repeat(1, self.candidates.size(1))
-        live[:, 0] = True
+        is_absent, locations, terms = self._terms.get(self._find_terms, self.picked)
         logits = self.logits.detach()
         if torch.is_grad_enabled():
             logits.requires_grad_().register_hook(self._collect)
-        weights = logits.masked_fill(~live, -torch.inf).softmax(-1)
-        return live.nonzero()[:, 0], self.candidates[live], weights[live]
+        weights = logits.masked_fill(is_absent, -torch.inf).softmax(-1)
+        modules, weights = (e.flatten().index_select(0, terms) for e in (self.candidates, weights))
+        return locations, modules, weights
+
+    def _find_terms(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Return a mask of the candidates that take no part, and the others' rows and places."""
+        live = self._picked_on_host()[:, None].repeat(self.candidates.size(1), axis=1)
+        live[:, 0] = True
+        device, terms = self.picked.device, np.flatnonzero(live)
+        return upload(~live, device), upload(terms // live.shape[1], device), upload(terms, device)
 
     def _collect(self, gradient: Tensor) -> None:
         self.gradient = gradient if self.gradient is None else self.gradient + gradient
@@ -70,22 +99,22 @@ class AlignmentSearch(nn.Module):
     @torch.no_grad()
     def advance(self) -> Tensor:
         """Call after each update. Returns the free slots that must now be drawn afresh."""
-        self.updates += 1
+        updates = self._count("updates", add=1)
         if self.under_way:
             self._adam_step()
-            if self.age >= self.plan.generation or self.updates >= self.plan.stop:
+            if self._count("age") >= self.plan.generation or updates >= self.plan.stop:
                 self.commit()
         self.gradient = None
-        if self.plan.warmup <= self.updates < self.plan.stop and not self.under_way:
+        if self.plan.warmup <= updates < self.plan.stop and not self.under_way:
             return self.propose()
         return self.lots[:0]
 
     def _adam_step(self) -> None:
-        self.age += 1
+        age = self._count("age", add=1)
         gradient = torch.zeros_like(self.logits) if self.gradient is None else self.gradient
         self.moments[0].lerp_(gradient, 1 - _BETAS[0])
         self.moments[1].lerp_(gradient.square(), 1 - _BETAS[1])
-        mean, square = (self.moments[i] / (1 - _BETAS[i] ** int(self.age)) for i in (0, 1))
+        mean, square = (self.moments[i] / (1 - _BETAS[i] ** age) for i in (0, 1))
         self.logits -= self.plan.rate * mean / (square.sqrt() + _EPSILON)
 
     def commit(self) -> None:
@@ -94,17 +123,19 @@ class AlignmentSearch(nn.Module):
     def settle(self, alignment: Tensor) -> None:
         """Make `alignment` [L] the incumbent, unchallenged."""
         self.candidates.copy_(alignment[:, None])
-        for state in (self.picked, self.logits, self.moments, self.age):
+        for state in (self.logits, self.moments):
             state.zero_()
+        self._counts["age"].set(0, self.age.zero_())
+        self._pick(np.zeros(len(self.picked), dtype=bool))
         self.lots.fill_(-1)
 
     def random(self, purpose: int) -> np.random.Generator:
         """Return a generator that is alike on all workers, and after a resume."""
-        return np.random.default_rng((self.plan.seed, int(self.generation), purpose))
+        return np.random.default_rng((self.plan.seed, self._count("generation"), purpose))
 
     def propose(self) -> Tensor:
         """Start a generation. Returns the free slots among its challengers."""
-        self.generation += 1
+        self._count("generation", add=1)
         plan, rng = self.plan, self.random(0)
         incumbents = self.candidates[:, 0].cpu().numpy()
         locations, rivals = len(incumbents), self.candidates.size(1) - 1
@@ -115,14 +146,14 @@ class AlignmentSearch(nn.Module):
         challengers[lucky] = free[: len(lucky)]
 
         def tensor(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array).to(self.candidates)
+            return upload(array, self.candidates.device, torch.long)
 
         rows = tensor(picked)
-        self.picked[rows] = True
+        self._pick(self._picked_on_host() | np.isin(np.arange(locations), picked))
         self.candidates[rows, 1:] = tensor(challengers).view(-1, rivals)
         if plan.challenger_mass is not None:
             odds = plan.challenger_mass / rivals / (1 - plan.challenger_mass)
-            self.logits[rows, 1:] = math.log(odds)
+            self.logits[:, 1:].index_fill_(0, rows, math.log(odds))
         if plan.selection == "random":
             self.lots[rows] = tensor(rng.integers(1 + rivals, size=len(picked)))
         return tensor(free[: len(lucky)])

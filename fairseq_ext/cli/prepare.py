@@ -31,7 +31,7 @@ def prepare(
         float, Option(help="Share of the text whose characters get a subword.")
     ] = Defaults.character_coverage,
     subword_model: Annotated[
-        Path | None, Option(help="Reuse a SentencePiece file, or that of a data-bin, run or model.")
+        Path | None, Option(help="Reuse the vocabulary of a model, run, data-bin or subword file.")
     ] = None,
     max_length: Annotated[
         int, Option(help="Drop training pairs with more subwords on a side.")
@@ -49,6 +49,12 @@ def prepare(
     seed: Annotated[int, Option(help="Chooses the carved sentences.")] = Defaults.seed,
     keep_vocabulary: Annotated[
         bool, Option("--keep-vocabulary", help="Add nothing to --subword-model for a new script.")
+    ] = False,
+    extend_vocabulary: Annotated[
+        bool, Option("--extend-vocabulary", help="Add a new script even to a converted model's.")
+    ] = False,
+    trim_vocabulary: Annotated[
+        bool, Option("--trim-vocabulary", help="Keep of --subword-model what this text needs.")
     ] = False,
     columns: Annotated[
         str | None, Option(help="A table's columns, by heading or number: 2,3 or en=2,es=3.")
@@ -81,6 +87,8 @@ def prepare(
         seed=seed,
         tokenised=tokenised or described.get("tokenised", False),
         keep_vocabulary=keep_vocabulary,
+        extend_vocabulary=extend_vocabulary,
+        trim_vocabulary=trim_vocabulary,
         columns=columns,
         train=tuple(train or ()),
         valid=tuple(valid or ()),
@@ -126,6 +134,8 @@ def _notes(summary: Summary, out: Path) -> Iterator[str]:
             f"Extended the vocabulary by {summary.added_subwords:,} subwords, for characters that "
             "--subword-model lacks; the old ones keep their ids. --keep-vocabulary adds none."
         )
+    if summary.removed_subwords:
+        yield f"Trimmed {summary.removed_subwords:,} symbols that this text does not need."
     unknown = {"training": summary.unknown_tokens, "held-out": summary.unknown_held_out_tokens}
     yield from (f"{n:,} {k} tokens are outside the vocabulary" for k, n in unknown.items() if n)
     yield f"Wrote {out}, with a vocabulary of {summary.vocabulary:,}."

@@ -1,41 +1,53 @@
 """Writes sentences in fairseq's binary format."""
 
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
-from fairseq.data import Dictionary, indexed_dataset
+from fairseq.data import indexed_dataset
 
 from fairseq_ext.corpus.options import PrepareOptions
+from fairseq_ext.corpus.splitting import RowSplitter
 from fairseq_ext.corpus.spool import Spool
-from fairseq_ext.formats.subwords import Subwords, normalise
+from fairseq_ext.formats.description import EOS, SPECIAL_SYMBOLS, Description
+from fairseq_ext.formats.dictionaries import dictionary_text
 
 TOO_LONG = "longer than --max-length"
 UNEVEN = "lengths differ by more than --max-ratio"
 
-_BATCH = 4096
 _RATIO_SLACK = 5  # added to both lengths: a one-word sentence may fairly become four
+_EOS, _UNKNOWN = SPECIAL_SYMBOLS.index(EOS), SPECIAL_SYMBOLS.index("<unk>")
+
+
+class _Numbering:
+    """One dictionary, and how often the training text uses each of its words."""
+
+    def __init__(self, words: list[str]) -> None:
+        self.words = words
+        self.counts = np.zeros(len(words), dtype=np.int64)
+        # A run of unknown characters that happens to spell </s> must not end a sentence.
+        self._ids = {word: n for n, word in enumerate(words) if word not in SPECIAL_SYMBOLS}
+
+    def ids(self, tokens: list[str]) -> np.ndarray:
+        find = self._ids.get
+        return np.array([*(find(token, _UNKNOWN) for token in tokens), _EOS])
 
 
 class Binariser:
-    """Writes splits as fairseq's binary files, and counts training tokens for the dictionary."""
+    """Writes splits as fairseq's binary files, and counts training tokens for the dictionaries."""
 
-    def __init__(self, subwords: Subwords, options: PrepareOptions) -> None:
-        self.processor = pieces = subwords.processor
+    def __init__(self, vocabulary: Description, options: PrepareOptions) -> None:
         self.options = options
-        self.dictionary = dictionary = Dictionary()
-        self.ids = np.array(
-            [
-                dictionary.unk()
-                if pieces.is_unknown(piece) or pieces.is_control(piece)
-                else dictionary.add_symbol(pieces.id_to_piece(piece))
-                for piece in range(len(pieces))
-            ]
-        )
-        self.counts = np.zeros(len(dictionary), dtype=np.int64)
+        self._splitter = RowSplitter(vocabulary, options.tokenised)
+        source = _Numbering(vocabulary.source_words)
+        is_shared = vocabulary.target_words == vocabulary.source_words
+        self._sides = source, source if is_shared else _Numbering(vocabulary.target_words)
         self.unknown_held_out = 0
+
+    @property
+    def unknown_in_training(self) -> int:
+        return sum(int(side.counts[_UNKNOWN]) for side in set(self._sides))
 
     def write(
         self, spool: Spool, split: str, prefixes: list[Path], advance: Callable[[int], None]
@@ -44,36 +56,28 @@ class Binariser:
         # Monolingual text is cut into blocks later, so none of it is too long.
         filtered = split == "train" and len(prefixes) == 2
         builders = [
-            indexed_dataset.make_builder(f"{prefix}.bin", "mmap", len(self.dictionary))
-            for prefix in prefixes
+            indexed_dataset.make_builder(f"{prefix}.bin", "mmap", len(side.words))
+            for prefix, side in zip(prefixes, self._sides, strict=False)
         ]
         kept = 0
-        for sides in self._encoded(spool, split, advance):
-            reason = self._reason_to_drop(*map(len, sides)) if filtered else None
-            if reason is not None:
-                spool.dropped[reason] += 1
-                continue
-            kept += 1
-            for builder, pieces in zip(builders, sides, strict=True):
-                ids = np.append(self.ids[pieces], self.dictionary.eos())
-                builder.add_item(torch.from_numpy(ids))
-                if split == "train":
-                    np.add.at(self.counts, ids, 1)
-                else:
-                    self.unknown_held_out += int((ids == self.dictionary.unk()).sum())
+        for batch in self._splitter.batches(spool, split):
+            for row in batch:
+                reason = self._reason_to_drop(*map(len, row)) if filtered else None
+                if reason is not None:
+                    spool.dropped[reason] += 1
+                    continue
+                kept += 1
+                for builder, tokens, side in zip(builders, row, self._sides, strict=False):
+                    ids = side.ids(tokens)
+                    builder.add_item(torch.from_numpy(ids))
+                    if split == "train":
+                        np.add.at(side.counts, ids, 1)
+                    else:
+                        self.unknown_held_out += int((ids == _UNKNOWN).sum())
+            advance(len(batch))
         for builder, prefix in zip(builders, prefixes, strict=True):
             builder.finalize(f"{prefix}.idx")
         return kept
-
-    def _encoded(
-        self, spool: Spool, split: str, advance: Callable[[int], None]
-    ) -> Iterator[tuple[list[int], ...]]:
-        rows = spool.read(split)
-        while batch := list(islice(rows, _BATCH)):
-            encoded = self.processor.encode([normalise(text) for row in batch for text in row])
-            sides = len(spool.pair)
-            yield from zip(*(encoded[side::sides] for side in range(sides)), strict=True)
-            advance(len(batch))
 
     def _reason_to_drop(self, *lengths: int) -> str | None:
         if max(lengths) > self.options.max_length:
@@ -81,6 +85,8 @@ class Binariser:
         ratio = (max(lengths) + _RATIO_SLACK) / (min(lengths) + _RATIO_SLACK)
         return UNEVEN if ratio > self.options.max_ratio else None
 
-    def write_dictionary(self, path: Path) -> None:
-        self.dictionary.count = self.counts.tolist()
-        self.dictionary.save(str(path))
+    def write_dictionaries(self, sides: dict[Path, int]) -> None:
+        """Write to each path the dictionary of its side, which is 0 for sources."""
+        texts = {s: dictionary_text(s.words, s.counts.tolist()) for s in set(self._sides)}
+        for path, side in sides.items():
+            path.write_text(texts[self._sides[side]], encoding="utf-8", newline="\n")

@@ -34,6 +34,7 @@ def likeness(label: Words, language: str, any_region: bool = False) -> Likeness:
     wanted = split_words(language)
     if label == wanted:
         return Likeness.EXACT
+    wanted = wanted[:-1] if wanted[1:] == ("xx",) else wanted  # mBART's way to name no region
     if label in _names(language):
         return Likeness.SYNONYM
     if not label or not wanted or _base(label[0]) != _base(wanted[0]):

@@ -4,13 +4,18 @@ from functools import cache
 
 from babel.core import get_global
 
+from fairseq_ext.corpus.codes import likeness
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.languages import Pair, fold
+from fairseq_ext.formats.languages import Pair, fold, standard_code
+
+_ENGLISH = ("en", "eng", "eng_latn", "en_xx")
 
 
 @cache
 def codes(language: str) -> list[str]:
     """Return the three-letter codes that may stand for `language` in a file name."""
+    if "_" in language and likeness((standard_code(language),), language):  # as in spa_Latn
+        language = standard_code(language)
     aliases = get_global("language_aliases").items()
     long = [code for code, short in aliases if short == language and len(code) == 3]
     return sorted(long) or [language]
@@ -18,7 +23,7 @@ def codes(language: str) -> list[str]:
 
 def foreign_language(pair: Pair) -> str | None:
     """Return the language that a pair sets beside English."""
-    others = [language for language in pair if language not in ("en", "eng")]
+    others = [language for language in pair if fold(language) not in _ENGLISH]
     return others[0] if len(others) == 1 else None
 
 

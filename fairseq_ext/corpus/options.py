@@ -31,6 +31,10 @@ class PrepareOptions:
     test: tuple[str, ...] = ()
     keep_vocabulary: bool = False
     """Add no pieces to `subword_model`, whatever characters it lacks."""
+    extend_vocabulary: bool = False
+    """Add such pieces even to the vocabulary of a converted model."""
+    trim_vocabulary: bool = False
+    """Keep only the part of `subword_model` that the training text needs."""
 
     def named_files(self) -> dict[str, tuple[str, ...]]:
         return {"train": self.train, "valid": self.valid, "test": self.test}
@@ -64,6 +68,11 @@ class PrepareOptions:
         yield from (f"{flag} must be above 0" for flag, value in positive.items() if not value > 0)
         if self.keep_vocabulary and self.subword_model is None:
             yield "--keep-vocabulary needs the --subword-model whose vocabulary it keeps"
+        for verb in ("extend", "trim"):
+            if getattr(self, f"{verb}_vocabulary") and self.subword_model is None:
+                yield f"--{verb}-vocabulary needs the --subword-model whose vocabulary it {verb}s"
+        if self.keep_vocabulary and self.extend_vocabulary:
+            yield "give --keep-vocabulary or --extend-vocabulary, not both"
         if self.columns is not None and not _are_columns(self.columns):
             yield (
                 "--columns takes two different headings, or numbers from 1, as in --columns 2,3 "

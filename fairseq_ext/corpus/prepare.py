@@ -7,20 +7,21 @@ from pathlib import Path
 
 from rich.progress import Progress
 
+from fairseq_ext.corpus.given_vocabulary import fit_to, read_given, vocabulary_of
 from fairseq_ext.corpus.holdout import HELD_OUT, carve
 from fairseq_ext.corpus.listing import naming_archives
 from fairseq_ext.corpus.options import PrepareOptions
-from fairseq_ext.corpus.raw_folder import RawFolder
-from fairseq_ext.corpus.reading import read_spools
+from fairseq_ext.corpus.reading import read_raw
+from fairseq_ext.corpus.splitting import RowSplitter
 from fairseq_ext.corpus.spool import Spool
-from fairseq_ext.corpus.subword_extension import extend_subwords
-from fairseq_ext.corpus.subword_training import read_subwords, train_subwords
+from fairseq_ext.corpus.subword_extension import extend_vocabulary
+from fairseq_ext.corpus.subword_training import train_subwords
 from fairseq_ext.corpus.summary import PairSummary, Summary
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats import databin
+from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.folders import replacing, write_manifest
 from fairseq_ext.formats.languages import Language, Pair
-from fairseq_ext.formats.subwords import Subwords
 
 
 def prepare(
@@ -38,27 +39,33 @@ def prepare(
     if options.columns and not parallel:
         conflicts.append("--columns is for parallel text, and does not go with --langs")
     refuse("cannot prepare with these flags", [*options.conflicts(), *conflicts])
-    given = read_subwords(options.subword_model) if options.subword_model else None
+    given = fit_to(read_given(options.subword_model), pairs) if options.subword_model else None
+    if given is not None and options.trim_vocabulary:
+        from fairseq_ext.data.trimming import require_trimmable  # late, as it imports fairseq
+
+        require_trimmable(given)
     with (
         replacing(out, databin.MANIFEST, databin.VERSION, [raw, *options.inputs()]) as folder,
         tempfile.TemporaryDirectory(dir=folder.parent, prefix=f"{folder.name}.") as scratch,
     ):
         with naming_archives(Path(scratch)):
-            files = RawFolder(raw, Path(scratch), parallel, options)
-            spools = read_spools(files, pairs, progress)
+            tagged = given.framing["tags"] if given and given.framing else {}
+            files, spools = read_raw(raw, Path(scratch), pairs, options, progress, tagged)
         options = replace(options, tokenised=options.tokenised or files.known.is_tokenised)
         learning = progress.add_task("Learning subwords", total=None)
         carve(spools, options.held_out, options.seed)
         for spool in spools:
             _require_training_text(spool, spool.sizes)
-        subwords = _subwords_for(spools, given, options)
+        whole = _vocabulary_for(spools, given, options)
+        vocabulary = _trimmed(whole, spools, pairs, options) if options.trim_vocabulary else whole
         progress.update(learning, total=1, completed=1)
-        (folder / databin.SUBWORD_MODEL).write_bytes(subwords.model)
+        _write_subword_models(vocabulary, folder)
         summary = replace(
-            _write(spools, subwords, options, folder, progress),
+            _write(spools, vocabulary, options, folder, progress),
             unused=files.unused(),
             corpus=files.known.name,
-            added_subwords=len(subwords.processor) - len((given or subwords).processor),
+            added_subwords=_size(whole) - _size(given or whole),
+            removed_subwords=_size(whole) - _size(vocabulary),
         )
         content = {
             "pairs" if parallel else "languages": list(map(str, pairs)),
@@ -66,39 +73,72 @@ def prepare(
                 k: str(v) if isinstance(v, Path) else v for k, v in asdict(options).items()
             },
             "summary": asdict(summary),
+            **{k: v for k in ("framing", "moses") if (v := getattr(vocabulary, k)) is not None},
         }
         write_manifest(folder / databin.MANIFEST, databin.VERSION, content)
     return summary
 
 
-def _subwords_for(spools: list[Spool], given: Subwords | None, options: PrepareOptions) -> Subwords:
+def _vocabulary_for(
+    spools: list[Spool], given: Description | None, options: PrepareOptions
+) -> Description:
     if given is None:
-        return train_subwords(spools, options)
-    return given if options.keep_vocabulary else extend_subwords(given, spools, options)
+        return vocabulary_of(train_subwords(spools, options).model)
+    grows = options.extend_vocabulary or (given.framing is None and not options.keep_vocabulary)
+    return extend_vocabulary(given, spools, options) if grows else given
+
+
+def _trimmed(
+    whole: Description,
+    spools: list[Spool],
+    wanted: list[Pair] | list[Language],
+    options: PrepareOptions,
+) -> Description:
+    from fairseq_ext.data.trimming import keep_words
+
+    if untrained := [spool.pair for spool in spools if "train" not in spool.sizes]:
+        raise UserError(f"--trim-vocabulary needs training text, and {untrained[0]} has none")
+    used = RowSplitter(whole, options.tokenised).training_tokens(spools)
+    known = used[0] & set(whole.source_words), used[1] & set(whole.target_words)
+    pairs = [Pair(each[0], each[-1]) for each in wanted]
+    return keep_words(replace(whole, pairs=[]), known, pairs)
+
+
+def _size(vocabulary: Description) -> int:
+    return max(len(vocabulary.source_words), len(vocabulary.target_words))
+
+
+def _write_subword_models(vocabulary: Description, folder: Path) -> None:
+    if (model := vocabulary.subword_model) is not None:
+        (folder / databin.subword_file_name(model)).write_bytes(model)
+    if vocabulary.target_subword_model is not None:
+        (folder / databin.TARGET_SUBWORD_MODEL).write_bytes(vocabulary.target_subword_model)
+    if vocabulary.bpe_codes is not None:
+        (folder / databin.BPE_CODES).write_text(vocabulary.bpe_codes, encoding="utf-8")
 
 
 def _write(
     spools: list[Spool],
-    subwords: Subwords,
+    vocabulary: Description,
     options: PrepareOptions,
     folder: Path,
     progress: Progress,
 ) -> Summary:
     from fairseq_ext.corpus.binarise import Binariser  # late, as it imports fairseq
 
-    binariser = Binariser(subwords, options)
+    binariser = Binariser(vocabulary, options)
     bar = progress.add_task("Binarising", total=sum(sum(each.sizes.values()) for each in spools))
-    summaries, dictionaries = {}, set()
+    summaries, dictionaries = {}, dict[Path, int]()
     for spool in spools:
         pair, kept = spool.pair, {}
         for split in (split for split in databin.SPLITS if split in spool.sizes):
             if isinstance(pair, Pair):
                 prefixes = [folder / f"{split}.{pair}.{language}" for language in pair]
-                dictionaries |= {databin.dictionary_path(folder, language) for language in pair}
+                dictionaries |= {databin.dictionary_path(folder, pair[s]): s for s in (0, 1)}
             else:
                 prefixes = [folder / (pair.code if len(spools) > 1 else "") / split]
                 prefixes[0].parent.mkdir(exist_ok=True)
-                dictionaries.add(folder / databin.TEXT_DICTIONARY)
+                dictionaries[folder / databin.TEXT_DICTIONARY] = 0
             kept[split] = binariser.write(spool, split, prefixes, partial(progress.advance, bar))
         _require_training_text(spool, kept)
         summaries[str(pair)] = PairSummary(
@@ -110,12 +150,10 @@ def _write(
         )
         if isinstance(pair, Pair):
             _keep_raw_text(spool, pair, folder)
-    for path in dictionaries:
-        binariser.write_dictionary(path)
-    dictionary = binariser.dictionary
+    binariser.write_dictionaries(dictionaries)
     return Summary(
-        vocabulary=len(dictionary),
-        unknown_tokens=dictionary.count[dictionary.unk()],
+        vocabulary=_size(vocabulary),
+        unknown_tokens=binariser.unknown_in_training,
         pairs=summaries,
         unknown_held_out_tokens=binariser.unknown_held_out,
     )

@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 from fairseq_ext.corpus import manythings
 from fairseq_ext.corpus.candidates import Candidate, Wish, find_candidates, lone_side
 from fairseq_ext.corpus.choosing import Chooser, list_names
+from fairseq_ext.corpus.codes import Likeness, likeness, split_words
 from fairseq_ext.corpus.known import KnownCorpus
 from fairseq_ext.corpus.listing import Listing, without_scratch
 from fairseq_ext.corpus.names import SPLIT_NAMES, plain_name, read_clues
@@ -24,6 +25,10 @@ Sources = dict[str, Source | JoinedSource]
 """The source of each split that has one."""
 
 
+class NoTrainingText(UserError):
+    """No file seems to hold the languages that are asked for."""
+
+
 class RawFolder:
     """RAW is a folder, an archive or one file. Archives are unpacked into `scratch`.
 
@@ -37,10 +42,11 @@ class RawFolder:
         scratch: Path,
         pairs: Sequence[Pair] = (),
         options: PrepareOptions | None = None,
+        listing: Listing | None = None,
     ) -> None:
         self.raw, self.scratch, self.pairs = raw, scratch, list(pairs)
         self.options = options or PrepareOptions()
-        self.listing = Listing(raw, scratch)
+        self.listing = listing or Listing(raw, scratch)
         self.known = KnownCorpus(self.listing, self.pairs)
         self._used: set[Path] = set()
         self._choosers: dict[Pair, Chooser] = {}
@@ -80,7 +86,7 @@ class RawFolder:
                 found[split] = TextSource(paths)
                 self._used.update(paths)
         if "train" not in found and not (found and self.options.subword_model):
-            raise UserError(
+            raise NoTrainingText(
                 f"{self.raw} has no training text in {language}; name it train.{language}, "
                 "or give it with --train"
             )
@@ -168,7 +174,7 @@ class RawFolder:
 
     def _no_training_text(self, chooser: Chooser) -> UserError:
         pair, labels = chooser.wish.pair, [file.label for file in self.listing.files]
-        return UserError(
+        return NoTrainingText(
             f"{self.raw} has no training text for {pair}. Give it with --train, or name it "
             f"train.{pair.source} and train.{pair.target}, or train.{pair}.tsv. "
             f"Found: {list_names(labels)}"
@@ -178,16 +184,18 @@ class RawFolder:
     def _text_files(self, split: str, language: str, is_only_language: bool) -> tuple[Path, ...]:
         if patterns := self.options.named_files().get(split):
             files = [file for pattern in patterns for file in self.listing.select(pattern)]
-            named = [f for f in files if fold(language) in plain_name(f.path.name).split(".")]
+            code = _spelling(language, [file.path for file in files])
+            named = [f for f in files if code in plain_name(f.path.name).split(".")]
             if not (files := named or (files if is_only_language else [])):
                 raise UserError(f"--{split} {' '.join(patterns)} matches no file in {language}")
             return tuple(file.path for file in files)
         if self.listing.is_one_file:
             return (self.raw,) if split == "train" and is_only_language else ()
         on_top = [file.path for file in self.listing.files if file.is_on_top]
+        code = re.escape(_spelling(language, on_top))
         for names in (SPLIT_NAMES[split], ["validation"] if split == "valid" else [split]):
             stem = rf"(\w+\.)?({'|'.join(names)})"
-            forms = [rf"{stem}\.{fold(language)}(\.txt)?", rf"{stem}(\.(txt|tokens|raw))?"]
+            forms = [rf"{stem}\.{code}(\.txt)?", rf"{stem}(\.(txt|tokens|raw))?"]
             for form in forms if is_only_language else forms[:1]:
                 paths = [path for path in on_top if re.fullmatch(form, plain_name(path.name))]
                 if len(paths) > 1:
@@ -198,6 +206,13 @@ class RawFolder:
                 if paths:
                     return (paths[0],)
         return ()
+
+
+def _spelling(language: str, paths: list[Path]) -> str:
+    """Return the code by which the names of `paths` call `language`, as ``es`` for ``spa_Latn``."""
+    parts = sorted({part for path in paths for part in plain_name(path.name).split(".")[1:]})
+    alike = [part for part in parts if likeness(split_words(part), language) >= Likeness.SYNONYM]
+    return alike[0] if alike and fold(language) not in alike else fold(language)
 
 
 def _is_plain_training(candidate: Candidate) -> bool:

@@ -1,4 +1,4 @@
-"""Adds pieces for a new script to a SentencePiece model, and leaves the old ones as they are."""
+"""Adds pieces for a new script to a vocabulary, and leaves the old ones as they are."""
 
 import re
 from collections.abc import Iterator
@@ -6,12 +6,70 @@ from dataclasses import replace
 
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec  # type: ignore
 
+from fairseq_ext.corpus.given_vocabulary import vocabulary_of
 from fairseq_ext.corpus.options import PrepareOptions
+from fairseq_ext.corpus.splitting import RowSplitter
 from fairseq_ext.corpus.spool import Spool
 from fairseq_ext.corpus.subword_training import fair_sample, learn_subwords
-from fairseq_ext.formats.subwords import WORD_START, Subwords
+from fairseq_ext.formats.description import Description
+from fairseq_ext.formats.subword_pieces import TokenizerTable
+from fairseq_ext.formats.subwords import WORD_START, JsonSubwords, Subwords, open_subwords
 
 _SPECIAL_PIECES = 4
+
+
+def extend_vocabulary(
+    old: Description, spools: list[Spool], options: PrepareOptions
+) -> Description:
+    """Return `old` with words after its own, so that the training text has no unknown token."""
+    new, added = replace(old), []
+    for field, words in (
+        ("subword_model", old.source_words),
+        ("target_subword_model", old.target_words),
+    ):
+        if (model := getattr(old, field)) is not None:
+            extended, pieces = _extend_model(model, words, spools, options)
+            setattr(new, field, extended)
+            added += pieces
+    missing: list[list[str]] = [[], []]
+    if not _has_every_piece(old):
+        splitter = RowSplitter(new, options.tokenised)
+        for side, tokens in enumerate(splitter.training_tokens(spools)):
+            missing[side] = sorted(filter(splitter.sides[side].can_produce, tokens))
+    if old.source_words == old.target_words:
+        missing = [missing[0] + missing[1]] * 2
+    new.source_words = list(dict.fromkeys([*old.source_words, *added, *missing[0]]))
+    new.target_words = list(dict.fromkeys([*old.target_words, *added, *missing[1]]))
+    return new
+
+
+def _has_every_piece(vocabulary: Description) -> bool:
+    """A dictionary that was counted from text lacks the pieces which that text did not use."""
+    if vocabulary.subword_model is None or vocabulary.target_subword_model is not None:
+        return False
+    pieces = set(vocabulary_of(vocabulary.subword_model).source_words)
+    return pieces <= set(vocabulary.source_words) and pieces <= set(vocabulary.target_words)
+
+
+def _extend_model(
+    model: bytes, words: list[str], spools: list[Spool], options: PrepareOptions
+) -> tuple[bytes, list[str]]:
+    """Return the extended model and its new pieces. A ``tokenizer.json`` gains only characters."""
+    old = open_subwords(model)
+    if isinstance(old, Subwords):
+        new = extend_subwords(old, spools, options)
+        numbers = range(len(old.processor), len(new.processor))
+        return new.model, list(map(new.processor.id_to_piece, numbers))
+    unknown = _characters_outside(old, spools)
+    return TokenizerTable(model).with_only([*words, *unknown]) if unknown else model, unknown
+
+
+def _characters_outside(old: JsonSubwords, spools: list[Spool]) -> list[str]:
+    if old.marker != WORD_START:  # bytes spell anything
+        return []
+    alphabet = _alphabet(spools, only_training=True)
+    seen = {c for character in alphabet for c in old.normalised(character)}
+    return sorted(c for c in seen if c.strip() and not old.can_produce(c))
 
 
 def extend_subwords(old: Subwords, spools: list[Spool], options: PrepareOptions) -> Subwords:
@@ -34,13 +92,17 @@ def extend_subwords(old: Subwords, spools: list[Spool], options: PrepareOptions)
     return Subwords(model.SerializeToString())
 
 
-def _unknown_characters(old: Subwords, spools: list[Spool], only_training: bool) -> set[str]:
+def _alphabet(spools: list[Spool], only_training: bool) -> set[str]:
     alphabet: set[str] = set()
     for spool in spools:
         for split in (split for split in spool.sizes if split == "train" or not only_training):
             for row in spool.read(split):
                 alphabet.update(*row)
-    pieces = old.processor
+    return alphabet
+
+
+def _unknown_characters(old: Subwords, spools: list[Spool], only_training: bool) -> set[str]:
+    alphabet, pieces = _alphabet(spools, only_training), old.processor
     seen = {c for character in filter(str.strip, alphabet) for c in pieces.normalize(character)}
     return {c for c in seen - {WORD_START} if pieces.unk_id() in pieces.encode(c)}
 

@@ -3,10 +3,8 @@
 import io
 import re
 import textwrap
-import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from sentencepiece import SentencePieceTrainer
 
@@ -14,42 +12,10 @@ from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.spool import Spool
 from fairseq_ext.data.sampling import quotas
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.databin import SUBWORD_MODEL
 from fairseq_ext.formats.subwords import Subwords, normalise
 
 _MAX_SENTENCES = 1_000_000
 _MAX_BYTES = 4192  # SentencePiece skips a longer sentence without a word
-
-
-def read_subwords(path: Path) -> Subwords:
-    """Read a SentencePiece file, or the one of a data-bin, an export, a run or a checkpoint."""
-    file = path / SUBWORD_MODEL if path.is_dir() else path
-    if not path.exists():
-        raise UserError(f"--subword-model: there is no file or folder at {path}")
-    if not file.exists() or file.suffix == ".pt" or zipfile.is_zipfile(file):
-        return _subwords_of_model(path)
-    try:
-        subwords = Subwords(file.read_bytes())
-        subwords.split("a")  # an empty file loads, and fails only when it is used
-    except RuntimeError:
-        raise UserError(f"--subword-model: {file} is not a SentencePiece model") from None
-    return subwords
-
-
-def _subwords_of_model(path: Path) -> Subwords:
-    from fairseq_ext.checkpoints.finding import find_checkpoint
-    from fairseq_ext.checkpoints.reading import Checkpoint
-
-    try:
-        description = Checkpoint(find_checkpoint(path)).description()
-    except UserError as error:
-        raise UserError(f"--subword-model finds no {SUBWORD_MODEL}, and {error}") from None
-    if description is None or description.subword_model is None:
-        raise UserError(
-            f"--subword-model: {path} carries no SentencePiece model; "
-            "give the model file that its training text was segmented with"
-        )
-    return Subwords(description.subword_model)
 
 
 def train_subwords(spools: list[Spool], options: PrepareOptions) -> Subwords:

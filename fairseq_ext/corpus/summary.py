@@ -35,3 +35,5 @@ class Summary:
     added_subwords: int = 0
     """How many pieces were added to those of ``--subword-model``."""
     unknown_held_out_tokens: int = 0
+    removed_subwords: int = 0
+    """How many symbols ``--trim-vocabulary`` removed."""

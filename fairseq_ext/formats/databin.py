@@ -15,6 +15,7 @@ MANIFEST = "data-bin.json"
 SUBWORD_MODEL = "sentencepiece.model"
 TOKENIZER = "tokenizer.json"
 TARGET_SUBWORD_MODEL = "sentencepiece.target.model"
+BPE_CODES = "bpe.codes"
 TEXT_DICTIONARY = "dict.txt"
 SPLITS = ("train", "valid", "test")
 
@@ -58,6 +59,10 @@ class _Folder:
         """Return the model that split the target side, if that side has its own."""
         path = self.folder / TARGET_SUBWORD_MODEL
         return path.read_bytes() if path.exists() else None
+
+    def bpe_codes(self) -> str | None:
+        path = self.folder / BPE_CODES
+        return path.read_text(encoding="utf-8") if path.exists() else None
 
 
 class TextBin(_Folder):

@@ -20,9 +20,10 @@ class Pair(NamedTuple):
         parts = text.strip().split("-")
         if len(parts) < 2 or not all(re.fullmatch(r"\w+", part) for part in parts):
             raise UserError(f"'{text}' is not a language pair; write pairs as in en-es,en-fr")
-        cuts = [cls("_".join(parts[:i]), "_".join(parts[i:])) for i in range(1, len(parts))]
-        if len(cuts) > 1:
-            cuts = [pair for pair in cuts if all(map(_is_plausible, pair))]
+        halves = [(parts[:i], parts[i:]) for i in range(1, len(parts))]
+        if len(halves) > 1:
+            halves = [two for two in halves if all(map(_is_plausible, two))]
+        cuts = [cls(*map("_".join, two)) for two in halves]
         if len(cuts) != 1:
             raise UserError(
                 f"cannot tell the two languages of '{text}' apart; "
@@ -93,11 +94,15 @@ def script_of(code: str) -> str | None:
     return next((tag.title() for tag in subtags if len(tag) == 4 and tag.isalpha()), None)
 
 
-def _is_plausible(code: str) -> bool:
-    """Tell whether a code is a language, then perhaps a script or a region that speaks it."""
+def _is_plausible(parts: list[str]) -> bool:
+    """Tell whether these are a language, then perhaps a script or a region that speaks it.
+
+    What the user has joined to the language with an underscore, as in ``en_XX``, is trusted.
+    """
     from babel.languages import get_official_languages
 
-    language, *subtags = code.lower().split("_")
+    language = parts[0].lower().partition("_")[0]
+    subtags = [subtag for part in parts[1:] for subtag in part.lower().split("_")]
 
     def fits(subtag: str) -> bool:
         spoken = get_official_languages(subtag, regional=True, de_facto=True)

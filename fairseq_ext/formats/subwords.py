@@ -77,6 +77,14 @@ class JsonSubwords:
     def can_produce(self, token: str) -> bool:
         return token not in self._reserved and self._tokenizer.token_to_id(token) is not None
 
+    def pieces(self) -> list[str]:
+        ids = self._tokenizer.get_vocab()
+        return sorted(ids, key=ids.__getitem__)
+
+    def normalised(self, text: str) -> str:
+        normaliser = self._tokenizer.normalizer
+        return text if normaliser is None else normaliser.normalize_str(text)
+
     def _tokens(self, text: str, encoding: Any) -> list[str]:
         tokens = encoding.tokens
         # BPE gives <unk> for a character that it lacks, whatever was typed.
@@ -133,6 +141,9 @@ class BpeCodes:
 
     def split(self, text: str) -> list[str]:
         return self._bpe.segment_tokens(text.split())
+
+    def split_all(self, texts: list[str]) -> list[list[str]]:
+        return list(map(self.split, texts))
 
     def can_produce(self, token: str) -> bool:
         piece = token.removesuffix(CONTINUES)

@@ -98,3 +98,17 @@ def _learn(data, folder):
         "--tensorboard-logdir",
         folder / "tensorboard",
     )
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """Gives the Hugging Face folder of a family's tiny model, and the folder of its conversion."""
+    from tests import pretrained
+
+    @functools.cache
+    def of(family):
+        folder = tmp_path_factory.mktemp(family)
+        ok("convert", pretrained.build(family, folder / "original"), "--out", folder / "converted")
+        return folder / "original", folder / "converted"
+
+    return of

@@ -80,6 +80,10 @@ def convert(
     save_checkpoint(out, description, flags, weights, checkpoint.updates, is_converted=True)
 
 
+def is_of_the_example(path: Path) -> bool:
+    return path.is_file() and vars(Checkpoint(path).settings("model")).get("task") == EXAMPLE_TASK
+
+
 def _is_conversion(path: Path, weights: StateDict) -> bool:
     """Know a file of ours by its mark, or one of release 0.1 by holding these very `weights`."""
     try:

@@ -34,16 +34,24 @@ def inherit_flags(args: Namespace, origin: Origin) -> None:
             vars(args)[name] = origin.model_flags.get(name)
 
 
+def fixed_flags(args: Section, resuming: bool) -> list[str]:
+    """List the flags in which a run must agree with the checkpoint that it starts from."""
+    new, free = values_of(args), _free_flags(resuming)
+    names = flag_names(str(architecture_of(args))) if isinstance(args, Namespace) else list(new)
+    return [
+        name
+        for name in names
+        if not (name in free or _MAY_CHANGE.fullmatch(name) or new.get(f"{name}_to_keep"))
+    ]
+
+
 def flag_conflicts(origin: Origin, args: Section) -> Iterator[str]:
     """Compare every flag that the architecture takes, so that a new flag is checked unasked."""
     if not origin.model_flags:
         return
-    new, free = values_of(args), _free_flags(origin.resuming)
-    old = _completed(origin.model_flags, new)
-    names = flag_names(str(architecture_of(args))) if isinstance(args, Namespace) else list(new)
-    for name in names:
-        if name in free or _MAY_CHANGE.fullmatch(name) or new.get(f"{name}_to_keep"):
-            continue
+    new = values_of(args)
+    old = completed_flags(origin.model_flags, new)
+    for name in fixed_flags(args, origin.resuming):
         was, now = old.get(name), new.get(name)
         if isinstance(was, bool) or isinstance(now, bool):  # a switch that is off may be missing
             was, now = bool(was), bool(now)
@@ -59,7 +67,7 @@ def flag_conflicts(origin: Origin, args: Section) -> Iterator[str]:
             yield f"{flag(name)} is {_shown(was)} in {origin.path}, but {_shown(now)} here{hint}"
 
 
-def _completed(stored: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+def completed_flags(stored: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
     """A stock checkpoint has none of our flags, and is what their defaults describe."""
     defaults = {each.name: each.default for kind in MODEL_FLAGS for each in declared_in(kind)}
     old = {**defaults, "norm_type": "layernorm", **stored}

@@ -54,13 +54,16 @@ class Checkpoint:
         """The data-bin on which it was trained, which may be gone."""
         return Path(str(getattr(self.settings("task"), "data", None)).split(":")[0])
 
-    def description(self, *data_bins: Path) -> Description | None:
-        """Read its description, or describe one of stock ``translation`` by a data-bin."""
+    def description(self, *data_bins: Path, prefer_given: bool = False) -> Description | None:
+        """Read its description, or describe one of stock ``translation`` by a data-bin.
+
+        The dictionaries that it was trained with come before `data_bins`, unless `prefer_given`.
+        """
         own = Description.from_state(self.state.get("task_state"))
         task = vars(self.settings("task"))
         if own is not None or task.get("_name", task.get("task")) != "translation":
             return own
-        for folder in (self.path.parent, self.data_bin, *data_bins):
+        for folder in (*data_bins * prefer_given, self.path.parent, self.data_bin, *data_bins):
             if any(folder.glob("dict.*.txt")):
                 data = DataBin(folder)
                 languages = task.get("source_lang"), task.get("target_lang")

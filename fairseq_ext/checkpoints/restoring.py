@@ -10,6 +10,7 @@ from omegaconf import DictConfig
 from torch import Tensor, nn
 
 from fairseq_ext.callbacks.context import Origin
+from fairseq_ext.checkpoints.finding import find_checkpoint
 from fairseq_ext.checkpoints.matching import data_conflicts, flag_conflicts
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import StateDict
@@ -77,7 +78,9 @@ class Restoration:
         elif not path.exists() and flags.continue_once:
             path = Path(flags.continue_once)
         elif not path.exists() and flags.finetune_from_model:
-            return cls(Path(flags.finetune_from_model), False, new, data)
+            path = find_checkpoint(Path(flags.finetune_from_model))
+            flags.finetune_from_model = str(path)  # fairseq takes no folder
+            return cls(path, False, new, data)
         return cls(path, not flags.reset_optimizer, new, data) if path.exists() else None
 
     def _descriptions(self) -> tuple[Description, Description]:
@@ -111,14 +114,19 @@ class Restoration:
         if len(stored) != len(old_rows):
             raise UserError(
                 f"{self.origin.path} has {len(stored)} symbols in {key}, but the dictionary "
-                f"has {len(old_rows)}: fine-tune on the data-bin that it was trained with"
+                f"has {len(old_rows)}: fine-tune on the data-bin that it was trained with. "
+                "A multilingual model of stock fairseq needs fairseq-ext convert first"
             )
         rows = torch.tensor([old_rows.get(symbol, -1) for symbol in new.symbols(side)])
-        carried = stored.mean(0) + _NEW_ROW_SPREAD * stored.std(0) * fresh / fresh.std()
+        known = rows >= 0
+        if known.all():
+            return stored[rows]
+        carried = stored.mean(0).expand_as(fresh).clone()
+        if stored.dim() > 1:  # a bias starts without noise
+            carried += _NEW_ROW_SPREAD * stored.std(0) * fresh / fresh.std()
         if "embed_tokens" in key:
             starts = [old_rows[symbol] for symbol in old.language_tokens or [EOS]]
             carried[len(rows) - len(new.language_tokens) :] = stored[starts].mean(0)
-        known = rows >= 0
         carried[known] = stored[rows[known]]
         logger.info("%s: %d of %d rows come from %s", key, known.sum(), len(rows), self.origin.path)
         return carried

@@ -42,10 +42,13 @@ def save_checkpoint(
     """Save all that inference and fine-tuning need. A stock architecture gets the stock task."""
     cfg = OmegaConf.structured(FairseqConfig)
     cfg.criterion = CrossEntropyCriterionConfig(_name="cross_entropy")
-    if args.arch == MODEL_NAME:
+    if description.task != TRANSLATION:
+        cfg.common.user_dir = "fairseq_ext"
+        cfg.task = TASK_DATACLASS_REGISTRY[description.task](_name=description.task)
+    elif args.arch == MODEL_NAME:
         cfg.common.user_dir = "fairseq_ext"
         pairs = ",".join(map(str, description.pairs))
-        cfg.task = TASK_DATACLASS_REGISTRY[TRANSLATION](_name=TRANSLATION, lang_pairs=pairs)
+        cfg.task = TASK_DATACLASS_REGISTRY[TRANSLATION](_name=TRANSLATION, lang_pairs=pairs or None)
     else:
         source, target = description.pairs[0]
         cfg.task = TranslationConfig(_name="translation", source_lang=source, target_lang=target)

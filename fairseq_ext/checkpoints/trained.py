@@ -1,6 +1,7 @@
 """A trained model, rebuilt from its checkpoint alone."""
 
 from argparse import Namespace
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,7 @@ from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.muir import Pool
 from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.config import UNSUPPORTED
+from fairseq_ext.models.loading import WithoutInitialValues, share_weights
 from fairseq_ext.models.transformer import MODEL_NAME
 
 StateDict = dict[str, torch.Tensor]
@@ -65,8 +67,8 @@ class TrainedModel:
             raise UserError(
                 f"{checkpoint.path} does not describe its languages. fairseq-ext opens checkpoints "
                 "of --task ext_translation, and those of --task translation whose "
-                "dict.<language>.txt files lie beside them or in their data-bin. One of fairseq's "
-                "latent-depth example needs fairseq-ext convert first"
+                "dict.<language>.txt files lie beside them or in their data-bin. Any other "
+                "Transformer, such as a multilingual one, needs fairseq-ext convert first"
             )
         args = checkpoint.settings("model")
         is_stock = ARCH_MODEL_REGISTRY.get(getattr(args, "arch", None)) is TransformerModel
@@ -80,9 +82,16 @@ class TrainedModel:
 
     @classmethod
     def build(
-        cls, description: Description, args: Namespace, weights: StateDict | None = None
+        cls,
+        description: Description,
+        args: Namespace,
+        weights: StateDict | None = None,
+        shares_memory: bool = False,
     ) -> "TrainedModel":
-        """Build a model in eval mode from its training flags."""
+        """Build a model in eval mode from its training flags.
+
+        With `shares_memory` it holds the very tensors of `weights`, and not copies in fp32.
+        """
         args = copy(args)
         args.arch = getattr(args, "_name", None) or args.arch
         if args.arch not in ARCH_MODEL_REGISTRY:
@@ -92,6 +101,8 @@ class TrainedModel:
             setattr(cfg, name, getattr(args, name, None) or getattr(cfg, name))
         for name in ("encoder_embed_path", "decoder_embed_path"):
             setattr(args, name, None)  # the weights are about to be replaced
+        if weights is not None:
+            args.stack_flags = []  # stored flags are complete, and none of them was mistyped
         task = TASK_REGISTRY[description.task](cfg, description)
         is_configured = args.arch in MODEL_DATACLASS_REGISTRY  # by a dataclass, and not by flags
         flags = (
@@ -99,7 +110,11 @@ class TrainedModel:
             if is_configured
             else args
         )
-        model = task.build_model(flags, from_checkpoint=True)
+        is_known = weights is not None and description.muir is None
+        with WithoutInitialValues() if is_known else nullcontext():
+            model = task.build_model(flags, from_checkpoint=True)
         if weights is not None:
+            if shares_memory:
+                share_weights(model, weights)
             model.load_state_dict(dict(weights))
         return cls(task=task, model=model.eval(), args=args)

@@ -6,11 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fairseq_ext.checkpoints.finding import find_checkpoint
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
+from fairseq_ext.checkpoints.vocabulary import has_words_of, keep_words
 from fairseq_ext.data.vocabulary import mark_languages
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
+from fairseq_ext.formats.framing import places
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import gates_by
 
@@ -19,8 +22,17 @@ class Teacher:
     """It has the student's words, but may mark languages otherwise, or not at all."""
 
     def __init__(self, path: Path, pairs: list[Pair], student: Description, data: Path) -> None:
-        self.trained = TrainedModel.from_checkpoint(Checkpoint(path), data)
+        self.trained = TrainedModel.from_checkpoint(Checkpoint(find_checkpoint(path)), data)
         own = self.trained.description
+        if own.framing is not None and has_words_of(own, student):
+            keep_words(self.trained, student)
+        if own.framing and student.framing and places(own.framing) == places(student.framing):
+            own.framing["tags"] = student.framing["tags"]  # which has the user's codes too
+        elif own.framing or student.framing:
+            raise UserError(
+                f"the teacher {path} and the student mark languages in different ways: a converted "
+                "model can teach, and be taught by, only the models that are fine-tuned from it"
+            )
         if (own.source_words, own.target_words) != (student.source_words, student.target_words):
             raise UserError(f"the teacher {path} has another vocabulary; train it on this data-bin")
         try:
@@ -38,6 +50,7 @@ class Teacher:
         pairs = list(map(Pair.parse, names))
         inputs = {"src_lengths": given["src_lengths"][rows]}
         for key, side in (("src_tokens", "encoder"), ("prev_output_tokens", "decoder")):
-            inputs[key] = mark_languages(given[key][rows], own, side, pairs)
+            tokens = given[key][rows]
+            inputs[key] = tokens if own.framing else mark_languages(tokens, own, side, pairs)
         output = model(**inputs, **({"pairs": names} if task.model_reads_pairs else {}))
         return model.get_normalized_probs(output, log_probs=True)[..., : len(own.target_words)]

@@ -1,8 +1,10 @@
 """Blocks of monolingual text in several languages as one dataset."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from fairseq.data import (
     BaseWrapperDataset,
     ConcatDataset,
@@ -61,8 +63,16 @@ class _Text(BaseWrapperDataset):
 class MaskedBlocks(BaseWrapperDataset):
     """Hides tokens afresh in each epoch. The target is padding wherever nothing is hidden."""
 
-    def __init__(self, blocks: FairseqDataset, dictionary: Dictionary, **masking: Any) -> None:
+    def __init__(
+        self,
+        blocks: FairseqDataset,
+        dictionary: Dictionary,
+        opening: Sequence[str] = (),
+        **masking: Any,
+    ) -> None:
+        """The `opening` stands before each block, and is never hidden."""
         super().__init__(blocks)
+        self.opening = torch.tensor([dictionary.index(each) for each in opening], dtype=torch.long)
         self.pad, self.mask = dictionary.pad(), dictionary.index(MASK)
         self.inputs, self.targets = (
             MaskTokensDataset(_Text(blocks), dictionary, self.pad, self.mask, as_target, **masking)
@@ -74,14 +84,26 @@ class MaskedBlocks(BaseWrapperDataset):
         self.targets.set_epoch(epoch)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return {"id": index, "source": self.inputs[index], "target": self.targets[index]}
+        source = torch.cat([self.opening, self.inputs[index]])
+        target = torch.cat([torch.full_like(self.opening, self.pad), self.targets[index]])
+        return {"id": index, "source": source, "target": target}
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.dataset.sizes + len(self.opening)
+
+    def num_tokens(self, index: int) -> int:
+        return self.dataset.num_tokens(index) + len(self.opening)
+
+    size = num_tokens
 
     def collater(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
         batch = self.dataset.collater(samples)
         if batch:
             tokens, target = batch["net_input"]["src_tokens"], batch["target"]
             if (target == self.pad).all():  # a tiny batch, whose mean loss would be 0 / 0
-                target[0, 0] = tokens[0, 0]
-                tokens[0, 0] = self.mask
+                first = len(self.opening)
+                target[0, first] = tokens[0, first]
+                tokens[0, first] = self.mask
             batch["ntokens"] = int((target != self.pad).sum())
         return batch

@@ -10,6 +10,7 @@ from fairseq.data import (
     Dictionary,
     FairseqDataset,
     LanguagePairDataset,
+    PrependTokenDataset,
 )
 from fairseq.tasks.translation import load_langpair_dataset
 from torch import Tensor
@@ -83,6 +84,18 @@ def load_bitext(
     return Bitext(pair, *sides)
 
 
+def _opened(
+    bitext: Bitext, description: Description, dictionaries: tuple[Dictionary, Dictionary]
+) -> Bitext:
+    """Put before each sentence what a converted model expects there."""
+    pair, *sides = bitext
+    openings = description.source_opening(pair), description.target_opening(pair)
+    for side, (opening, dictionary) in enumerate(zip(openings, dictionaries, strict=True)):
+        for symbol in reversed(opening) if sides[side] is not None else ():
+            sides[side] = PrependTokenDataset(sides[side], dictionary.index(symbol))
+    return Bitext(pair, *sides)
+
+
 class PairsDataset(Mixture, LanguagePairDataset):
     """Batches carry language tokens, each sentence's pair and line, and their folder and split."""
 
@@ -97,6 +110,7 @@ class PairsDataset(Mixture, LanguagePairDataset):
         tell_model: bool,
         **padding: Any,
     ) -> None:
+        bitexts = [_opened(bitext, description, dictionaries) for bitext in bitexts]
         source = ConcatDataset([bitext.source for bitext in bitexts])
         has_target = all(bitext.target is not None for bitext in bitexts)
         target: Any = ConcatDataset([bitext.target for bitext in bitexts]) if has_target else None

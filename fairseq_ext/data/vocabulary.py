@@ -58,6 +58,7 @@ def describe(
         source_words=_union_of_words(data, sources),
         target_words=_union_of_words(data, targets),
         subword_model=data.subword_model(),
+        target_subword_model=data.target_subword_model(),
         language_tokens=[language_token(language) for language in sorted(marked)],
         decoder_langtok=decoder_langtok,
         encoder_langtok=encoder_langtok,

@@ -13,7 +13,7 @@ from fairseq_ext.formats.framing import (
     symbol_at,
     untagged_languages,
 )
-from fairseq_ext.formats.languages import Pair, list_pairs, spell_like
+from fairseq_ext.formats.languages import Pair, list_pairs, spell_like, standard_code
 from fairseq_ext.formats.versions import check_version
 
 logger = logging.getLogger(__name__)
@@ -121,6 +121,14 @@ class Description:
         if self.pairs or framing is None:
             return self.pairs
         return [pair for pair in candidates if not any(untagged_languages(framing, pair))]
+
+    def any_pair(self) -> Pair:
+        """Return a pair that the model can do, for a check or an example."""
+        codes = list(self.framing["tags"]) if self.framing else []
+        if self.pairs or not codes:
+            return self.pairs[0] if self.pairs else UNNAMED
+        source = next((code for code in codes if standard_code(code) == "en"), codes[0])
+        return Pair(source, next((code for code in codes if code != source), source))
 
     def find_pairs(
         self, source: str | None, target: str | None, gates_by: str | None

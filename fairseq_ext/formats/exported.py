@@ -3,7 +3,12 @@
 from pathlib import Path
 from typing import TypedDict, cast
 
-from fairseq_ext.formats.databin import SUBWORD_MODEL, dictionary_path
+from fairseq_ext.formats.databin import (
+    TARGET_SUBWORD_MODEL,
+    dictionary_path,
+    find_subword_model,
+    subword_file_name,
+)
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS, UNNAMED, Description, MosesOptions
 from fairseq_ext.formats.folders import read_manifest, write_manifest
 from fairseq_ext.formats.framing import Framing
@@ -52,6 +57,9 @@ class ExportManifest(_KeysOfEveryExport, total=False):
     gaps: dict[str, float]
     """By pair, how far the scores lie from the source's at the same depth, in nats a token."""
 
+    gap_to_original: float
+    """For a model that ``convert`` wrote, how far its scores lie from the original's."""
+
     # Any other model has these.
     task: str
     compact: bool
@@ -78,7 +86,10 @@ def write_vocabulary(folder: Path, description: Description) -> None:
         for language in {pair[side] for pair in description.pairs or [UNNAMED]}:
             dictionary_path(folder, language).write_text(entries, encoding="utf-8")
     if description.subword_model is not None:
-        (folder / SUBWORD_MODEL).write_bytes(description.subword_model)
+        name = subword_file_name(description.subword_model)
+        (folder / name).write_bytes(description.subword_model)
+    if description.target_subword_model is not None:
+        (folder / TARGET_SUBWORD_MODEL).write_bytes(description.target_subword_model)
     if description.bpe_codes is not None:
         (folder / BPE_CODES).write_text(description.bpe_codes, encoding="utf-8")
 
@@ -90,13 +101,15 @@ def read_words(folder: Path, language: str) -> list[str]:
 
 
 def read_vocabulary(folder: Path, pairs: list[Pair]) -> Description:
-    model, codes = folder / SUBWORD_MODEL, folder / BPE_CODES
+    model, codes = find_subword_model(folder), folder / BPE_CODES
+    target_model = folder / TARGET_SUBWORD_MODEL
     source, target = pairs[0] if pairs else UNNAMED
     return Description(
         pairs=pairs,
         source_words=read_words(folder, source),
         target_words=read_words(folder, target),
-        subword_model=model.read_bytes() if model.exists() else None,
+        subword_model=None if model is None else model.read_bytes(),
+        target_subword_model=target_model.read_bytes() if target_model.exists() else None,
         bpe_codes=codes.read_text(encoding="utf-8") if codes.exists() else None,
     )
 

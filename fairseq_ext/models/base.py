@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+import torch
 from fairseq.models import BaseFairseqModel, FairseqDecoder, FairseqEncoder
 from torch import Tensor, nn
 
@@ -9,6 +10,8 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.flags import Section, values_of
+from fairseq_ext.models.output import add_bias
+from fairseq_ext.models.positions import MarianPositions
 from fairseq_ext.models.residuals import initialise_residuals
 
 
@@ -24,6 +27,11 @@ class DeepModel(BaseFairseqModel):
 
     def finish(self) -> None:
         """Call this once the stacks are built."""
+        stacks = stacks_of(self).values()
+        for stack in stacks if self.args.sinusoids == "marian" else ():
+            stack.embed_positions = MarianPositions(stack.embed_positions)
+        if self.args.output_bias:
+            add_bias(list(stacks)[-1].output_projection)
         _clear_placeholders(self.state_dict())
         initialise_residuals(stacks_of(self), self.args)
 
@@ -36,6 +44,9 @@ class DeepModel(BaseFairseqModel):
         if any(key.startswith("models.") for key in state_dict):
             raise UserError("this is a checkpoint of fairseq's example: run fairseq-ext convert")
         super().upgrade_state_dict(state_dict)
+        for key, buffer in self.named_buffers():
+            if key.endswith("_float_tensor"):  # a model from elsewhere has none
+                state_dict.setdefault(key, torch.zeros_like(buffer))
         _clear_placeholders(state_dict)
 
     def set_num_updates(self, num_updates: int) -> None:

@@ -23,6 +23,11 @@ def model_conflicts(args: Namespace) -> Iterator[str]:
             yield f"--post-norm contradicts --{stack}-normalize-before"
         if heads < 1 or given[f"{stack}_embed_dim"] % heads:
             yield f"--{stack}-embed-dim must be a multiple of --{stack}-attention-heads"
+    has_other_positions = any(given[f"{stack}_learned_pos"] for stack in STACKS)
+    if ours.sinusoids != "fairseq" and (has_other_positions or args.no_token_positional_embeddings):
+        yield f"--sinusoids {ours.sinusoids} needs fixed positions in both stacks"
+    if ours.output_bias and args.adaptive_softmax_cutoff:
+        yield "--output-bias has no place in an adaptive softmax"
     yield from _norm_conflicts(ours, pre_norm)
     yield from _residual_conflicts(ours, args, pre_norm)
 

@@ -1,7 +1,7 @@
 """The Transformer with one stack: a decoder predicts the next token, an encoder the masked ones."""
 
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,8 @@ from fairseq_ext.models.base import DeepModel
 from fairseq_ext.models.decoder import Decoder
 from fairseq_ext.models.encoder import Encoder
 from fairseq_ext.models.nesting import at_each_depth
-
-Head = Callable[[Tensor, Tensor], Any]
+from fairseq_ext.models.output import Head, MaskedHead, through_head
+from fairseq_ext.models.residuals import make_norm
 
 
 def _embedding(cfg: TransformerConfig, stack: str, dictionary: Dictionary) -> nn.Embedding:
@@ -48,7 +48,7 @@ class DeepLanguageModel(DeepModel, FairseqLanguageModel):
         if head is None:
             return self.decoder(src_tokens, {"pairs": pairs}, **decoder_options)
         features, extra = self.decoder(src_tokens, {"pairs": pairs}, features_only=True)
-        return head(features, self.decoder.output_projection.weight), extra
+        return through_head(head, features, self.decoder.output_projection), extra
 
 
 class DeepMaskedModel(DeepModel, FairseqEncoderModel):
@@ -62,6 +62,10 @@ class DeepMaskedModel(DeepModel, FairseqEncoderModel):
         if cfg.share_all_embeddings or cfg.share_decoder_input_output_embed:
             output.weight = embedding.weight
         self.encoder.output_projection = output
+        width = embedding.embedding_dim
+        self.encoder.head = (
+            MaskedHead(width, make_norm(cfg, width)) if args.masked_lm_head else None
+        )
         self.finish()
 
     def forward(
@@ -79,9 +83,11 @@ class DeepMaskedModel(DeepModel, FairseqEncoderModel):
             return at_each_depth(self, depths, run)
         features = self.encoder(src_tokens, pairs=pairs)["encoder_out"][0].transpose(0, 1)
         output = self.encoder.output_projection
-        if head is not None:
-            return head(features, output.weight), {}
-        return output(features if masked_tokens is None else features[masked_tokens]), {}
+        if head is None and masked_tokens is not None:
+            features = features[masked_tokens]
+        if self.encoder.head is not None:
+            features = self.encoder.head(features)
+        return output(features) if head is None else through_head(head, features, output), {}
 
     def get_normalized_probs(self, net_output: Any, log_probs: bool, sample: Any = None) -> Tensor:
         logits = net_output[0].float()

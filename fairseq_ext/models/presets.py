@@ -11,6 +11,9 @@ from fairseq_ext.models.transformer import MODEL_NAME
 
 Preset = dict[str, bool | float | str]
 
+INHERITED = "pretrained_transformer"
+"""It is the default with ``--finetune-from-model``, and takes all that it can from that model."""
+
 _LATENT: Preset = {"decoder_latent_layer": True}
 _ADANORM: Preset = {"norm_type": "adanorm"}
 _IWSLT: Preset = {"dropout": 0.3, "attention_dropout": 0.1, "activation_dropout": 0.1}
@@ -29,6 +32,7 @@ def _sizes(encoder: int, decoder: int, width: int, ffn: int, heads: int) -> Pres
 
 PRESETS: dict[str, Preset] = {
     MODEL_NAME: {},
+    INHERITED: {},
     "latent_transformer": _LATENT,
     "latent_transformer_tiny": _LATENT | _sizes(2, 6, width=64, ffn=256, heads=4),
     "latent_transformer_ted": _LATENT
@@ -55,6 +59,7 @@ def apply_preset(args: Namespace, preset: Preset) -> None:
     ours = {each.name: each.default for kind in MODEL_FLAGS for each in declared_in(kind)}
     given = [name for name, value in vars(args).items() if name.startswith(STACKS) and value]
     vars(args).setdefault("stack_flags", given)
+    vars(args).setdefault("given_flags", [name for name in vars(args) if name != "stack_flags"])
     for name, value in (ours | preset).items():
         vars(args).setdefault(name, value)
     args.norm_type = args.norm_type or ("none" if args.residual == "fixup" else "layernorm")

@@ -20,8 +20,8 @@ from fairseq_ext.models.conflicts import model_conflicts
 from fairseq_ext.models.decoder import Decoder
 from fairseq_ext.models.encoder import Encoder
 from fairseq_ext.models.flags import Section, values_of
-from fairseq_ext.models.language_models import Head
 from fairseq_ext.models.nesting import at_each_depth, nested_gates
+from fairseq_ext.models.output import Head, through_head
 
 MODEL_NAME = "deep_transformer"
 
@@ -35,6 +35,8 @@ class DeepTransformer(DeepModel, TransformerModel):
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
         TransformerModel.add_args(parser)
+        activation = parser._option_string_actions["--activation-fn"]
+        activation.choices = [*(activation.choices or ()), "swish"]
         for kind in MODEL_FLAGS:
             gen_parser_from_dataclass(parser, kind(), delete_default=True)
 
@@ -44,6 +46,8 @@ class DeepTransformer(DeepModel, TransformerModel):
         is_gated = args.encoder_latent_layer or args.decoder_latent_layer
         if is_gated and not hasattr(task, "description"):
             yield "gates need a task that runs their schedule: use --task ext_translation"
+        if args.masked_lm_head and getattr(task, "stacks", None) != ("encoder",):
+            yield "--masked-lm-head needs --task ext_masked_lm"
         if args.share_all_embeddings and task.source_dictionary != task.target_dictionary:
             yield "--share-all-embeddings needs a data-bin with one dictionary for both sides"
 
@@ -94,7 +98,7 @@ class DeepTransformer(DeepModel, TransformerModel):
             if head is None:
                 return self.decoder(prev_output_tokens, encode(), **decoder_options)
             features, extra = self.decoder(prev_output_tokens, encode(), features_only=True)
-            return head(features, self.decoder.output_projection.weight), extra
+            return through_head(head, features, self.decoder.output_projection), extra
 
         return run() if depths is None else at_each_depth(self, depths, run)
 

@@ -20,6 +20,7 @@ from torch import Tensor
 from fairseq_ext.allocator import keep_freed_memory
 from fairseq_ext.callbacks.base import CALLBACKS, Callback
 from fairseq_ext.callbacks.context import Origin
+from fairseq_ext.checkpoints.inheriting import inherit_framing, inherit_shape
 from fairseq_ext.checkpoints.matching import inherit_flags
 from fairseq_ext.checkpoints.restoring import Restoration
 from fairseq_ext.criterions.distillation import distillation_conflicts
@@ -32,6 +33,7 @@ from fairseq_ext.models.base import DeepModel, skips_layers
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.conflicts import misspelt_keys
 from fairseq_ext.models.flags import Section, values_of
+from fairseq_ext.models.presets import INHERITED
 from fairseq_ext.models.transformer import (
     DeepTransformer,
     architecture_of,
@@ -118,9 +120,12 @@ class CallbackTask(FairseqTask):
 
         data = values_of(self.cfg).get("data") or ""
         restoration = Restoration.find(command.checkpoint, self.description, data)
-        conflicts = self._settle_hydra_keys(cfg) + self._settle_flags(
-            cfg, restoration.origin if restoration else None
-        )
+        origin = restoration.origin if restoration else None
+        if restoration is not None:
+            self._adopt(inherit_framing(self.description, restoration.origin))
+            restoration.new = self.description
+        is_finetuning = bool(command.checkpoint.finetune_from_model)
+        conflicts = self._settle_hydra_keys(cfg) + self._settle_flags(cfg, origin, is_finetuning)
         runner = Runner(self, command, cfg, restoration, self.description)
         conflicts += [*self.training_conflicts(command), *runner.conflicts()]
         refuse("cannot train with these flags", conflicts)
@@ -135,13 +140,18 @@ class CallbackTask(FairseqTask):
         self.runner = runner
         return model
 
-    def _settle_flags(self, args: Section, origin: Origin | None) -> list[str]:
+    def _settle_flags(
+        self, args: Section, origin: Origin | None, is_finetuning: bool = False
+    ) -> list[str]:
         """Fill in the flags of our Transformer, and return their conflicts."""
         if not (isinstance(args, Namespace) and is_our_transformer(args)):
             return []
         ARCH_CONFIG_REGISTRY[args.arch](args)
         if origin is not None:
+            if is_finetuning or args.arch == INHERITED:
+                inherit_shape(args, origin)
             inherit_flags(args, origin)
+        del args.given_flags  # a checkpoint has no use for them
         for kind in CALLBACKS.values():
             kind.complete_model_flags(args, self.stacks, origin)
         conflicts = [*self.fit_transformer(args), *DeepTransformer.conflicts(args, self)]
@@ -214,7 +224,9 @@ class CallbackTask(FairseqTask):
             return given
         run = self.whole_configuration()
         already_joined = run is not None and run.common_eval.post_process == "sentencepiece"
-        return CommandSubwords(self.description.subword_model, already_joined)
+        return CommandSubwords(
+            self.description.subword_model, already_joined, self.description.target_subword_model
+        )
 
     def optimizer_step(
         self, optimizer: FairseqOptimizer, model: BaseFairseqModel, update_num: int
@@ -254,6 +266,9 @@ class CallbackTask(FairseqTask):
             (each.source_words, each.target_words) != words for each in self._descriptions.values()
         ):
             raise UserError("the models of an ensemble must have the same vocabulary")
+        self._adopt(stored)
+
+    def _adopt(self, description: Description) -> None:
         for side, dictionary in zip(STACKS, self.dictionaries, strict=True):
-            refill(dictionary, stored.symbols(side))
-        self.description = stored
+            refill(dictionary, description.symbols(side))
+        self.description = description

@@ -25,7 +25,7 @@ from fairseq_ext.data.blocks import BlocksDataset, MaskedBlocks
 from fairseq_ext.data.vocabulary import read_dictionary
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import TEXT_DICTIONARY, TextBin
-from fairseq_ext.formats.description import MASK, Description
+from fairseq_ext.formats.description import MASK, UNNAMED, Description
 from fairseq_ext.formats.languages import Pair, parse_languages, spell_like
 from fairseq_ext.models.base import DeepModel, stacks_of
 from fairseq_ext.models.config import STACKS
@@ -80,7 +80,12 @@ class ExtLanguageModelingTask(CallbackTask):
         return self.target_dictionary
 
     def max_positions(self) -> int:
-        return self.cfg.max_target_positions or self.cfg.tokens_per_sample + self.cfg.add_bos_token
+        block = self.cfg.tokens_per_sample + self.cfg.add_bos_token + len(self._opening)
+        return self.cfg.max_target_positions or block
+
+    @property
+    def _opening(self) -> list[str]:
+        return self.description.source_opening(UNNAMED)
 
     def training_conflicts(self, run: DictConfig) -> Iterator[str]:
         yield from super().training_conflicts(run)
@@ -110,7 +115,12 @@ class ExtLanguageModelingTask(CallbackTask):
 
     def build_model(self, cfg: Section, from_checkpoint: bool = False) -> BaseFairseqModel:
         model = super().build_model(cfg, from_checkpoint)
-        languages = _chosen(self.cfg.langs, self.description.languages, "this model")
+        known = self.description.languages
+        if self.description.framing is not None:
+            room = model.max_positions() - len(self._opening)
+            self.cfg.tokens_per_sample = min(self.cfg.tokens_per_sample, room)
+            known = known or self._description_of_data.languages  # it takes any language
+        languages = _chosen(self.cfg.langs, known, "this model")
         self.pairs = [Pair(language, language) for language in languages]
         if self.model_reads_pairs and len(self.pairs) == 1:
             # fairseq's generator calls the decoder itself, and tells it no language.
@@ -121,7 +131,8 @@ class ExtLanguageModelingTask(CallbackTask):
         training = self.is_trained_on(split)
         folders = utils.split_paths(self.cfg.data)
         data = TextBin(Path(folders[(epoch - 1) % len(folders)] if training else folders[0]))
-        if read_dictionary(data.folder / TEXT_DICTIONARY).symbols != self.description.target_words:
+        words, own = read_dictionary(data.folder / TEXT_DICTIONARY).symbols, self.description
+        if words != own.target_words[: len(words) if own.framing else None]:
             raise UserError(
                 f"{data.folder / TEXT_DICTIONARY} is not the dictionary that this model was "
                 "trained with. Use the training data-bin, or prepare this one with --subword-model"
@@ -183,7 +194,8 @@ class ExtMaskedLMTask(ExtLanguageModelingTask):
 
     def examples(self, blocks: FairseqDataset) -> FairseqDataset:
         names = ("seed", "mask_prob", "leave_unmasked_prob", "random_token_prob")
-        return MaskedBlocks(blocks, self.target_dictionary, **{n: self.cfg[n] for n in names})
+        masking = {name: self.cfg[name] for name in names}
+        return MaskedBlocks(blocks, self.target_dictionary, self._opening, **masking)
 
     def _refuse_to_predict_forwards(self, *_: object, **named: object) -> NoReturn:
         raise UserError("a masked model does not predict the next token; use fairseq-validate")

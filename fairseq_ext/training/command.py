@@ -12,6 +12,7 @@ from omegaconf import DictConfig
 from torch import nn
 
 from fairseq_ext.callbacks.base import CALLBACKS
+from fairseq_ext.models.presets import INHERITED
 from fairseq_ext.training.runner import SECTION
 
 Modify = Callable[[ArgumentParser], None]
@@ -26,6 +27,7 @@ def install() -> None:
     ) -> Any:
         if len(args) < 4:  # else the caller has given its `modify_parser` by position
             kwargs["modify_parser"] = functools.partial(_modify, modify_parser)
+        _default_architecture(parser, args[0] if args else kwargs.get("input_args"))
         return parse(parser, *args, **kwargs)
 
     @functools.wraps(overrides_of)
@@ -38,6 +40,18 @@ def install() -> None:
     options.parse_args_and_arch = parse_with_callbacks
     dataclass_utils.override_module_args = overrides_with_callbacks
     logging.getLogger("fairseq_cli.train").addFilter(_is_worth_reading)
+
+
+def _default_architecture(parser: ArgumentParser, arguments: list[str] | None) -> None:
+    """Under our tasks, ``--finetune-from-model`` needs no ``--arch``."""
+    if parser.get_default("max_update") is None:  # it is not fairseq-train's
+        return
+    early = ArgumentParser(add_help=False, allow_abbrev=False)
+    early.add_argument("--task", default="")
+    early.add_argument("--finetune-from-model")
+    given, _ = early.parse_known_args(arguments)
+    if given.finetune_from_model and given.task.startswith("ext_"):
+        parser.set_defaults(arch=INHERITED)
 
 
 def _modify(theirs: Modify | None, parser: ArgumentParser) -> None:

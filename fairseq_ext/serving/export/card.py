@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import SUBWORD_MODEL
+from fairseq_ext.formats.description import TRANSLATION, UNNAMED, Description
 from fairseq_ext.formats.exported import BPE_CODES, CARD, CHECKPOINT, ExportManifest, read_export
 from fairseq_ext.formats.folders import changed_since_written
 from fairseq_ext.formats.languages import Pair
@@ -19,6 +20,31 @@ def weights_card(manifest: ExportManifest) -> str:
         f"{pairs}Format: fairseq, {kind}. {_origin(manifest)}\n\n"
         f"Use `{CHECKPOINT}` as a checkpoint, with `--user-dir fairseq_ext`.\n"
     )
+
+
+def conversion_card(manifest: ExportManifest, description: Description) -> str:
+    (origin,), framing = manifest["origin"], description.framing
+    lines = [
+        f"# {origin['file']}, converted by fairseq-ext {manifest['fairseq_ext']}",
+        "",
+        "The licence of the original holds for this folder too.",
+    ]
+    if description.pairs:
+        lines += ["", f"Pairs: {', '.join(manifest['pairs'])}."]
+    elif framing and framing["tags"]:
+        lines += ["", f"Languages: {', '.join(framing['tags'])}."]
+    lines += ["", "In this folder:", ""]
+    if description.task == TRANSLATION:
+        pair = description.any_pair()
+        lines += [
+            "    fairseq-ext translate ."
+            + f" -s {pair.source} -t {pair.target}" * (pair != UNNAMED)
+        ]
+    lines += [
+        f"    fairseq-train DATA_BIN --user-dir fairseq_ext --task {description.task} "
+        "--finetune-from-model . ..."
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def card(manifest: ExportManifest, has_subwords: bool, has_bpe_codes: bool = False) -> str:

@@ -1,0 +1,99 @@
+"""What a run takes from the model that it fine-tunes, so that nobody types it again."""
+
+import logging
+import re
+from argparse import Namespace
+from dataclasses import replace
+
+from fairseq_ext.callbacks.context import Origin
+from fairseq_ext.checkpoints.matching import completed_flags, fixed_flags
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.description import TRANSLATION, Description, language_token
+from fairseq_ext.formats.framing import TARGET, Framing, places, similar_codes, untagged_languages
+from fairseq_ext.formats.languages import Pair, standard_code
+from fairseq_ext.models.config import STACKS
+from fairseq_ext.models.presets import INHERITED
+from fairseq_ext.models.transformer import flag_names
+
+logger = logging.getLogger(__name__)
+
+# Fine-tuning may change these, so they are inherited only where no preset speaks for them.
+_CHOICES = re.compile(
+    r"share_.*|.*dropout|adanorm_.*|.*_latent_layer|gates_by|post_norm_gate|max_.*_positions"
+)
+
+
+def inherit_shape(args: Namespace, origin: Origin) -> None:
+    """Set each flag that shapes the network, unless the user gave it, as `origin` has it."""
+    if "encoder_layers" not in origin.model_flags:  # it is no Transformer
+        return
+    old = completed_flags(origin.model_flags, vars(args))
+    names = set(fixed_flags(args, resuming=False))
+    is_converted = origin.description is not None and origin.description.framing is not None
+    if args.arch == INHERITED or is_converted:
+        names.update(filter(_CHOICES.fullmatch, flag_names(args.arch)))
+    else:
+        names = {name for name in names if not _CHOICES.fullmatch(name)}
+    names -= set(args.given_flags)
+    for stack, side in zip(STACKS, ("source", "target"), strict=True):
+        if old.get(f"{stack}_learned_pos"):  # the task's limit would size the table
+            names.add(f"max_{side}_positions")
+    vars(args).update({name: old[name] for name in names if name in old})
+
+
+def inherit_framing(new: Description, origin: Origin) -> Description:
+    """Give a run the tags and the tokenisation of the converted model that it starts from."""
+    old = origin.description
+    if old is None or old.framing is None:
+        return new
+    if old.task != new.task:
+        raise UserError(f"{origin.path} needs --task {old.task}")
+    if new.task == TRANSLATION and new.encoder_langtok is not None:
+        logger.warning("--encoder-langtok is ignored: %s has its own tags", origin.path)
+    framing = _with_tags_for(old.framing, new.pairs) if new.task == TRANSLATION else old.framing
+    tags = list(framing["tags"].values())
+    return replace(
+        new,
+        source_words=_words(new.source_words, old.source_words, tags, origin),
+        target_words=_words(new.target_words, old.target_words, tags, origin),
+        language_tokens=old.language_tokens,
+        decoder_langtok=False,
+        encoder_langtok=None,
+        framing=framing,
+        subword_model=new.subword_model or old.subword_model,
+        target_subword_model=new.target_subword_model or old.target_subword_model,
+        bpe_codes=old.bpe_codes,
+        moses=old.moses,
+    )
+
+
+def _words(given: list[str], old: list[str], tags: list[str], origin: Origin) -> list[str]:
+    """A data-bin may have the model's words, fewer, or those and more; it may lack the tags."""
+    if old[: len(given)] == given:
+        given = old
+    known, untagged = set(old), set(old) - set(tags)
+    foreign = [word for word in given if word not in known]
+    if foreign and given[: len(untagged)] != old[: len(untagged)]:
+        raise UserError(
+            f"this data-bin has other subwords than {origin.path}, such as '{foreign[0]}'; "
+            f"make it with fairseq-ext prepare --subword-model {origin.path.parent}"
+        )
+    return list(dict.fromkeys([*given, *tags]))
+
+
+def _with_tags_for(old: Framing, pairs: list[Pair]) -> Framing:
+    framing = old.copy()
+    framing["tags"] = dict(old["tags"])
+    if TARGET not in places(framing) and len({pair.target for pair in pairs}) > 1:
+        framing["source_opening"] = [*framing["source_opening"], TARGET]
+    for language in sorted({each for pair in pairs for each in untagged_languages(framing, pair)}):
+        alike = similar_codes(old, language)
+        same = [code for code in alike if standard_code(code) == standard_code(language)]
+        if len(same) == 1 and "_" not in language:
+            framing["tags"][language] = old["tags"][same[0]]
+            logger.info("%s has the model's tag %s", language, old["tags"][same[0]])
+        else:
+            framing["tags"][language] = language_token(language)
+            hint = f"; if you meant {' or '.join(alike)}, use that code" if alike else ""
+            logger.warning("the model has no tag for %s, and learns a new one%s", language, hint)
+    return framing

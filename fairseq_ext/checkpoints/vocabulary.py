@@ -1,0 +1,49 @@
+"""Cuts a model's tables of words down to a smaller vocabulary."""
+
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from fairseq_ext.checkpoints.trained import TrainedModel
+from fairseq_ext.data.vocabulary import refill
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.description import Description
+from fairseq_ext.models.base import stacks_of
+from fairseq_ext.models.config import STACKS
+
+
+def has_words_of(own: Description, other: Description) -> bool:
+    """Tell whether `keep_words` can give a model that `own` describes the words of `other`."""
+    sides = (own.source_words, other.source_words), (own.target_words, other.target_words)
+    return all(set(mine).issuperset(wanted) for mine, wanted in sides)
+
+
+def keep_words(trained: TrainedModel, smaller: Description) -> None:
+    """Give `trained` the words and the subword models of `smaller`, in place."""
+    old = trained.description
+    new = replace(
+        old,
+        source_words=smaller.source_words,
+        target_words=smaller.target_words,
+        subword_model=smaller.subword_model,
+        target_subword_model=smaller.target_subword_model,
+        bpe_codes=smaller.bpe_codes,
+    )
+    done: set[nn.Parameter] = set()
+    for name, stack in stacks_of(trained.model).items():
+        if getattr(stack, "adaptive_softmax", None) is not None:
+            raise UserError("the vocabulary of an adaptive softmax cannot be trimmed")
+        index = {symbol: row for row, symbol in enumerate(old.symbols(name))}
+        rows = torch.tensor([index[symbol] for symbol in new.symbols(name)])
+        output = getattr(stack, "output_projection", None)
+        tables = [*stack.embed_tokens.parameters(), *(output.parameters() if output else ())]
+        for table in set(tables) - done:
+            table.data = table.data[rows]
+        done.update(tables)
+        stack.embed_tokens.num_embeddings = len(rows)
+        if output is not None:
+            output.out_features = len(rows)
+    for side, dictionary in zip(STACKS, trained.task.dictionaries, strict=True):
+        refill(dictionary, new.symbols(side))
+    vars(old).update(vars(new))  # the task holds this very object in several places

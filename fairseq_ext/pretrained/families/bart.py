@@ -1,0 +1,24 @@
+"""BART: ``<s> text </s>`` on both sides, in GPT-2's byte-level BPE."""
+
+from typing import TYPE_CHECKING
+
+from fairseq_ext.formats.framing import BOS, Framing, new_framing
+from fairseq_ext.pretrained.family import Family, layout
+
+if TYPE_CHECKING:
+    from fairseq_ext.pretrained.family import Config, Tokenizer
+
+
+class Bart(Family):
+    name = model_type = "bart"
+    model_class = "BartForConditionalGeneration"
+    tokenizer_class = "RobertaTokenizer"
+    fixed_flags = layout(pre_norm=False, learned_positions=True)
+
+    def framing(self, config: "Config", tokenizer: "Tokenizer") -> Framing:
+        return new_framing(
+            self.name,
+            source_opening=(BOS,),
+            decoder_start=tokenizer.convert_ids_to_tokens(config.decoder_start_token_id),
+            target_opening=(BOS,),
+        )

@@ -1,0 +1,171 @@
+"""What a family of Hugging Face models must say about itself. The defaults fit BART's kin."""
+
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+import torch
+from torch import Tensor
+
+from fairseq_ext.formats.description import SPECIAL_SYMBOLS, TRANSLATION, Description
+from fairseq_ext.formats.framing import Framing
+from fairseq_ext.formats.languages import Pair
+from fairseq_ext.models.config import STACKS
+from fairseq_ext.models.flags import flag
+from fairseq_ext.pretrained.tokenizer_files import write_json_tokenizer
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig as Config
+    from transformers import PreTrainedTokenizerBase as Tokenizer
+
+Weights = dict[str, Tensor]
+
+# By transformers' name. The first name of each of ours is the one that an export gets.
+ACTIVATIONS = {
+    "relu": "relu",
+    "gelu": "gelu",
+    "gelu_python": "gelu",
+    "gelu_new": "gelu_accurate",
+    "gelu_fast": "gelu_accurate",
+    "gelu_pytorch_tanh": "gelu_accurate",
+    "swish": "swish",
+    "silu": "swish",
+    "tanh": "tanh",
+}
+_ACTIVATION_NAMES = {ours: theirs for theirs, ours in reversed(ACTIVATIONS.items())}
+_ACTIVATION_NAMES["gelu_fast"] = _ACTIVATION_NAMES["gelu_accurate"]
+
+
+def layout(
+    *, pre_norm: bool, learned_positions: bool, sinusoids: str = "fairseq"
+) -> dict[str, object]:
+    """Return the flags that a family fixes. Those with learned positions norm the embedding."""
+    return {
+        **{f"{stack}_normalize_before": pre_norm for stack in STACKS},
+        **{f"{stack}_learned_pos": learned_positions for stack in STACKS},
+        "layernorm_embedding": learned_positions,
+        "sinusoids": sinusoids,
+    }
+
+
+class Family:
+    name: ClassVar[str]
+    model_type: ClassVar[str]
+    model_class: ClassVar[str]
+    tokenizer_class: ClassVar[str]
+    fixed_flags: ClassVar[Mapping[str, object]]
+    task: ClassVar[str] = TRANSLATION
+    starts_from_padding: ClassVar[bool] = False
+    """Such a family's rows are reordered, as `rows` explains."""
+    activation_key: ClassVar[str] = "activation_function"
+    bias_key: ClassVar[str | None] = "final_logits_bias"
+    """The name of the output layer's bias, if the family has one."""
+    config_keys: ClassVar[Mapping[str, str]] = {
+        **{f"{stack}_embed_dim": "d_model" for stack in STACKS},
+        **{f"{stack}_ffn_embed_dim": f"{stack}_ffn_dim" for stack in STACKS},
+        **{f"{s}_{n}": f"{s}_{n}" for s in STACKS for n in ("layers", "attention_heads")},
+        **{name: name for name in ("dropout", "attention_dropout", "activation_dropout")},
+        **{f"max_{side}_positions": "max_position_embeddings" for side in ("source", "target")},
+    }
+    """For each of our flags, the setting of theirs that has the same value."""
+
+    # From transformers.
+
+    def obstacles(self, config: "Config", tokenizer: "Tokenizer") -> Iterator[str]:
+        """Yield every reason why we cannot express this model."""
+        if (activation := getattr(config, self.activation_key)) not in ACTIVATIONS:
+            yield f"its activation is {activation}, and ours are {', '.join(ACTIVATIONS)}"
+        if getattr(config, "quantization_config", None):
+            yield "its weights are quantised; convert the model that it was made from"
+        yield from self.symbol_obstacles(config, tokenizer)
+
+    def symbol_obstacles(self, config: "Config", tokenizer: "Tokenizer") -> Iterator[str]:
+        found = tokenizer.convert_ids_to_tokens(list(range(len(SPECIAL_SYMBOLS))))
+        if tuple(found) != SPECIAL_SYMBOLS or config.pad_token_id != found.index("<pad>"):
+            yield (
+                f"its vocabulary starts with {' '.join(map(str, found))} and pads with number "
+                f"{config.pad_token_id}, where this family has {' '.join(SPECIAL_SYMBOLS)} and 1"
+            )
+
+    def flags(self, config: "Config") -> dict[str, object]:
+        return {
+            **self.fixed_flags,
+            **{ours: getattr(config, theirs) for ours, theirs in self.config_keys.items()},
+            "activation_fn": ACTIVATIONS[getattr(config, self.activation_key)],
+            "no_scale_embedding": not getattr(config, "scale_embedding", False),
+        }
+
+    def framing(self, config: "Config", tokenizer: "Tokenizer") -> Framing:
+        raise NotImplementedError
+
+    def pairs(self, tokenizer: "Tokenizer") -> list[Pair]:
+        return []
+
+    def vocabulary(self, tokenizer: "Tokenizer", side: str) -> dict[str, int]:
+        """Return the row of each symbol in the table of the ``encoder`` or the ``decoder``."""
+        return tokenizer.get_vocab()
+
+    def subword_models(self, tokenizer: "Tokenizer") -> tuple[bytes, bytes | None]:
+        """Return the model that splits the source, and that of the target if it is another."""
+        return tokenizer.backend_tokenizer.to_str().encode(), None
+
+    def our_weights(self, theirs: Weights) -> Weights:
+        weights = {key.removeprefix("model."): tensor for key, tensor in theirs.items()}
+        weights.pop("shared.weight", None)
+        weights["decoder.output_projection.weight"] = weights.pop("lm_head.weight")
+        if self.bias_key is not None:
+            weights["decoder.output_projection.bias"] = weights.pop(self.bias_key).flatten()
+        return weights
+
+    # To transformers.
+
+    def export_obstacles(self, args: Namespace, description: Description) -> Iterator[str]:
+        """Yield every reason why the family's class cannot express a model with these flags."""
+        given, fixed = vars(args), {"norm_eps": 1e-5, "output_bias": False, **self.fixed_flags}
+        for name, value in fixed.items():
+            is_free = name in self.config_keys or (name == "output_bias" and self.bias_key)
+            if not is_free and (given.get(name) or False) != value:
+                state = f"{given.get(name)}" if given.get(name) not in (True, False) else ""
+                verb = "has no" if given.get(name) else "needs"
+                yield f"{self.model_class} {verb} {flag(name)} {state}".rstrip()
+        for name in (
+            "no_token_positional_embeddings",
+            "no_cross_attention",
+            "no_decoder_final_norm",
+            "adaptive_softmax_cutoff",
+        ):
+            if given.get(name):
+                yield f"{self.model_class} has no {flag(name)}"
+        widths = {given.get(f"decoder_{name}_dim") for name in ("embed", "input", "output")}
+        if self.task == TRANSLATION and widths != {args.encoder_embed_dim}:
+            yield f"{self.model_class} has one width throughout"
+        if str(args.activation_fn) not in _ACTIVATION_NAMES:
+            yield f"transformers has no --activation-fn {args.activation_fn}"
+
+    def config(self, args: Namespace, rows: Mapping[str, int], is_tied: bool) -> dict[str, object]:
+        """Return the settings of a model with so many `rows` in each stack's table."""
+        return {
+            **{theirs: vars(args)[ours] for ours, theirs in self.config_keys.items()},
+            **{f"{stack}_layerdrop": 0.0 for stack in STACKS},
+            self.activation_key: _ACTIVATION_NAMES[str(args.activation_fn)],
+            "scale_embedding": not args.no_scale_embedding,
+            "vocab_size": rows["encoder"],
+            "tie_word_embeddings": is_tied,
+        }
+
+    def their_weights(self, ours: Weights) -> Weights:
+        output = ours.pop("decoder.output_projection.weight")
+        bias = ours.pop("decoder.output_projection.bias", torch.zeros(len(output)))
+        weights = {f"model.{key}": tensor for key, tensor in ours.items()}
+        weights["model.shared.weight"] = ours["encoder.embed_tokens.weight"]
+        weights["lm_head.weight"] = output
+        return weights | ({self.bias_key: bias[None]} if self.bias_key else {})
+
+    def source_code(self, description: Description, pair: Pair) -> str | None:
+        """Return the ``src_lang`` with which the tokeniser writes the source's tag by itself."""
+        return None
+
+    def write_tokenizer(self, description: Description, folder: Path, pair: Pair) -> None:
+        code = self.source_code(description, pair)
+        write_json_tokenizer(description, folder, self.tokenizer_class, code)

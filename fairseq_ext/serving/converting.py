@@ -1,0 +1,61 @@
+"""Writes someone's model as a model folder of ours."""
+
+import logging
+from pathlib import Path
+
+from fairseq_ext.checkpoints.finding import find_checkpoint
+from fairseq_ext.checkpoints.reading import Checkpoint
+from fairseq_ext.checkpoints.saving import model_flags, save_checkpoint
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats import exported
+from fairseq_ext.formats.description import Description
+from fairseq_ext.formats.exported import ExportManifest
+from fairseq_ext.formats.folders import replacing
+from fairseq_ext.models.transformer import MODEL_NAME
+from fairseq_ext.pretrained.conversion import Conversion
+from fairseq_ext.pretrained.from_fairseq import from_fairseq
+from fairseq_ext.pretrained.from_transformers import from_transformers
+from fairseq_ext.serving.export.card import conversion_card
+from fairseq_ext.serving.export.options import ExportOptions
+from fairseq_ext.serving.export.writing import new_manifest
+
+logger = logging.getLogger(__name__)
+
+
+def convert_model(
+    source: str | Path, out: Path, data: Path | None = None, subword_model: Path | None = None
+) -> ExportManifest:
+    """Convert a Hugging Face folder or name, or a stock checkpoint, and return the manifest."""
+    inputs = [path for path in (Path(source), data, subword_model) if path and path.exists()]
+    with replacing(out, exported.MANIFEST, exported.VERSION, inputs) as folder:
+        conversion = _read(str(source), data, subword_model)
+        trained, description = conversion.trained, conversion.trained.description
+        manifest = new_manifest(trained, [], ExportOptions())
+        manifest["origin"], manifest["task"] = [conversion.origin], description.task
+        if conversion.gap is not None:
+            manifest["gap_to_original"] = conversion.gap
+        exported.write_vocabulary(folder, description)
+        flags, weights = model_flags(trained.args, MODEL_NAME), trained.model.state_dict()
+        save_checkpoint(folder / exported.CHECKPOINT, description, flags, weights, updates=0)
+        text = conversion_card(manifest, description)
+        (folder / exported.CARD).write_text(text, encoding="utf-8")
+        exported.write_export_manifest(folder, manifest)
+    return manifest
+
+
+def is_hugging_face(source: Path) -> bool:
+    """What is not on disk is taken for a name on the Hub."""
+    return not source.exists() or (source / "config.json").is_file()
+
+
+def _read(source: str, data: Path | None, subword_model: Path | None) -> Conversion:
+    if is_hugging_face(Path(source)):
+        if data or subword_model:
+            raise UserError(
+                "a Hugging Face model brings its own vocabulary: drop --data and --subword-model"
+            )
+        return from_transformers(source)
+    checkpoint = Checkpoint(find_checkpoint(Path(source)))
+    if Description.from_state(checkpoint.state.get("task_state")) is not None:
+        raise UserError(f"{checkpoint.path} is a model of fairseq-ext, so it needs no converting")
+    return from_fairseq(checkpoint, data, subword_model)

@@ -84,7 +84,7 @@ class GateStart(Callback):
     def on_start(
         self, update: int, criterion: FairseqCriterion, optimizer: FairseqOptimizer
     ) -> None:
-        if self.gate_flags.gates_only and all(gates.committed for gates in self.gates.values()):
+        if self.gate_flags.gates_only and all(gates.is_committed for gates in self.gates.values()):
             logger.warning("the gates are committed, so under --gates-only nothing learns")
         for name, gates in self.gates.items() if self.batches else ():
             cuts = gates.trained_depths or (gates.depth or 1,)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,15 +12,21 @@ from fairseq_ext.methods.depth.nesting import NestedGates
 _MARGIN = 2.0  # of the two layers beside the cut, which noise then swaps about one time in ten
 
 
-class OpeningGates(Gates):
-    """They take hold gradually: training uses 1 + (z - 1) * update / soft_update for a gate z.
-
-    Until the commit, validation and inference run all layers.
-    """
+class _WholeUntilCommitted(Gates):
+    """Until the commit, validation and inference run all layers."""
 
     def inference_values(self) -> Tensor:
         values = super().inference_values()
-        return values if self.committed else torch.ones_like(values)
+        return values if self.is_committed else torch.ones_like(values)
+
+    def forward(self, names: Sequence[str]) -> Gating:
+        if self.training or self.is_committed or self.at_probabilities:
+            return super().forward(names)
+        return self._masking(np.ones(self.logits().shape, dtype=bool), names)
+
+
+class OpeningGates(_WholeUntilCommitted):
+    """They take hold gradually: training uses 1 + (z - 1) * update / soft_update for a gate z."""
 
     def forward(self, names: Sequence[str]) -> Gating:
         gating = super().forward(names)
@@ -29,14 +36,11 @@ class OpeningGates(Gates):
         return gating._replace(values=1 + hold * (gating.values - 1))
 
 
-class OpeningNestedGates(NestedGates):
-    """Until the commit, validation and inference run all layers, unless a depth is asked for."""
+class OpeningNestedGates(_WholeUntilCommitted, NestedGates):
+    """A depth that is asked for runs as it would in any nested model."""
 
     def forward(self, names: Sequence[str]) -> Gating:
-        gating = super().forward(names)
-        if self.training or self.committed or self.at_probabilities or self.asked_depth:
-            return gating
-        return gating._replace(values=torch.ones_like(gating.values))
+        return NestedGates.forward(self, names) if self.asked_depth else super().forward(names)
 
 
 def logits_of_ranking(ranking: Sequence[int], cuts: Sequence[int]) -> Tensor:

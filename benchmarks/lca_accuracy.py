@@ -1,5 +1,6 @@
-"""Each LCA rule against ``exact`` on the whole of a small training set."""
+"""How far each LCA rule is from the real change of the loss on a whole, small training set."""
 
+import statistics
 from itertools import combinations
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from fairseq_ext.corpus.raw_folder import RawFolder
 from fairseq_ext.formats.languages import Pair
 
 PAIR, SENTENCES = Pair("en", "es"), 768
-RULES = ("window", "midpoint", "first_order")
+ACROSS_A_WINDOW = ("gauss", "window")
+RULES = (*ACROSS_A_WINDOW, "midpoint", "first_order")
 TRAINING = (
     f"{common.PLUGIN} --arch deep_transformer {common.size_flags(3, 3, 32, 64, heads=2)} "
     "--criterion latent_depth_cross_entropy --dropout 0.1 --lr 0.003 --lr-scheduler inverse_sqrt "
@@ -24,23 +26,40 @@ TRAINING = (
 )
 
 
-def main(raw: Path, out: Path, seeds: int = 3) -> None:
-    """RAW holds parallel text of en-es. All runs of one seed pass through the same weights."""
+def main(raw: Path, out: Path, seeds: int = 5, by_layer: bool = False) -> None:
+    """RAW holds parallel text of en-es. All runs of one seed pass through the same weights.
+
+    --by-layer also compares every rule with ``exact``, under one seed. That takes longest.
+    """
     data = _small_data_bin(raw, out)
-    others = range(2, seeds + 1)
-    runs = [("exact", 1), *((rule, 1) for rule in RULES), *(("window", seed) for seed in others)]
+    runs = [(rule, 1) for rule in ("exact", *RULES) if by_layer]
+    runs += [(rule, seed + 1) for rule in ACROSS_A_WINDOW for seed in range(seeds)]
     train_all({out / f"{r}-{s}": f"{data} {TRAINING} --lca-rule {r} --seed {s}" for r, s in runs})
+    rows = []
+    for rule in ACROSS_A_WINDOW:
+        errors = [_total_error(lca.view(out / f"{rule}-{seed + 1}")) for seed in range(seeds)]
+        listed = ", ".join(f"{error:.1%}" for error in errors)
+        rows.append([f"`{rule}`", f"{statistics.median(errors):.1%}", listed])
+    common.print_markdown(["Rule", "Median error of the total", "By seed"], rows)
+    if by_layer:
+        _compare_layers(out)
+
+
+def _total_error(view: lca.View) -> float:
+    assert view.errors.total is not None and view.errors.change is not None
+    return abs(view.errors.total / view.errors.change)
+
+
+def _compare_layers(out: Path) -> None:
     exact, rows = lca.view(out / "exact-1"), []
     for rule in RULES:
         view = lca.view(out / f"{rule}-1")
-        error = abs(view.sums.sum() / exact.sums.sum() - 1)
-        rows.append([rule, f"{error:.1%}", f"{_kendalls_tau(view.sums, exact.sums):.2f}"])
-    common.print_markdown(
-        ["Rule", "Error of the total", f"Tau over {len(exact.groups)} layers"], rows
-    )
+        misplaced = np.abs(view.sums - exact.sums).sum() / np.abs(exact.sums).sum()
+        tau = _kendalls_tau(view.sums, exact.sums)
+        rows.append([f"`{rule}`", f"{_total_error(view):.1%}", f"{misplaced:.1%}", f"{tau:.2f}"])
+    header = ["Rule", "Error of the total", "Summed errors of the layers"]
+    common.print_markdown([*header, f"Tau over {len(exact.groups)} layers"], rows)
     print(f"exact: {exact.errors}")
-    for seed in others:
-        print(f"window, seed {seed}: {lca.view(out / f'window-{seed}').errors}")
 
 
 def _small_data_bin(raw: Path, out: Path) -> Path:

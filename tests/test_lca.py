@@ -14,7 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from fairseq_ext import UserError
 from fairseq_ext.analysis import lca
-from fairseq_ext.formats.lca_store import Check, Store
+from fairseq_ext.formats.lca_store import Check, Part, Store
+from fairseq_ext.methods.lca.records import Allocation, Window
 from tests import toy
 from tests.commands import GATED, PLUGIN, ext, fairseq, logged, ok, train
 
@@ -132,6 +133,21 @@ def test_analyses_of_a_known_history():
     assert view.rank_correlation.tolist() == [-0.5, 0.5, 1]
     assert view.ranking_settled == 15
     assert [warning.split()[1] for warning in errors.warnings()] == ["integration", "total"]
+
+
+def test_residuals_are_interpolated_under_gauss_and_unknown_under_a_rule_without_any(tmp_path):
+    store, one = Store.resume(tmp_path, [Part("weight", "dense", 1)], 0), np.ones(1)
+
+    def add(end, rule, residual):
+        losses = {"train": Allocation(-one, one, one, residual)}
+        store.add_window(Window(end - 1, end, rule, losses, one, one))
+        return lca.view(tmp_path).errors.integration
+
+    assert add(1, "gauss", None) is None
+    for end, residual in enumerate([0.3, None, 0.1], 2):
+        add(end, "gauss", residual)
+    assert add(5, "gauss", None) == pytest.approx(0.3 + 0.3 + 0.2 + 0.1 + 0.1)
+    assert add(6, "midpoint", None) is None
 
 
 def test_a_large_error_gets_a_warning(data, tmp_path):

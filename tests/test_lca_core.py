@@ -27,6 +27,7 @@ def allocate(loss, start, end, rule):
     [
         ("first_order", (2, -5)),
         ("midpoint", (1.5, -2.75)),
+        ("gauss", (4 / 3, -10 / 3)),
         ("window", (4 / 3, -10 / 3)),
         ("exact", (4 / 3, -10 / 3)),
     ],
@@ -81,7 +82,7 @@ def fit(model, x, y, after_step, updates=20):
         after_step()
 
 
-@pytest.mark.parametrize("rule", ["window", "midpoint", "exact"])
+@pytest.mark.parametrize("rule", ["gauss", "window", "midpoint", "exact"])
 def test_allocations_add_up_and_training_is_untouched(rule):
     plain, x, y = regression()
     fit(plain, x, y, lambda: None)
@@ -104,7 +105,9 @@ def test_allocations_add_up_and_training_is_untouched(rule):
         torch.testing.assert_close((ours, ours.grad), (theirs, theirs.grad), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(("rule", "probes"), [("window", 3), ("midpoint", 6), ("exact", 1)])
+@pytest.mark.parametrize(
+    ("rule", "probes"), [("gauss", 6), ("window", 3), ("midpoint", 6), ("exact", 1)]
+)
 def test_each_allocation_has_a_fresh_probe_except_under_the_exact_rule(rule, probes):
     model, seen = nn.Linear(1, 1), set()
 
@@ -116,6 +119,30 @@ def test_each_allocation_has_a_fresh_probe_except_under_the_exact_rule(rule, pro
     for _ in range(6):
         tracker.step()
     assert len(seen) == probes
+
+
+def test_gauss_is_exact_for_a_cubic_gradient_and_measures_few_residuals():
+    model = nn.ParameterList([nn.Parameter(torch.zeros((), dtype=torch.float64))])
+    gradients = []
+
+    def loss(power):
+        gradients.append(torch.is_grad_enabled())
+        return model[0] ** power
+
+    probes = {str(power): Probe(lambda _, power=power: power, loss) for power in (4, 5)}
+    tracker, measured = Tracker(model, probes, window=1), []
+    for x in range(1, 34):
+        model[0].data.fill_(x)
+        gradients.clear()
+        quartic, quintic = tracker.step().losses.values()
+        assert quartic.sums == pytest.approx(x**4 - (x - 1) ** 4)
+        assert quintic.sums == pytest.approx(x**5 - (x - 1) ** 5 - 1 / 36, abs=1e-5)
+        if quintic.residual is None:
+            assert gradients == [True] * 2 * len(probes)
+        else:
+            assert quintic.residual == pytest.approx(1 / 36, abs=1e-5)
+            measured.append(x)
+    assert measured == [1, 2, 4, 8, 16, 32]
 
 
 def test_parts_and_reversals_are_counted():

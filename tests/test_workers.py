@@ -9,6 +9,7 @@ import torch
 
 from fairseq_ext import UserError
 from fairseq_ext.analysis import lca
+from fairseq_ext.formats.lca_store import Store
 from fairseq_ext_repairs import SWITCH
 from tests import toy
 from tests.commands import GATED, OPTIMISER, ROOT, SIZES, logged, ok, spawn, train, words
@@ -24,6 +25,11 @@ TRAINING = (
     "--save-interval-updates 4 --save-interval 9 --validate-interval 9 --batch-size-valid 64 "
     "--muir --muir-warmup 1 --muir-generation 3 --muir-stop-update 10 "
     "--lca --lca-window 2 --lca-fixed-batches 2"
+)
+# Only the first worker saves, and here it does so inside a window, with no validation before.
+PROBED = (
+    f"{TRAINING} --max-update 5 --save-interval-updates 3 --disable-validation --lca-by-pair "
+    "--lca-probe-batches 4 --lca-fixed-batches 3"
 )
 NESTED = f"{TRAINING} --train-depths 1,2,3 --share-weight 1 --max-update 8 --no-save"
 
@@ -69,6 +75,13 @@ def together(few, tmp_path_factory):
         commands[f"{back_end}-nested-quiet"] = (
             f"{few} {NESTED} {WORKERS} --ddp-backend {back_end} --save-dir {folder}/{back_end}-n"
         )
+    for rule in ("gauss", "exact"):
+        commands[f"{rule}-quiet"] = (
+            f"{few} {PROBED} {WORKERS} --lca-rule {rule} --save-dir {folder}/{rule}"
+        )
+    commands["unwatched-quiet"] = (
+        f"{few} {TRAINING.partition('--lca')[0]} {WORKERS} --max-update 5 --save-dir {folder}/plain"
+    )
     run = launch(folder, commands)
     assert run.returncode == 0, run.stderr
     return folder
@@ -125,6 +138,22 @@ def test_two_workers_equal_one_with_two_batches_an_update(together, alone, back_
         toy.weights(run / "checkpoint_last.pt"), weights, rtol=1e-3, atol=1e-4
     )
     np.testing.assert_allclose(lca.view(run).by_window, lca.view(folder).by_window, atol=1e-4)
+
+
+@pytest.mark.parametrize("rule", ["gauss", "exact"])
+def test_two_workers_share_the_probes_of_one_and_train_as_without(few, together, tmp_path, rule):
+    train_watched(
+        few, PROBED, "--update-freq 2 --lca-rule", rule, "--save-dir", tmp_path, noisy=False
+    )
+    for loss in ("train", "train/en-de"):
+        shared, whole = (Store(run).history(loss) for run in (together / rule, tmp_path))
+        assert shared.stops.tolist() == whole.stops.tolist() == [2, 3, 4, 5]
+        np.testing.assert_allclose(shared.sums, whole.sums, atol=1e-4)
+        np.testing.assert_allclose(shared.helped.sum(1), whole.helped.sum(1), rtol=0.02)
+        for ours, theirs in zip(shared.checks, whole.checks, strict=True):
+            assert ours.leaving == pytest.approx(theirs.leaving, abs=1e-4)
+        assert shared.residuals == pytest.approx(whole.residuals, abs=1e-4)
+    toy.assert_same_weights(*(together / run / "checkpoint_last.pt" for run in (rule, "plain")))
 
 
 def test_two_workers_train_nested_depths_as_one_does(few, together, tmp_path):

@@ -45,7 +45,7 @@ class Errors:
     allocated: float
     """This is the sum of the allocations in all windows."""
     integration: float | None
-    """This is the sum of the absolute residuals, or None if the rule has none."""
+    """This is the sum of the absolute residuals, interpolated where only some were measured."""
     change: float | None
     """The loss on a fixed set changed by this much up to its last check, if it has had one."""
     total: float | None
@@ -237,16 +237,23 @@ def _errors(history: LossRecord) -> Errors:
             between = (history.stops > earlier.at) & (history.stops <= later.at)
             real = later.arriving - earlier.leaving
             change, total = (change or 0) + real, (total or 0) + float(totals[between].sum()) - real
-    residuals = [each for each in history.residuals if each is not None]
     jumps = (each.leaving - each.arriving for each in history.checks if each.arriving is not None)
-    integration = sum(residuals) if len(residuals) == len(totals) else None
     return Errors(
         allocated=float(totals.sum()),
-        integration=integration,
+        integration=_integration_error(history),
         change=change,
         total=total,
         at_commit=sum(jumps),
     )
+
+
+def _integration_error(history: LossRecord) -> float | None:
+    """Between the windows in which ``gauss`` measured its residual, draw a straight line."""
+    residuals = np.array(history.residuals, dtype=float)
+    known = np.array([each is not None for each in history.residuals])
+    if not known.any() or not (known | (np.array(history.rules) == "gauss")).all():
+        return None
+    return float(np.interp(history.stops, history.stops[known], residuals[known]).sum())
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

@@ -119,7 +119,7 @@ MUTATIONS = {
             ("middles.lerp_(coarse, 1 / 3)", "middles.lerp_(coarse, 1 / 2)"),
         ],
         "test_lca_core.py::test_allocations_add_up_and_training_is_untouched": [
-            ("torch.random.fork_rng(gpus),", ""),
+            ("_own_random_numbers(seed, gpus),", ""),
             ("_set_modes(dict.fromkeys(modes, False))", "pass"),
         ],
         "test_lca_core.py::test_each_allocation_has_a_fresh_probe_except_under_the_exact_rule": [

@@ -1,6 +1,5 @@
-"""LCA runs on the first worker, and keeps no state that a checkpoint would need."""
+"""All workers share the probes, and the first keeps the records. No state enters a checkpoint."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,18 +11,18 @@ from fairseq.optim import FairseqOptimizer
 
 from fairseq_ext.callbacks.base import Callback, register_callback
 from fairseq_ext.callbacks.lca.datasets import sampler_of
-from fairseq_ext.callbacks.lca.flags import LcaFlags
-from fairseq_ext.callbacks.lca.loss import ProbeLoss
+from fairseq_ext.callbacks.lca.flags import LcaFlags, probe_size
+from fairseq_ext.callbacks.lca.loss import ProbeLoss, Share
 from fairseq_ext.callbacks.lca.parts import divide, unused_parameters
 from fairseq_ext.callbacks.lca.probes import Sampler
+from fairseq_ext.callbacks.lca.recorder import Recorder
+from fairseq_ext.callbacks.lca.workers import Workers, before_each_save
 from fairseq_ext.callbacks.optimizers import master_copies
-from fairseq_ext.formats.lca_store import Check, Store
+from fairseq_ext.formats.lca_store import Check
 from fairseq_ext.methods.lca import Probe, Tracker
 from fairseq_ext.methods.lca.records import Window
 from fairseq_ext.methods.lca.weights import Weights
-from fairseq_ext.methods.naming import layer_of
 
-_PATIENCE_AT_A_SAVE = 600  # seconds; what is not stored by then would be lost to a kill
 _OF_SEVERAL_MODELS = ("multilingual_translation", "semisupervised_translation")
 
 
@@ -31,10 +30,10 @@ _OF_SEVERAL_MODELS = ("multilingual_translation", "semisupervised_translation")
 class LossChangeAllocation(Callback):
     flags: LcaFlags = LcaFlags()
     order = 50  # after generated weights have moved, and before a jump
-    first_worker_only = True
     needs_whole_weights = "--lca"
     started = False
     _checked_at: int | None = None
+    recorder: Recorder | None = None
 
     def is_on(self) -> bool:
         return self.flags.lca
@@ -53,12 +52,12 @@ class LossChangeAllocation(Callback):
         self, update: int, criterion: FairseqCriterion, optimizer: FairseqOptimizer
     ) -> None:
         flags, settings = self.flags, self.training.settings
-        self.board = self.training.board("lca")
-        self.loss = ProbeLoss(self.training, self.model, criterion)
+        self.workers = Workers.of_this_run()
+        self.loss = ProbeLoss(self.training, self.model, criterion, self.workers)
         of_training = sampler_of(self.training, self.model, settings.train_subset)
         samplers = dict(self._samplers(of_training))
         self.fixed = {
-            name: sampler.draw(flags.lca_fixed_batches, np.random.default_rng(settings.seed))
+            name: self._draw(sampler, flags.lca_fixed_batches, np.random.default_rng(settings.seed))
             for name, sampler in samplers.items()
         }
         masters = master_copies(optimizer)
@@ -74,14 +73,12 @@ class LossChangeAllocation(Callback):
             splits=splits,
             update=update,
             seed=settings.seed,
+            add_up=self.workers.add_up if self.workers.count > 1 else None,
         )
-        self.store = Store.resume(settings.save_dir, parts, update)
-        recorded = self.store.last_updates()
-        beginning = [name for name in probes if recorded.get(name) != update]
-        self.store.add_checks(
-            [Check(name, update, None, self._measure(name)) for name in beginning]
-        )
-        self.cumulative = {name: self.store.history(name).sums.sum(0) for name in probes}
+        losses = self._measure()
+        if settings.is_first_worker:
+            self.recorder = Recorder(self.training, parts, update, losses)
+        before_each_save(self.training.task, self._end_window)
         self.started = True
 
     def _samplers(self, of_training: Sampler) -> Iterator[tuple[str, Sampler]]:
@@ -97,10 +94,13 @@ class LossChangeAllocation(Callback):
     def _probe(self, name: str, sampler: Sampler) -> Probe:
         if self.flags.lca_rule == "exact":
             return Probe(lambda _: self.fixed[name], self.loss)
-        return Probe(lambda rng: sampler.draw(self.flags.lca_probe_batches, rng), self.loss)
+        return Probe(lambda rng: self._draw(sampler, probe_size(self.flags), rng), self.loss)
 
-    def _measure(self, name: str) -> float:
-        return self.tracker.measure(name, self.fixed[name])
+    def _draw(self, sampler: Sampler, batches: float, rng: np.random.Generator) -> Share:
+        return self.loss.share(sampler.draw(batches, rng, self.workers.share))
+
+    def _measure(self) -> dict[str, float]:
+        return {name: self.tracker.measure(name, share) for name, share in self.fixed.items()}
 
     def after_update(self, optimizer: FairseqOptimizer, update: int) -> None:
         self._record(self.tracker.step())
@@ -113,9 +113,10 @@ class LossChangeAllocation(Callback):
             self._check()
 
     def before_save(self) -> None:
-        if self.started:
-            self._record(self.tracker.end_window())
-            self.store.flush(_PATIENCE_AT_A_SAVE)
+        if self.recorder is not None:
+            if self.workers.count == 1:  # a save need not come through fairseq-train
+                self._end_window()
+            self.recorder.flush()
 
     @contextmanager
     def around_jump(self) -> Iterator[None]:
@@ -128,27 +129,20 @@ class LossChangeAllocation(Callback):
             losses = self._end_window_and_measure()
             self._store_checks(losses, losses)
 
-    def _end_window_and_measure(self) -> dict[str, float]:
+    def _end_window(self) -> None:
         self._record(self.tracker.end_window())
-        return {name: self._measure(name) for name in self.fixed}
+
+    def _end_window_and_measure(self) -> dict[str, float]:
+        self._end_window()
+        return self._measure()
 
     def _store_checks(self, arriving: dict[str, float], leaving: dict[str, float]) -> None:
         update = self._checked_at = self.tracker.update
-        self.store.add_checks([Check(n, update, arriving[n], leaving[n]) for n in self.fixed])
+        if self.recorder is not None:
+            self.recorder.add_checks(
+                [Check(n, update, arriving[n], leaving[n]) for n in self.fixed]
+            )
 
     def _record(self, window: Window | None) -> None:
-        if window is None:
-            return
-        self.store.add_window(window)
-        if self.board is None:
-            return
-        for name, allocation in window.losses.items():
-            self.cumulative[name] += allocation.sums
-            layers: dict[str, float] = defaultdict(float)
-            for tensor, value in zip(self.tracker.parts, self.cumulative[name], strict=True):
-                layers[layer_of(tensor)] += value
-            for layer, value in layers.items():
-                self.board.add_scalar(f"lca_{name.replace('/', '_')}/{layer}", value, window.end)
-            if allocation.residual is not None:
-                self.board.add_scalar(f"lca_residual/{name}", allocation.residual, window.end)
-        self.board.flush()
+        if window is not None and self.recorder is not None:
+            self.recorder.add_window(window)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from fairseq import utils
@@ -11,13 +12,24 @@ from torch import Tensor, nn
 
 from fairseq_ext.callbacks.context import Training
 from fairseq_ext.callbacks.lca.probes import PADDING, Batch
+from fairseq_ext.callbacks.lca.workers import Workers
+
+
+class Share(NamedTuple):
+    """One worker's batches of a probe."""
+
+    batches: list[Batch]
+    size: Tensor
+    """This counts the target tokens of the whole probe, on all workers."""
 
 
 class ProbeLoss:
     """LCA allocates the mean loss of a target token, without regularisers or a teacher."""
 
-    def __init__(self, training: Training, model: nn.Module, criterion: FairseqCriterion) -> None:
-        self.training, self.model = training, model
+    def __init__(
+        self, training: Training, model: nn.Module, criterion: FairseqCriterion, workers: Workers
+    ) -> None:
+        self.training, self.model, self.workers = training, model, workers
         self.criterion = getattr(criterion, "module", criterion)  # several workers wrap it
         has_plain_form = hasattr(self.criterion, "cross_entropy")
         self._compute = (
@@ -25,13 +37,19 @@ class ProbeLoss:
         )
         self._checkpointed = [m for m in model.modules() if "precheckpoint_forward" in vars(m)]
 
-    def __call__(self, batches: list[Batch]) -> Iterator[Tensor]:
-        """Yield one term for each batch; the terms add up to the loss."""
-        size, device = sum(map(_size, batches)), next(self.model.parameters()).device
+    def share(self, batches: list[Batch]) -> Share:
+        """Put this worker's `batches` on the model's device. All workers call this together."""
+        device = next(self.model.parameters()).device
+        size = torch.full((), float(sum(map(_size, batches))), device=device)
+        move = partial(Tensor.to, device=device, non_blocking=True)
+        moved = [utils.apply_to_sample(move, batch) for batch in batches]
+        return Share(moved, self.workers.add_up(size).clamp(min=1))
+
+    def __call__(self, share: Share) -> Iterator[Tensor]:
+        """Yield one term for each batch; the terms of all workers add up to the loss."""
         with self.training.around(lambda callback: callback.around_probe()), self._evaluating():
-            for batch in batches:
-                on_device = utils.apply_to_sample(lambda tensor: tensor.to(device), batch)
-                yield self._compute(self.model, on_device)[0] / max(size, 1)
+            for batch in share.batches:
+                yield self._compute(self.model, batch)[0] / share.size
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:

@@ -66,12 +66,19 @@ class Sampler:
                 Sampler(self.dataset, own, self.max_tokens, self.max_sentences),
             )
 
-    def draw(self, batches: float, rng: np.random.Generator) -> list[Batch]:
-        """Draw as many sentences as that many training `batches` hold, or all that there are."""
+    def draw(
+        self, batches: float, rng: np.random.Generator, share: slice = slice(None)
+    ) -> list[Batch]:
+        """Draw as many sentences as that many training `batches` hold, or all that there are.
+
+        Only this worker's `share` of them is returned.
+        """
         count, chosen = max(1, round(batches * self._batch)), self.indices
         if count < len(chosen) or not self._is_even:
             strata = (np.arange(count) + rng.random(count)) / count
             chosen = chosen[np.searchsorted(self._cumulative, strata).clip(max=len(chosen) - 1)]
+        if not len(chosen := np.ascontiguousarray(chosen[share])):
+            return []
         longest = int(self._lengths(chosen).max())
         pieces = 2 if batches < 3 else 1
         groups = self.dataset.batch_by_size(

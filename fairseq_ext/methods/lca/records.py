@@ -23,7 +23,7 @@ class Allocation:
     """This counts the scalars with a negative allocation, at each step of the rule."""
     hurt: np.ndarray
     residual: float | None
-    """This is the sum of the absolute residuals, or None if the rule has none."""
+    """This is the sum of the absolute residuals, or None if none was measured."""
 
     def __add__(self, other: "Allocation") -> "Allocation":
         residual = None if self.residual is None else self.residual + (other.residual or 0)

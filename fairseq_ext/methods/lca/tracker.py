@@ -10,7 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_ext.methods.lca.records import Allocation, Split, Window
-from fairseq_ext.methods.lca.rules import RULES, Path, Values
+from fairseq_ext.methods.lca.rules import (
+    ACROSS_A_WINDOW,
+    RULES,
+    AddUp,
+    Path,
+    Values,
+    gauss_with_residual,
+    is_residual_due,
+)
 from fairseq_ext.methods.lca.weights import Weights
 
 Batch = Any
@@ -30,32 +38,36 @@ class Tracker:
     """Call `step` after each step of the optimiser, and `end_window` after the last.
 
     `probes` is one Probe, or several by name. `splits` cuts tensors into parts that are counted
-    apart. `update` is how many updates came before.
+    apart. `update` is how many updates came before. Where several workers share the probes, each
+    one's `loss` gives its part of the mean, and `add_up` sums a tensor over them, in place.
     """
 
     def __init__(
         self,
         model: nn.Module | Weights,
         probes: Probe | Mapping[str, Probe],
-        rule: str = "window",
+        rule: str = "gauss",
         window: int = 15,
         *,
         splits: Mapping[str, Split] | None = None,
         update: int = 0,
         seed: int = 1,
+        add_up: AddUp | None = None,
     ) -> None:
         if rule not in RULES or window < 1:
             raise ValueError(f"the rule is one of {', '.join(RULES)}, and the window at least 1")
         self.weights = model if isinstance(model, Weights) else Weights(model)
         self.probes = {"train": probes} if isinstance(probes, Probe) else probes
         self.rule, self.window, self.seed, self.splits = rule, window, seed, splits or {}
-        self.update = update
+        self.update, self.add_up = update, add_up
         self._start = _copy(self.weights.read())
-        self.parts = [
-            name
-            for name in self._start
-            for _ in range(int(self.splits[name].labels.max()) + 1 if name in self.splits else 1)
-        ]
+        self._sizes = {name: int(split.labels.max()) + 1 for name, split in self.splits.items()}
+        self._labels = {
+            name: self.splits[name].labels.to(tensor.device)
+            for name, tensor in self._start.items()
+            if name in self.splits
+        }
+        self.parts = [name for name in self._start for _ in range(self._sizes.get(name, 1))]
         """This names the tensor that each part belongs to."""
         self._totals = {name: np.zeros(len(self.parts)) for name in self.probes}
         self._begin_window()
@@ -71,7 +83,7 @@ class Tracker:
         self.update += 1
         if self.update - self._window_start <= 2:
             self._watch_direction()
-        if self.rule != "window":
+        if self.rule not in ACROSS_A_WINDOW:
             self._allocate()
         return self.end_window() if self.update % self.window == 0 else None
 
@@ -80,7 +92,7 @@ class Tracker:
         if self.update == self._window_start:
             return None
         self._first_move = {}
-        if self.rule == "window":
+        if self.rule in ACROSS_A_WINDOW:
             self._allocate()
         span = self._window_start, self.update
         window = Window(*span, self.rule, self._allocations, self._moved, self._flipped)
@@ -99,8 +111,9 @@ class Tracker:
     def measure(self, loss: str, batch: Batch) -> float:
         """Return the loss of that name on `batch`, at the present weights."""
         values = {name: _widen(tensor) for name, tensor in self.weights.read().items()}
-        with self.weights.undisturbed(self.seed), torch.no_grad():
-            return self._backward(self.probes[loss], batch, values, 0)
+        with self.weights.undisturbed(self.seed):
+            own = self._backward(self.probes[loss], batch, values, 0)
+        return float(own if self.add_up is None else self.add_up(own))
 
     def _allocate(self) -> None:
         now = self.weights.read()
@@ -108,16 +121,19 @@ class Tracker:
             # The exact rule keeps to one probe, so that its steps add up to one change of loss.
             moment = 0 if self.rule == "exact" else self.update
             rng = np.random.default_rng((self.seed, zlib.crc32(name.encode()), moment))
-            with self.weights.undisturbed(int(rng.integers(2**62))), torch.enable_grad():
-                allocation = self._follow(now, partial(self._backward, probe, probe.draw(rng)))
+            with self.weights.undisturbed(int(rng.integers(2**62))):
+                batches = [probe.draw(rng) for _ in range(2 if self.rule == "gauss" else 1)]
+                backwards = (partial(self._backward, probe, batch) for batch in batches)
+                allocation = self._follow(Path(self._start, now, *backwards, add_up=self.add_up))
             earlier = self._allocations.get(name)
             self._allocations[name] = allocation if earlier is None else earlier + allocation
         for name, start in self._start.items():
             start.copy_(now[name])
 
-    def _follow(self, now: Values, backward: Callable[[Values, float], float]) -> Allocation:
-        path = Path(self._start, now, backward)
-        residual = RULES[self.rule](path)
+    def _follow(self, path: Path) -> Allocation:
+        is_due = self.rule == "gauss" and is_residual_due(-(-self.update // self.window))
+        residual = gauss_with_residual(path) if is_due else RULES[self.rule](path)
+        path.gather()
 
         def figures(name: str) -> tuple[Tensor, ...]:
             scalars = path.allocation(name)
@@ -126,16 +142,18 @@ class Tracker:
         sums, helped, hurt = self._by_part(figures)
         return Allocation(sums, helped, hurt, residual and abs(residual))
 
-    def _backward(self, probe: Probe, batch: Batch, values: Values, weight: float) -> float:
-        def work() -> float:
-            terms, total = probe.loss(batch), 0.0
+    def _backward(self, probe: Probe, batch: Batch, values: Values, weight: float) -> Tensor:
+        def work() -> Tensor:
+            terms = probe.loss(batch)
+            total = next(iter(values.values())).new_zeros((), dtype=torch.float64)
             for term in [terms] if isinstance(terms, Tensor) else terms:
                 if term.requires_grad:
                     (weight * term).backward(inputs=list(values.values()))
-                total += term.item()
+                total += term.detach().reshape(())
             return total
 
-        return self.weights.run_at(values, work)
+        with torch.set_grad_enabled(weight != 0):
+            return self.weights.run_at(values, work)
 
     def _watch_direction(self) -> None:
         """Count reversals within the window, so that a resumed run needs no earlier weights."""
@@ -155,22 +173,27 @@ class Tracker:
         self._moved, self._flipped = self._by_part(figures)
 
     def _by_part(self, figures: Callable[[str], tuple[Tensor, ...]]) -> np.ndarray:
-        """Sum the `figures` of each part's scalars in float64, to an array [figures, parts]."""
+        """Sum the `figures` of each part's scalars, to a float64 array [figures, parts]."""
         columns = []
         for name in self._start:
             split = self.splits.get(name)
+            rows = torch.stack(
+                [_row_sums(each, split.dim if split else 0) for each in figures(name)]
+            )
             if split is None:
-                columns.append(torch.stack([_sum(each.reshape(1, -1)) for each in figures(name)]))
-                continue
-            rows = (each.movedim(split.dim, 0) for each in figures(name))
-            sums = torch.stack([_sum(each.reshape(len(each), -1)) for each in rows])
-            parts = sums.new_zeros(len(sums), int(split.labels.max()) + 1)
-            columns.append(parts.index_add_(1, split.labels.to(sums.device), sums))
+                columns.append(rows.sum(1, keepdim=True))
+            else:
+                parts = rows.new_zeros(len(rows), self._sizes[name])
+                columns.append(parts.index_add_(1, self._labels[name], rows))
         return torch.cat(columns, 1).cpu().numpy()
 
 
-def _sum(rows: Tensor) -> Tensor:
-    return rows.sum(1, dtype=torch.float64)
+def _row_sums(tensor: Tensor, dim: int) -> Tensor:
+    """Sum all dimensions but `dim`. Only the sums become float64: a whole copy would be slow."""
+    if tensor.dim() < 2:
+        return tensor.reshape(-1).double()
+    rows = tensor.movedim(dim, 0).flatten(1)
+    return rows.sum(1, dtype=torch.int32 if rows.dtype == torch.bool else None).double()
 
 
 def _widen(tensor: Tensor, copy: bool = False) -> Tensor:

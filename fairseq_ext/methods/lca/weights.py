@@ -80,20 +80,33 @@ class Weights:
     def undisturbed(self, seed: int) -> Iterator[None]:
         """Dropout is off, and the training's random numbers are left as they were."""
         modes = {module: module.training for module in self.model.modules()}
-        gpus = {tensor.device for tensor in self._plain.values() if tensor.is_cuda}
+        gpus = {tensor.device for tensor in self._plain.values() if not tensor.is_cpu}
         # cuDNN refuses to differentiate a recurrent layer in eval mode.
         recurrent = any(isinstance(module, nn.RNNBase) for module in modes)
         with (
-            torch.random.fork_rng(gpus),
+            # Else a probe drawn with torch would be the next training batch, which misleads.
+            _own_random_numbers(seed, gpus),
             torch.backends.cudnn.flags(enabled=False) if recurrent and gpus else ExitStack(),
         ):
-            # Else a probe drawn with torch would be the next training batch, which misleads.
-            torch.default_generator.manual_seed(seed)
             _set_modes(dict.fromkeys(modes, False))
             try:
                 yield
             finally:
                 _set_modes(modes)
+
+
+@contextmanager
+def _own_random_numbers(seed: int, gpus: Collection[torch.device]) -> Iterator[None]:
+    """Seed the CPU and these devices, and give each its earlier random state back at the end."""
+    with ExitStack() as stack:
+        stack.callback(torch.set_rng_state, torch.get_rng_state())
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            runtime = torch.get_device_module(gpu)
+            stack.callback(runtime.set_rng_state, runtime.get_rng_state(gpu), gpu)
+            with runtime.device(gpu):
+                runtime.manual_seed(seed)
+        yield
 
 
 def _in_row(name: str, row: str) -> str:

@@ -17,8 +17,8 @@ def vocabulary_map(
     description: Description,
     data: DataBin,
     pair: Pair | list[Pair],
-    frequent: int = 1000,
-    candidates: int = 30,
+    frequent: int = 2000,
+    candidates: int = 100,
 ) -> str:
     """Return the text of ``vmap.txt`` for one pair or several, from the training split.
 

@@ -10,8 +10,8 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats import databin, exported
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS, Description
 from fairseq_ext.formats.dictionaries import read_symbols
-from fairseq_ext.formats.framing import similar_codes, untagged_languages
-from fairseq_ext.formats.languages import Language, Pair
+from fairseq_ext.formats.framing import Framing, similar_codes, untagged_languages
+from fairseq_ext.formats.languages import Language, Pair, standard_code
 from fairseq_ext.formats.subwords import Subwords, open_subwords
 
 logger = logging.getLogger(__name__)
@@ -64,13 +64,7 @@ def fit_to(given: Description, wanted: Sequence[Pair | Language]) -> Description
     framing = given.framing
     if framing is not None:
         for code in dict.fromkeys(c for pair in pairs for c in untagged_languages(framing, pair)):
-            meant = " or ".join(similar_codes(framing, code))
-            logger.warning(
-                "this model has no language %s%s. Fine-tuning would give it a new, untrained tag",
-                code,
-                f"; did you mean {meant}? Files named with plain codes are still found"
-                * bool(meant),
-            )
+            _warn_of_untagged(framing, code)
     has_sides = given.target_subword_model is not None or given.source_words != given.target_words
     if not has_sides:
         return given
@@ -84,6 +78,16 @@ def fit_to(given: Description, wanted: Sequence[Pair | Language]) -> Description
             f"{min(both)} cannot be both; prepare the direction that the model translates"
         )
     return given
+
+
+def _warn_of_untagged(framing: Framing, code: str) -> None:
+    meant = similar_codes(framing, code)
+    if [standard_code(each) for each in meant] == [standard_code(code)] and "_" not in code:
+        advice = f"fine-tuning takes it for {meant[0]}, but the model as it is needs that code"
+    else:
+        hint = f"did you mean {' or '.join(meant)}? If not, " if meant else ""
+        advice = f"{hint}fine-tuning gives it a new tag"
+    logger.warning("this model has no language %s; %s", code, advice)
 
 
 def _of_file(file: Path) -> Description:

@@ -73,6 +73,8 @@ class PrepareOptions:
                 yield f"--{verb}-vocabulary needs the --subword-model whose vocabulary it {verb}s"
         if self.keep_vocabulary and self.extend_vocabulary:
             yield "give --keep-vocabulary or --extend-vocabulary, not both"
+        if self.trim_vocabulary and self.extend_vocabulary:
+            yield "--extend-vocabulary does not go with --trim-vocabulary; trim when you export"
         if self.columns is not None and not _are_columns(self.columns):
             yield (
                 "--columns takes two different headings, or numbers from 1, as in --columns 2,3 "

@@ -12,8 +12,8 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.byte_symbols import BYTE_OF_SYMBOL, BYTE_SPACE
 from fairseq_ext.formats.databin import DataBin, TextBin, is_tokenizer_json
 from fairseq_ext.formats.description import MASK, SPECIAL_SYMBOLS, Description
-from fairseq_ext.formats.framing import places, tag_of
-from fairseq_ext.formats.languages import Pair, list_pairs
+from fairseq_ext.formats.framing import Framing, places, tag_of
+from fairseq_ext.formats.languages import Pair, list_pairs, standard_code
 from fairseq_ext.formats.subword_pieces import open_pieces
 from fairseq_ext.formats.subwords import subword_marker
 
@@ -72,7 +72,7 @@ def keep_words(
         kept |= needed
     if framing is not None:
         languages = {language for pair in (*pairs, *description.pairs) for language in pair}
-        kept.update(places(framing), filter(None, (tag_of(framing, each) for each in languages)))
+        kept.update(places(framing), *(_tags_for(framing, language) for language in languages))
         framing = framing.copy()
         framing["tags"] = {code: tag for code, tag in framing["tags"].items() if tag in kept}
     kept |= steps
@@ -87,6 +87,14 @@ def keep_words(
         target_subword_model=other and tables[other].with_only(target, steps),
         framing=framing,
     )
+
+
+def _tags_for(framing: Framing, language: str) -> list[str]:
+    """A plain code such as ``es`` may yet be given the tag of ``spa_Latn``."""
+    if tag := tag_of(framing, language):
+        return [tag]
+    tags = framing["tags"].items()
+    return [tag for code, tag in tags if standard_code(code) == standard_code(language)]
 
 
 def _fallbacks(words: list[str], used: set[str]) -> set[str]:

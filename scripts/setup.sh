@@ -37,3 +37,16 @@ install() { "$venv/bin/python" -m pip install --quiet --disable-pip-version-chec
 install 'pip==24.0'
 install "${TORCH:-torch==2.13.0}"
 install --editable "$(cd "$(dirname "$0")/.." && pwd)[dev]"
+
+"$venv/bin/python" - >&2 <<'PYTHON'
+import torch
+
+built_for = torch.version.cuda and f"CUDA {torch.version.cuda}"
+built_for = built_for or (torch.version.hip and f"ROCm {torch.version.hip}")
+if built_for:
+    print(f"Installed torch {torch.__version__}, built for {built_for}.", end=" ")
+    print(f"GPUs that it can use: {torch.cuda.device_count() if torch.cuda.is_available() else 0}.")
+else:
+    print(f"Installed torch {torch.__version__}, built without CUDA: training will use the CPU.")
+    print("For a GPU, see docs/devices.md.")
+PYTHON

@@ -78,6 +78,28 @@ CASES = {
     "bf16_without_tpu": (True, "train('--bf16')", "xla"),
     "fp16_masters_on_cpu": (True, "train('--cpu --fp16 --fp16-init-scale 1')", "CUDA"),
     "fp16_overflow_on_cpu": (True, "train('--cpu --fp16 --fp16-init-scale 65536')", "CUDA"),
+    "clipping_on_cpu": (
+        not torch.cuda.is_available(),
+        "import torch; from fairseq import utils; from unittest.mock import patch\n"
+        "layer = torch.nn.Linear(2, 2); layer(torch.ones(2)).sum().backward()\n"
+        "with patch('torch.cuda.is_available', lambda: True):\n"
+        "    assert abs(utils.clip_grad_norm_(layer.parameters(), 1) - 6**0.5) < 1e-6",
+        "CUDA",
+    ),
+    "one_worker_on_cpu": (
+        True,
+        "from unittest.mock import patch\n"
+        "with patch('torch.cuda.device_count', lambda: 2):\n"
+        "    with patch('torch.multiprocessing.spawn', lambda **_: sys.exit('spawned')):\n"
+        "        train('--cpu')",
+        "spawned",
+    ),
+    "local_rank": (
+        True,
+        "from fairseq import options\n"
+        "assert options.get_training_parser().parse_args(['--local-rank=3']).device_id == 3",
+        "unrecognized arguments",
+    ),
     "replace_unk_alone": (
         True,
         "from fairseq import options, utils\n"

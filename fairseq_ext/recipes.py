@@ -9,6 +9,7 @@ from fairseq_ext.errors import UserError
 from fairseq_ext_repairs.python import find_module
 
 COMMANDS = ("prepare", "train", "export", "evaluate")
+PRECISIONS = ("fp32", "fp16", "bf16", "amp")
 
 _NAMED_BY = {"model": "arch"}
 _NOT_FOR_TRAINING = ("bpe", "generation")
@@ -46,6 +47,46 @@ def compose(config: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
                 f"{name} is no section of {config}; write overrides as section.key=value"
             )
     return sections
+
+
+def on_gpus(config: dict[str, Any], gpus: int) -> dict[str, Any]:
+    """Spread an update of `config`, which is written for one worker, over so many.
+
+    An update has ``gpus * update_freq * max_tokens`` tokens. ``update_freq`` falls first, and
+    ``max_tokens`` takes up what does not divide, so that no batch grows.
+    """
+    if gpus < 1:
+        raise UserError("--gpus must be at least 1; to train without a GPU, give --cpu")
+    spread = _with(config, "distributed_training", distributed_world_size=gpus)
+    if gpus == 1:
+        return spread
+    dataset, given = config.get("dataset", {}), config.get("optimization", {}).get("update_freq", 1)
+    batches = given if isinstance(given, list) else [given]  # by epoch
+    turns = [-(-each // gpus) for each in batches]
+    spread = _with(spread, "optimization", update_freq=turns)
+    if all(each % gpus == 0 for each in batches):
+        return spread
+    if not dataset.get("max_tokens") or dataset.get("batch_size") or len(batches) > 1:
+        raise UserError(
+            f"an update of this config cannot be split over {gpus} GPUs: set dataset.max_tokens "
+            f"alone, or make optimization.update_freq a multiple of {gpus}"
+        )
+    return _with(
+        spread,
+        "dataset",
+        max_tokens=round(dataset["max_tokens"] * batches[0] / (gpus * turns[0])),
+        max_tokens_valid=dataset.get("max_tokens_valid") or dataset["max_tokens"],
+    )
+
+
+def in_precision(config: dict[str, Any], precision: str) -> dict[str, Any]:
+    if precision not in PRECISIONS:
+        raise UserError(f"--precision is one of {', '.join(PRECISIONS)}, not {precision}")
+    return _with(config, "common", **{name: name == precision for name in PRECISIONS[1:]})
+
+
+def _with(config: dict[str, Any], section: str, **values: object) -> dict[str, Any]:
+    return config | {section: config.get(section, {}) | values}
 
 
 def command_flags(config: dict[str, Any], command: str) -> list[str]:

@@ -5,6 +5,8 @@
 #   [SOURCE]      a local archive or folder; without it, the corpus is downloaded
 #   KEY=VALUE     an override of its config, as in system=static or common.seed=2
 #   --small       the size for a CPU
+#   --gpus N      spread each update over N GPUs (default: 1); its tokens stay the same
+#   --precision P    fp32 (the default), fp16, bf16 or amp
 #   --dry-run     print the commands, and run none
 #   --out DIR     the folder for the data and the runs
 #   --name NAME   the run's subfolder; by default it is named after the overrides
@@ -31,13 +33,16 @@ print_header() { sed -n '2,/^$/s/^# \{0,1\}//p' "$1"; }
 
 # read_arguments DEFAULT_OUT ARGUMENT...
 read_arguments() {
-  local default_out=$1 label='' small=''
+  local default_out=$1 label='' small='' gpus=1 precision=''
   shift
   source='' out='' name='' dry_run='' stamp='' tradeoff='' overrides=() download_flags=() train_flags=()
+  bleu_sentences=''
   while (($#)); do
     case $1 in
       -h | --help) print_header "$0" && print_header "${BASH_SOURCE[0]}" && exit ;;
       --small) small=-small overrides+=(size=small) ;;
+      --gpus) gpus=${2:?--gpus needs a number} && shift ;;
+      --precision) precision=${2:?--precision needs fp32, fp16, bf16 or amp} && shift ;;
       --dry-run) dry_run=1 ;;
       --out) out=${2:?--out needs a folder} && shift ;;
       --name) name=${2:?--name needs a name} && shift ;;
@@ -57,6 +62,9 @@ read_arguments() {
     esac
     shift
   done
+  [[ $gpus =~ ^[1-9][0-9]*$ ]] || fail "--gpus is a number from 1 up, not $gpus"
+  device_flags=(--gpus "$gpus" ${precision:+--precision "$precision"})
+  [[ ${precision:-fp32} == fp32 ]] || label+=-$precision
   out=${out:-$default_out$small}
   label=${label//[^A-Za-z0-9_.-]/}
   run=$out/${name:-${label#-}}
@@ -97,7 +105,7 @@ step() {
 # read_flags CONFIG COMMAND: sets `flags` to what the config says for that command.
 read_flags() {
   local lines line
-  lines=$(fairseq-ext flags "$1" "${overrides[@]}" --for "$2")
+  lines=$(fairseq-ext flags "$1" "${overrides[@]}" "${device_flags[@]}" --for "$2")
   flags=()
   while IFS= read -r line; do [[ -z $line ]] || flags+=("$line"); done <<<"$lines"
 }
@@ -122,8 +130,12 @@ prepare() {
 }
 
 # train CONFIG [ARGUMENT...]
+# With `bleu_sentences` set, a validation translates only so many sentences of each pair.
 train() {
   read_flags "$1" train
+  if [[ $bleu_sentences && " ${flags[*]} " == *" --eval-bleu "* ]]; then
+    flags=(--eval-bleu-sentences "$bleu_sentences" "${flags[@]}")
+  fi
   step "$run" fairseq-train "${@:2}" "${flags[@]}" --save-dir "$run" \
     --tensorboard-logdir "$run/tensorboard" "${train_flags[@]}"
 }

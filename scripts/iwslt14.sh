@@ -11,5 +11,5 @@ read_arguments runs/iwslt14 "$@"
 download iwslt14 de-en
 extract iwslt14 de-en
 prepare iwslt14
-train iwslt14 "$out/data-bin"
+bleu_sentences=1000 train iwslt14 "$out/data-bin"
 score iwslt14 --tokenised --lowercase

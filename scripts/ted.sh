@@ -28,5 +28,5 @@ pairs=$(IFS=, && echo "${languages[*]/#/en-}")
 download "$archive" "$pairs"
 extract ted "$pairs"
 prepare ted
-train ted "$out/data-bin"
+bleu_sentences=500 train ted "$out/data-bin"
 score ted --tokenised

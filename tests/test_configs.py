@@ -45,10 +45,29 @@ def test_a_paper_size_config_takes_an_update(config, overrides, is_gated, data, 
     assert ("train_decoder_depth" in stats) == is_gated
 
 
+@pytest.mark.parametrize("config", ["ted", "iwslt14", "multi30k"])
+def test_an_update_keeps_its_tokens_on_any_number_of_gpus(config):
+    def sizes(*options):
+        given = ok("flags", config, *options).out.split()
+        names = "--max-tokens", "--update-freq"
+        return [int(given[given.index(name) + 1]) for name in names], given
+
+    (tokens, batches), _ = sizes()
+    for gpus in (2, 3, 16):
+        (each, turns), given = sizes(f"--gpus {gpus} --precision bf16")
+        assert each * turns * gpus == pytest.approx(tokens * batches, rel=1e-3)
+        assert tokens / gpus - 1 < each <= tokens
+        assert given[given.index("--distributed-world-size") + 1] == str(gpus)
+        assert {"--bf16", "--fp16", "--amp"} & {*given} == {"--bf16"}
+
+
 def test_mistakes_in_overrides_are_named():
     assert "latent_both" in ext("flags ted system=latent").error
     assert "model.layers" in ext("flags ted model.layers=3").error
     assert "there are demo, iwslt14" in ext("flags wmt").error
+    assert "fp32, fp16, bf16, amp" in ext("flags ted --precision half").error
+    assert "at least 1" in ext("flags ted --gpus 0").error
+    assert "cannot be split over 2" in ext("flags muir_domains --gpus 2").error
 
 
 def hydra_train(data, folder, *overrides, off=""):

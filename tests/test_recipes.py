@@ -76,6 +76,7 @@ def test_a_dry_run_prints_the_commands_and_writes_nothing(tmp_path):
         "--diverse",
         "system=latent_both",
         "common.seed=2",
+        *"--gpus 4 --precision bf16".split(),
         "--lca",
         "--dry-run",
         "--x",
@@ -86,7 +87,10 @@ def test_a_dry_run_prints_the_commands_and_writes_nothing(tmp_path):
     assert steps == "download extract prepare fairseq-train export evaluate report".split()
     assert "en-bs,en-mr,en-hi,en-mk,en-el,en-bg,en-fr,en-ko" in commands[1]
     assert commands[3][-3:] == ["--lca", "--x", "it's"]
-    assert {"--encoder-latent-layer", "runs/ted-diverse-one-to-many/latent_both-seed2"} < {
+    assert {"--encoder-latent-layer", "runs/ted-diverse-one-to-many/latent_both-seed2-bf16"} < {
         *commands[3]
     }
+    for part in ("--bf16", "--update-freq 2", "world-size 4", "--eval-bleu-sentences 500"):
+        assert part in shlex.join(commands[3])
+    assert not {"--bf16", "--eval-bleu-sentences"} & {*commands[5]}
     assert not list(tmp_path.iterdir())

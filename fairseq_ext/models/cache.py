@@ -1,6 +1,7 @@
 """What a decoder remembers from one step to the next."""
 
 from collections.abc import Callable
+from itertools import groupby
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +21,7 @@ class DecodingCache:
         self._reorders: dict[nn.Module, Tensor] = {}
         self._sources: dict[nn.Module, KeysAndValues] = {}  # each [sentences, H, S, D]
         self._live_sources: dict[nn.Module, KeysAndValues] = {}  # each [G, H, S, D]
+        self._groups_on_host: list[int] = []
         self.groups = torch.empty(0, dtype=torch.long)
         """This holds the sentence of each group, and has the shape [G]."""
 
@@ -41,13 +43,12 @@ class DecodingCache:
         self._past[attention] = grown
         return tuple(each.permute(1, 2, 0, 3) for each in grown)
 
-    def follow(self, sentences: Tensor) -> None:
-        """Group the hypotheses by their `sentences` [N], where those come in equal runs."""
-        groups, sizes = sentences.unique_consecutive(return_counts=True)
-        if (sizes != sizes[0]).any():
-            groups = sentences
-        if not torch.equal(groups, self.groups.to(groups)):
-            self.groups = groups
+    def follow(self, sentences: list[int], device: torch.device) -> None:
+        """Group the hypotheses by their N `sentences`, where those come in equal runs."""
+        runs = [list(run) for _, run in groupby(sentences)]
+        groups = [run[0] for run in runs] if len(set(map(len, runs))) == 1 else sentences
+        if groups != self._groups_on_host:
+            self._groups_on_host, self.groups = groups, torch.tensor(groups, device=device)
             self._live_sources.clear()
 
     def source(self, attention: nn.Module, project: Callable[[], KeysAndValues]) -> KeysAndValues:

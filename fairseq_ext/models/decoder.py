@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from fairseq.data import Dictionary
 from fairseq.models.transformer import TransformerConfig, TransformerDecoderBase
 from torch import Tensor, nn
 
 from fairseq_ext.models.attention import attention_bias
+from fairseq_ext.models.beam_cache import BeamCache
 from fairseq_ext.models.cache import DecodingCache
 from fairseq_ext.models.layer import Context, Layer
 from fairseq_ext.models.stack import Stack
@@ -43,22 +43,23 @@ class Decoder(TransformerDecoderBase, Stack):
         from the `alignment_layer`-th of those.
         """
         x = self._embed(prev_output_tokens, incremental_state)
-        context = Context(alignments=[] if self.need_attn or alignment_layer is not None else None)
+        cache = None if incremental_state is None else self._cache(incremental_state)
+        if isinstance(cache, BeamCache):
+            assert encoder_out is not None
+            return self._step_beams(x, encoder_out, cache), {"attn": [None]}
+        is_aligning = self.need_attn or alignment_layer is not None
+        context = Context(cache=cache, alignments=[] if is_aligning else None)
         blocked = (prev_output_tokens == self.padding_idx)[:, None, None]
-        if incremental_state is not None:
-            context.cache = self._cache(incremental_state)
-        elif not full_context_alignment:
+        if cache is None and not full_context_alignment:
             blocked = blocked | blocked.new_ones(x.size(1), x.size(1)).triu(1)
-        if blocked.any():
-            context.self_bias = attention_bias(blocked, x.dtype)
+        # Asking whether anything is blocked would wait for the device.
+        context.self_bias = attention_bias(blocked, x.dtype)
         pairs = (encoder_out or {}).get("pairs")
         if encoder_out and "encoder_out" in encoder_out:
             pairs = self._add_source(context, encoder_out)
 
         states = [x, *self.run_layers(x, context, pairs)]
-        x = states[-1] if self.layer_norm is None else self.layer_norm(states[-1])
-        if self.project_out_dim is not None:
-            x = self.project_out_dim(x)
+        x = self._finish(states[-1])
         alignment = None
         if context.alignments:
             chosen = context.alignments[-1 if alignment_layer is None else alignment_layer]
@@ -81,18 +82,40 @@ class Decoder(TransformerDecoderBase, Stack):
         memory = encoder_out["encoder_out"][0].transpose(0, 1)
         padding = encoder_out["encoder_padding_mask"][0]
         sentences, pairs = encoder_out.get("sentences"), encoder_out.get("pairs")
+        owners = list(range(len(memory))) if sentences is None else sentences.tolist()
         if context.cache is not None:
-            everyone = torch.arange(len(memory), device=memory.device)
-            context.cache.follow(everyone if sentences is None else sentences)
+            context.cache.follow(owners, memory.device)
             padding = padding[context.cache.groups]
         elif sentences is not None:
             memory, padding = memory[sentences], padding[sentences]
         context.memory = memory
-        if padding.any():
-            context.memory_bias = attention_bias(padding[:, None, None], memory.dtype)
-        if pairs is None or sentences is None:
-            return pairs
-        return [pairs[sentence] for sentence in sentences.tolist()]
+        context.memory_bias = attention_bias(padding[:, None, None], memory.dtype)
+        return pairs if pairs is None or sentences is None else [pairs[each] for each in owners]
+
+    def start_beam(
+        self, encoder_out: dict[str, Any], incremental_state: dict[str, Any]
+    ) -> BeamCache:
+        """Prepare for a batch of one pair, whose search will advance the cache that it gets."""
+        padding, memory = encoder_out["encoder_padding_mask"][0], encoder_out["encoder_out"][0]
+        cache = BeamCache(padding, memory.dtype)
+        self.set_incremental_state(incremental_state, "cache", cache)
+        return cache
+
+    def _step_beams(self, x: Tensor, encoder_out: dict[str, Any], cache: BeamCache) -> Tensor:
+        """Map the newest tokens' embeddings [G * K, 1, C] to their features."""
+        context = Context(
+            self_bias=cache.start_step(x.dtype),
+            memory=encoder_out["encoder_out"][0].transpose(0, 1),
+            memory_bias=cache.memory_bias,
+            cache=cache,
+        )
+        beams, pairs = x.view(len(cache), -1, x.size(-1)), encoder_out["pairs"]
+        *_, beams = beams, *self.run_layers(beams, context, pairs and pairs[: len(cache)])
+        return self._finish(beams.reshape(x.shape))
+
+    def _finish(self, x: Tensor) -> Tensor:
+        x = x if self.layer_norm is None else self.layer_norm(x)
+        return x if self.project_out_dim is None else self.project_out_dim(x)
 
     def _cache(self, incremental_state: dict[str, Any]) -> DecodingCache:
         if self.get_incremental_state(incremental_state, "cache") is None:

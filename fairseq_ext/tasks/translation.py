@@ -27,6 +27,8 @@ from fairseq_ext.models.base import DeepModel, gates_by
 from fairseq_ext.models.ensemble import MixedEnsemble, WordsOnlyEnsemble, empty_hypothesis
 from fairseq_ext.models.flags import Section, read_flags
 from fairseq_ext.models.openings import OpenedEnsemble, drop_opening, without_openings
+from fairseq_ext.models.proposals import RepeatBlocker, Sampler
+from fairseq_ext.models.search import is_plain, search
 from fairseq_ext.tasks.base import CallbackTask
 from fairseq_ext.tasks.translation_config import ExtTranslationConfig, translation_conflicts
 from fairseq_ext.training.bleu import Validator
@@ -152,7 +154,10 @@ class ExtTranslationTask(CallbackTask):
         if not isinstance(generator, SequenceGenerator):
             if is_mixed:
                 raise UserError("--score-reference needs an ensemble of models of one kind")
-        elif is_mixed:
+            return generator
+        if (blocker := generator.repeat_ngram_blocker) is not None:
+            generator.repeat_ngram_blocker = RepeatBlocker(blocker.no_repeat_ngram_size)
+        if is_mixed:
             generator.model = MixedEnsemble(members, symbols)
         elif self.description.framing is not None:
             generator.model = OpenedEnsemble(models, self.description, self.dictionaries)
@@ -193,6 +198,7 @@ class ExtTranslationTask(CallbackTask):
         pair: Pair,
         prefix_tokens: Tensor | None = None,
         constraints: Tensor | None = None,
+        sampler: Sampler | None = None,
     ) -> list[list[dict[str, Any]]]:
         """Return each sentence's hypotheses, for a batch of one `pair`. All commands call it.
 
@@ -201,13 +207,18 @@ class ExtTranslationTask(CallbackTask):
         if isinstance(generator.model, MixedEnsemble | OpenedEnsemble):
             generator.model.pair = pair
         inputs = self.encoder_input(sample["net_input"], pair)
-        hypotheses = generator.generate(
-            None,
-            {**sample, "net_input": inputs},
-            prefix_tokens=prefix_tokens,
-            constraints=constraints,
-            bos_token=self.target_dictionary.index(self.description.decoder_start(pair)),
-        )
+        start = self.target_dictionary.index(self.description.decoder_start(pair))
+        is_free = prefix_tokens is None and constraints is None
+        if sampler is not None or (is_free and is_plain(generator)):
+            hypotheses = search(generator, inputs, start, sampler)
+        else:
+            hypotheses = generator.generate(
+                None,
+                {**sample, "net_input": inputs},
+                prefix_tokens=prefix_tokens,
+                constraints=constraints,
+                bos_token=start,
+            )
         blank = (inputs["src_lengths"] == 1).tolist()
         return [
             [empty_hypothesis(found[0])] if is_blank else found

@@ -112,3 +112,31 @@ def models(tmp_path_factory):
         return folder / "original", folder / "converted"
 
     return of
+
+
+@pytest.fixture(scope="session")
+def data_for(models, tmp_path_factory):
+    """Gives a small data-bin in the subwords and the language codes of a family's model."""
+    from tests.pretrained import CODES
+
+    @functools.cache
+    def of(family, *flags):
+        folder = tmp_path_factory.mktemp(f"{family}-data")
+        raw = toy.write_corpus(folder / "raw", (("test", 6), ("valid", 8), ("train", 60)))
+        languages = "--langs en"
+        if family in CODES:
+            source, *targets = CODES[family]
+            languages = "--lang-pairs " + ",".join(f"{source}-{target}" for target in targets)
+        ok(
+            "prepare",
+            raw,
+            languages,
+            *flags,
+            "--subword-model",
+            models(family)[1],
+            "--out",
+            folder / "bin",
+        )
+        return folder / "bin"
+
+    return of

@@ -176,11 +176,14 @@ class Reference:
         return self.tokenizer(self.prefix + source).input_ids
 
     @torch.no_grad()
-    def scores(self, source, target):
+    def scores(self, source, target, first=None):
+        """Score each token of the target from the `first`, by default after the opening."""
         labels = self.tokenizer(text_target=target).input_ids
         previous = torch.tensor([[self.model.config.decoder_start_token_id, *labels[:-1]]])
         logits = self.model(torch.tensor([self.ids(source)]), decoder_input_ids=previous).logits[0]
-        return logits.log_softmax(-1)[range(len(labels)), labels].tolist()[len(self.opening) :]
+        return logits.log_softmax(-1)[range(len(labels)), labels].tolist()[
+            len(self.opening) if first is None else first :
+        ]
 
     def greedy(self, source, limit):
         (output,) = self.model.generate(

@@ -51,7 +51,7 @@ def test_adding_a_pair_to_a_gated_model(raw, learned, tmp_path):
 
 
 def test_another_network_is_refused_by_its_flags(data, stock, tmp_path):
-    flags = "--decoder-attention-heads 4 --share-all-embeddings"
+    flags = "--decoder-attention-heads 4 --share-all-embeddings --encoder-normalize-before"
     with pytest.raises(UserError) as refusal:
         train(data, tmp_path, GATED, flags, STILL, stock.last)
     for part in ("--post-norm", "--decoder-attention-heads is 2", "--share-all-embeddings"):

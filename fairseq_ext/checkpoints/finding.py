@@ -18,8 +18,10 @@ def find_checkpoint(path: Path) -> Path:
     if not path.is_dir():
         return path
     manifest = read_export(path)
-    if manifest is not None and manifest["format"] != "fairseq":
+    if manifest is not None and manifest["format"] not in ("fairseq", "huggingface"):
         raise UserError(f"{path} is a {manifest['format']} export, which can only translate")
+    if (path / "config.json").is_file() and not any((path / n).is_file() for n in _IN_A_FOLDER):
+        raise UserError(f"{path} is a Hugging Face model: run fairseq-ext convert on it first")
     for name in _IN_A_FOLDER:
         if (path / name).is_file():
             return path / name

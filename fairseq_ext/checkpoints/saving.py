@@ -16,7 +16,7 @@ from omegaconf import OmegaConf
 from fairseq_ext.checkpoints.reading import CONVERTED, Checkpoint
 from fairseq_ext.checkpoints.trained import StateDict
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.description import TRANSLATION, Description
+from fairseq_ext.formats.description import TRANSLATION, UNNAMED, Description
 from fairseq_ext.formats.folders import replacing_file
 from fairseq_ext.models.transformer import MODEL_NAME
 
@@ -44,7 +44,9 @@ def save_checkpoint(
     cfg.criterion = CrossEntropyCriterionConfig(_name="cross_entropy")
     if description.task != TRANSLATION:
         cfg.common.user_dir = "fairseq_ext"
-        cfg.task = TASK_DATACLASS_REGISTRY[description.task](_name=description.task)
+        block = args.max_source_positions - len(description.source_opening(UNNAMED))
+        kind = TASK_DATACLASS_REGISTRY[description.task]
+        cfg.task = kind(_name=description.task, tokens_per_sample=block)
     elif args.arch == MODEL_NAME:
         cfg.common.user_dir = "fairseq_ext"
         pairs = ",".join(map(str, description.pairs))

@@ -14,13 +14,13 @@ from fairseq_ext.models.config import STACKS
 
 
 def has_words_of(own: Description, other: Description) -> bool:
-    """Tell whether `keep_words` can give a model that `own` describes the words of `other`."""
+    """Tell whether `cut_tables` can give a model that `own` describes the words of `other`."""
     sides = (own.source_words, other.source_words), (own.target_words, other.target_words)
     return all(set(mine).issuperset(wanted) for mine, wanted in sides)
 
 
-def keep_words(trained: TrainedModel, smaller: Description) -> None:
-    """Give `trained` the words and the subword models of `smaller`, in place."""
+def cut_tables(trained: TrainedModel, smaller: Description) -> None:
+    """Give `trained` the words, the tags and the subword models of `smaller`, in place."""
     old = trained.description
     new = replace(
         old,
@@ -29,6 +29,7 @@ def keep_words(trained: TrainedModel, smaller: Description) -> None:
         subword_model=smaller.subword_model,
         target_subword_model=smaller.target_subword_model,
         bpe_codes=smaller.bpe_codes,
+        framing=smaller.framing,
     )
     done: set[nn.Parameter] = set()
     for name, stack in stacks_of(trained.model).items():

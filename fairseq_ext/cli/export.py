@@ -13,7 +13,9 @@ def export(
     checkpoints: Annotated[list[Path], Argument(help="Several are averaged.")],
     out: Annotated[Path, Option(help="The folder to write.")],
     pair: Annotated[str | None, Option(help="Prune to this pair, as in en-es.")] = None,
-    kind: Annotated[str, Option("--format", help="fairseq or ctranslate2.")] = "fairseq",
+    kind: Annotated[
+        str, Option("--format", help="fairseq, ctranslate2 or huggingface.")
+    ] = "fairseq",
     quantize: Annotated[str | None, Option(help="int8, for ctranslate2.")] = None,
     depth: shared.Depth = None,
     encoder_depth: Annotated[int | None, Option(help="The same, for the encoder.")] = None,
@@ -33,6 +35,15 @@ def export(
         Path | None, Option(help="Each pair's depth, as fairseq-ext tradeoff --max-loss chose it.")
     ] = None,
     data: Annotated[Path | None, Option(help="The data-bin, if it has moved.")] = None,
+    dtype: Annotated[str | None, Option(help="float16 or bfloat16, for half the size.")] = None,
+    trim_vocabulary: Annotated[
+        Path | None,
+        Option(metavar="DATA_BIN", help="Keep only the words that its training text needs."),
+    ] = None,
+    vocabulary_map: Annotated[
+        Path | None,
+        Option(metavar="DATA_BIN", help="Add CTranslate2's vocabulary map, made from its text."),
+    ] = None,
 ) -> None:
     """Write a pruned model to a folder that holds all that it needs."""
     from fairseq_ext.serving.export import ExportOptions, export
@@ -52,6 +63,9 @@ def export(
         keep_encoder_layers=shared.parse_numbers(keep_encoder_layers, "--keep-encoder-layers"),
         depths_from=depths_from,
         data=data,
+        dtype=dtype,
+        trim_vocabulary=trim_vocabulary,
+        vocabulary_map=vocabulary_map,
     )
     refuse("cannot export with these flags", options.conflicts())
     for path in checkpoints:
@@ -65,7 +79,7 @@ def export(
         "pair", "encoder layers", "decoder layers", "gap to source (nats/token)"
     )
     for row in summary_rows(manifest):
-        table.add_row(*row)
+        table.add_row(*row[:-1], *[""] * (len(table.columns) - len(row)), row[-1])
     if table.rows:
         shared.print_table(table)
     print(f"Wrote {out}, {megabytes(out):.1f} MB.")

@@ -9,7 +9,7 @@ from torch import Tensor
 from fairseq_ext.checkpoints.finding import find_checkpoint
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
-from fairseq_ext.checkpoints.vocabulary import has_words_of, keep_words
+from fairseq_ext.checkpoints.vocabulary import cut_tables, has_words_of
 from fairseq_ext.data.vocabulary import mark_languages
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
@@ -24,10 +24,9 @@ class Teacher:
     def __init__(self, path: Path, pairs: list[Pair], student: Description, data: Path) -> None:
         self.trained = TrainedModel.from_checkpoint(Checkpoint(find_checkpoint(path)), data)
         own = self.trained.description
-        if own.framing is not None and has_words_of(own, student):
-            keep_words(self.trained, student)
         if own.framing and student.framing and places(own.framing) == places(student.framing):
-            own.framing["tags"] = student.framing["tags"]  # which has the user's codes too
+            if has_words_of(own, student):
+                cut_tables(self.trained, student)
         elif own.framing or student.framing:
             raise UserError(
                 f"the teacher {path} and the student mark languages in different ways: a converted "

@@ -44,6 +44,11 @@ class ExportManifest(_KeysOfEveryExport, total=False):
 
     moses: MosesOptions
     framing: Framing
+    dtype: str
+    one_model: bool
+    """All pairs share the model in the folder itself, where each could have had its own."""
+    has_map: bool
+    """Each CTranslate2 model has a vocabulary map."""
 
     # A Transformer that translates has these.
     depths: dict[str, dict[str, int]]

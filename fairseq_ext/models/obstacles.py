@@ -1,13 +1,16 @@
 """What keeps a translation model from being exported, as far as its flags alone decide that."""
 
+from argparse import Namespace
 from collections.abc import Iterator
 
 from fairseq_ext.methods.norms import NORM_TYPES, Norm
 from fairseq_ext.models.base import DeepModel
+from fairseq_ext.models.config import MethodConfig
 
 CTRANSLATE2_ACTIVATIONS = {
     "relu": "RELU",
     "gelu": "GELU",
+    "swish": "SWISH",
     "gelu_fast": "GELUTanh",
     "gelu_accurate": "GELUTanh",
 }
@@ -23,6 +26,14 @@ def flags_beyond_stock(model: DeepModel) -> list[str]:
     plain_norms = args.norm_type in NORM_TYPES and all(n.is_layer_norm_at_inference for n in norms)
     found = [] if plain_norms else [f"--norm-type {args.norm_type}"]
     return found + (["--residual dlcl"] if args.residual == "dlcl" else [])
+
+
+def options_beyond_stock(args: Namespace) -> dict[str, object]:
+    """Return the options in use that other models brought, and that fairseq's own lacks."""
+    given = vars(args)
+    names = ("norm_eps", "sinusoids", "output_bias", "masked_lm_head")
+    found = {name: given[name] for name in names if given[name] != getattr(MethodConfig, name)}
+    return found | ({"activation_fn": "swish"} if args.activation_fn == "swish" else {})
 
 
 def beyond_ctranslate2(model: DeepModel) -> Iterator[str]:

@@ -137,7 +137,7 @@ class Family:
         ):
             if given.get(name):
                 yield f"{self.model_class} has no {flag(name)}"
-        widths = {given.get(f"decoder_{name}_dim") for name in ("embed", "input", "output")}
+        widths = {given.get(f"decoder_{name}_dim") for name in ("embed", "output")}
         if self.task == TRANSLATION and widths != {args.encoder_embed_dim}:
             yield f"{self.model_class} has one width throughout"
         if str(args.activation_fn) not in _ACTIVATION_NAMES:

@@ -1,6 +1,5 @@
 """Converts a Transformer that stock fairseq trained, on one pair or on many."""
 
-import logging
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,8 +24,6 @@ from fairseq_ext.formats.lines import read_lines
 from fairseq_ext.models.config import STACKS, UNSUPPORTED
 from fairseq_ext.models.flags import flag
 from fairseq_ext.pretrained.conversion import Conversion, build_on
-
-logger = logging.getLogger(__name__)
 
 _ONE_PAIR, _ONE_MODEL, _MODEL_A_PAIR = TASKS = (
     "translation",

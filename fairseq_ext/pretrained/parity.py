@@ -32,8 +32,12 @@ def check_parity(
     tokenizer: "Tokenizer",
     subject: str,
     pair: Pair | None = None,
+    dtype: str | None = None,
 ) -> float:
-    """Return the mean gap between the two models' scores of a few sentences, in nats a token."""
+    """Return the mean gap between the two models' scores of a few sentences, in nats a token.
+
+    `dtype` names the type to which their weights were rounded, if they no longer have it.
+    """
     description = ours.description
     pair = pair or description.any_pair()
     usage = Usage.of(family, description, pair)
@@ -61,7 +65,10 @@ def check_parity(
             expected, (logits, _) = theirs(their_source), ours.model(source)
             scored, their_scored = source, their_source
         gaps.append((_scores(logits, scored) - _scores(expected.logits, their_scored)).abs())
-    gap, tolerance = torch.cat(gaps).mean().item(), _TOLERANCE.get(theirs.dtype, _FULL_TOLERANCE)
+    gap, tolerance = (
+        torch.cat(gaps).mean().item(),
+        _TOLERANCE.get(getattr(torch, dtype) if dtype else theirs.dtype, _FULL_TOLERANCE),
+    )
     if not gap <= tolerance:
         raise UserError(
             f"{subject} differs from its source by {gap:.3g} nats a token, above {tolerance}, "

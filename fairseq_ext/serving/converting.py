@@ -1,6 +1,5 @@
 """Writes someone's model as a model folder of ours."""
 
-import logging
 from pathlib import Path
 
 from fairseq_ext.checkpoints.finding import find_checkpoint
@@ -11,15 +10,17 @@ from fairseq_ext.formats import exported
 from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.exported import ExportManifest
 from fairseq_ext.formats.folders import replacing
+from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.transformer import MODEL_NAME
 from fairseq_ext.pretrained.conversion import Conversion
+from fairseq_ext.pretrained.families import FAMILIES
 from fairseq_ext.pretrained.from_fairseq import from_fairseq
 from fairseq_ext.pretrained.from_transformers import from_transformers
+from fairseq_ext.serving.engine import Engine
 from fairseq_ext.serving.export.card import conversion_card
 from fairseq_ext.serving.export.options import ExportOptions
 from fairseq_ext.serving.export.writing import new_manifest
-
-logger = logging.getLogger(__name__)
+from fairseq_ext.serving.fairseq_engine import FairseqEngine
 
 
 def convert_model(
@@ -59,3 +60,18 @@ def _read(source: str, data: Path | None, subword_model: Path | None) -> Convers
     if Description.from_state(checkpoint.state.get("task_state")) is not None:
         raise UserError(f"{checkpoint.path} is a model of fairseq-ext, so it needs no converting")
     return from_fairseq(checkpoint, data, subword_model)
+
+
+def open_hugging_face_export(folder: Path, manifest: ExportManifest, device: str | None) -> Engine:
+    """A model that went back to its family is converted again, in memory."""
+    framing = manifest.get("framing")
+    if framing is None or framing["family"] not in FAMILIES or not is_hugging_face(folder):
+        raise UserError(
+            f"{folder} is for transformers, as its {exported.CARD} shows; to translate with "
+            "fairseq-ext, export to the format fairseq or ctranslate2"
+        )
+    trained = from_transformers(str(folder)).trained
+    trained.description.pairs = list(map(Pair.parse, manifest["pairs"]))
+    trained.description.framing = framing
+    trained.model.float()
+    return FairseqEngine(trained, device)

@@ -119,6 +119,8 @@ class CTranslate2Engine:
         return [[*opening, *tokens] for tokens in sentences]
 
     def _folder_of(self, pair: Pair) -> Path:
+        if self.manifest.get("one_model"):
+            return self.folder
         return model_folder(self.folder, self.description.pairs, pair)
 
     def _translator(self, pair: Pair) -> "ctranslate2.Translator":

@@ -100,6 +100,9 @@ class ExtLanguageModelingTask(CallbackTask):
         positions = max(self.max_positions(), TransformerConfig.max_target_positions)
         for name in ("max_source_positions", "max_target_positions"):
             vars(args)[name] = vars(args).get(name) or positions
+        if self.description.framing is not None:  # the default block would not fit RoBERTa
+            room = args.max_source_positions - len(self._opening)
+            self.cfg.tokens_per_sample = min(self.cfg.tokens_per_sample, room)
         (missing,) = set(STACKS) - set(self.stacks)
         return [  # these would be ignored in silence
             f"this task's model has no {missing}: "
@@ -117,8 +120,6 @@ class ExtLanguageModelingTask(CallbackTask):
         model = super().build_model(cfg, from_checkpoint)
         known = self.description.languages
         if self.description.framing is not None:
-            room = model.max_positions() - len(self._opening)
-            self.cfg.tokens_per_sample = min(self.cfg.tokens_per_sample, room)
             known = known or self._description_of_data.languages  # it takes any language
         languages = _chosen(self.cfg.langs, known, "this model")
         self.pairs = [Pair(language, language) for language in languages]
@@ -137,7 +138,7 @@ class ExtLanguageModelingTask(CallbackTask):
                 f"{data.folder / TEXT_DICTIONARY} is not the dictionary that this model was "
                 "trained with. Use the training data-bin, or prepare this one with --subword-model"
             )
-        pairs, parts = sorted(self.pairs), []
+        pairs, parts = sorted(self.pairs or (Pair(code, code) for code in data.languages)), []
         for pair in pairs:
             stock = self._stock_task(data.folder_of(pair.target))
             try:

@@ -19,6 +19,6 @@ class Bart(Family):
         return new_framing(
             self.name,
             source_opening=(BOS,),
-            decoder_start=tokenizer.convert_ids_to_tokens(config.decoder_start_token_id),
+            decoder_start=str(tokenizer.convert_ids_to_tokens(config.decoder_start_token_id)),
             target_opening=(BOS,),
         )

@@ -8,6 +8,7 @@ from fairseq_ext.formats.description import TRANSLATION, UNNAMED, Description
 from fairseq_ext.formats.exported import BPE_CODES, CARD, CHECKPOINT, ExportManifest, read_export
 from fairseq_ext.formats.folders import changed_since_written
 from fairseq_ext.formats.languages import Pair
+from fairseq_ext.serving.export.formats import CTRANSLATE2, FAIRSEQ, HUGGINGFACE
 
 UNTRAINED = "never trained at this depth"
 
@@ -15,11 +16,11 @@ UNTRAINED = "never trained at this depth"
 def weights_card(manifest: ExportManifest) -> str:
     kind = "MUiR's pool in compact form" if manifest["compact"] else "plain weights"
     pairs = f"Pairs: {', '.join(manifest['pairs'])}. " if manifest["pairs"] else ""
+    usage = f"\nUse `{CHECKPOINT}` as a checkpoint, with `--user-dir fairseq_ext`.\n"
     return (
         f"# A model of {manifest['task']}\n\n"
-        f"{pairs}Format: fairseq, {kind}. {_origin(manifest)}\n\n"
-        f"Use `{CHECKPOINT}` as a checkpoint, with `--user-dir fairseq_ext`.\n"
-    )
+        f"{pairs}Format: {manifest['format']}, {kind}. {_origin(manifest)}\n"
+    ) + usage * (manifest["format"] == FAIRSEQ)
 
 
 def conversion_card(manifest: ExportManifest, description: Description) -> str:
@@ -48,10 +49,12 @@ def conversion_card(manifest: ExportManifest, description: Description) -> str:
 
 
 def card(manifest: ExportManifest, has_subwords: bool, has_bpe_codes: bool = False) -> str:
-    source, target = Pair.parse(manifest["pairs"][0])
-    kind = manifest["format"] + (f", {manifest['quantize']}" if manifest["quantize"] else "")
+    source, target = Pair.parse(next(iter(manifest["depths"])))
+    kind = ", ".join(
+        filter(None, (manifest["format"], manifest["quantize"], manifest.get("dtype")))
+    )
     lines = [
-        f"# Translation model: {', '.join(manifest['pairs'])}",
+        f"# Translation model: {', '.join(manifest['pairs']) or 'any of its languages'}",
         "",
         f"Format: {kind}. {_origin(manifest)}",
         "",
@@ -59,7 +62,8 @@ def card(manifest: ExportManifest, has_subwords: bool, has_bpe_codes: bool = Fal
         "|---|---|---|---|",
         *(f"| {' | '.join(row)} |" for row in summary_rows(manifest)),
     ]
-    lines += ["", "In this folder:", "", f"    fairseq-ext translate . -s {source} -t {target}"]
+    if manifest["format"] != HUGGINGFACE:
+        lines += ["", "In this folder:", "", f"    fairseq-ext translate . -s {source} -t {target}"]
     if manifest["stock"]:
         command = f"    fairseq-interactive . --path {CHECKPOINT} -s {source} -t {target}"
         command += f" --bpe sentencepiece --sentencepiece-model {SUBWORD_MODEL}" * has_subwords
@@ -72,6 +76,15 @@ def card(manifest: ExportManifest, has_subwords: bool, has_bpe_codes: bool = Fal
     if not (has_subwords or has_bpe_codes):
         lines += ["", "The model has no subword model: split its input as its training text was."]
     return "\n".join(lines) + "\n"
+
+
+def snippet_section(manifest: ExportManifest, snippet: str | None) -> str:
+    if snippet is not None:
+        return f"\nWithout fairseq-ext, in this folder:\n\n```python\n{snippet}\n```\n"
+    return (
+        "\nThis model needs the plugin. To use it without, export it with `--pair`, or with "
+        f"`--format {CTRANSLATE2}` or `{HUGGINGFACE}`.\n"
+    ) * (not manifest["stock"])
 
 
 def summary_rows(manifest: ExportManifest) -> list[list[str]]:

@@ -1,4 +1,4 @@
-"""The format ``ctranslate2``, which has a model for each pair."""
+"""The format ``ctranslate2``, which has a model for each pair unless all can share one."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,14 +10,14 @@ from fairseq.modules import LearnedPositionalEmbedding
 from torch import nn
 
 from fairseq_ext.checkpoints.trained import TrainedModel
-from fairseq_ext.formats.description import EOS
 from fairseq_ext.formats.exported import ExportManifest
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.models.config import MethodConfig
 from fairseq_ext.models.obstacles import CTRANSLATE2_ACTIVATIONS, beyond_ctranslate2
 from fairseq_ext.models.stack import Stack
-from fairseq_ext.serving.ctranslate2_engine import import_ctranslate2, model_folder
+from fairseq_ext.serving.ctranslate2_engine import import_ctranslate2
 from fairseq_ext.serving.export.formats import FORMATS
 from fairseq_ext.serving.export.record import PlainModel
+from fairseq_ext.serving.export.snippets import ctranslate2_snippet
 
 if TYPE_CHECKING:
     from ctranslate2.specs import TransformerDecoderSpec, TransformerEncoderSpec
@@ -31,13 +31,17 @@ def obstacles(trained: TrainedModel) -> Iterator[str]:
 
 
 def write_model(model: PlainModel, folder: Path, manifest: ExportManifest) -> None:
-    pairs = list(map(Pair.parse, manifest["pairs"]))
-    own_folder = model_folder(folder, pairs, model.description.pairs[0])
-    write_ctranslate2(model.build(), own_folder, manifest["quantize"])
+    kind = "_".join(filter(None, (manifest["quantize"], manifest.get("dtype"))))
+    write_ctranslate2(model.build(), model.folder_in(folder, manifest), kind or None)
+
+
+def snippet(model: PlainModel, manifest: ExportManifest) -> str:
+    folder, has_map = model.folder_in(Path(), manifest), manifest.get("has_map", False)
+    return ctranslate2_snippet(folder, model.description, model.description.any_pair(), has_map)
 
 
 def write_ctranslate2(plain: TrainedModel, folder: Path, quantize: str | None) -> None:
-    """Write a model that has one pair, no gates and no language tokens."""
+    """Write a model without gates, whose source ends in EOS and whose decoder has one start."""
     specs = import_ctranslate2().specs
     encoder, decoder = plain.model.encoder, plain.model.decoder
 
@@ -59,10 +63,14 @@ def write_ctranslate2(plain: TrainedModel, folder: Path, quantize: str | None) -
     _set_stack(spec.encoder, spec.encoder.embeddings[0], encoder)
     _set_stack(spec.decoder, spec.decoder.embeddings, decoder)
     spec.decoder.projection.weight = _array(decoder.output_projection.weight)
+    if decoder.output_projection.bias is not None:
+        spec.decoder.projection.bias = _array(decoder.output_projection.bias)
     spec.register_source_vocabulary(plain.description.source_words)
     spec.register_target_vocabulary(plain.description.target_words)
     spec.config.add_source_eos = True
-    spec.config.decoder_start_token = EOS
+    spec.config.decoder_start_token = plain.description.decoder_start(plain.description.any_pair())
+    if plain.args.norm_eps != MethodConfig.norm_eps:
+        spec.config.layer_norm_epsilon = plain.args.norm_eps
     spec.validate()
     spec.optimize(quantization=quantize)
     folder.mkdir(exist_ok=True)

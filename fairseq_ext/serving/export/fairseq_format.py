@@ -8,6 +8,7 @@ from fairseq_ext.checkpoints.saving import save_checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.exported import CHECKPOINT, ExportManifest
 from fairseq_ext.serving.engine import Engine
+from fairseq_ext.serving.export.precision import rounded
 from fairseq_ext.serving.export.record import PlainModel
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
 
@@ -19,8 +20,13 @@ def obstacles(trained: TrainedModel) -> Iterator[str]:
 
 def write_model(model: PlainModel, folder: Path, manifest: ExportManifest) -> None:
     updates = max(each["updates"] for each in manifest["origin"])
-    save_checkpoint(folder / CHECKPOINT, model.description, model.args, model.weights, updates)
+    weights = rounded(model.weights, manifest.get("dtype"))
+    save_checkpoint(folder / CHECKPOINT, model.description, model.args, weights, updates)
     manifest["stock"] = model.is_stock
+
+
+def snippet(model: PlainModel, manifest: ExportManifest) -> None:
+    """A stock model's card has a command of fairseq's instead."""
 
 
 def open_as_fairseq_does(folder: Path, device: str | None) -> Engine:

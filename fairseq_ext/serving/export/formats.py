@@ -23,7 +23,13 @@ class FormatWriter(Protocol):
         """Yield every reason why the format cannot express this model."""
 
     def write_model(self, model: "PlainModel", folder: Path, manifest: ExportManifest) -> None:
-        """Add `model` to the export in `folder`, which already holds the vocabulary."""
+        """Add `model` to the export in `folder`, which already holds the vocabulary.
+
+        A format that checks what it has written puts the gaps in the `manifest`.
+        """
+
+    def snippet(self, model: "PlainModel", manifest: ExportManifest) -> str | None:
+        """Return a Python program that uses the export without fairseq-ext, if one can."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +52,19 @@ def _stock_engine(folder: Path, manifest: ExportManifest, device: str | None) ->
     return open_as_fairseq_does(folder, device)
 
 
-FAIRSEQ = "fairseq"
+def _converted_engine(folder: Path, manifest: ExportManifest, device: str | None) -> Engine:
+    from fairseq_ext.serving.converting import open_hugging_face_export
+
+    return open_hugging_face_export(folder, manifest, device)
+
+
+FAIRSEQ, CTRANSLATE2, HUGGINGFACE = "fairseq", "ctranslate2", "huggingface"
 FORMATS = {
     FAIRSEQ: ExportFormat(module="fairseq_format", engine=_stock_engine, has_gates=True),
-    "ctranslate2": ExportFormat(
+    CTRANSLATE2: ExportFormat(
         module="ctranslate2_format", engine=CTranslate2Engine, quantisations=("int8",)
     ),
+    HUGGINGFACE: ExportFormat(module="huggingface_format", engine=_converted_engine),
 }
 
 

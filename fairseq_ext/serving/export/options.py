@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_ext.formats.languages import Pair
-from fairseq_ext.serving.export.formats import FAIRSEQ, FORMATS
+from fairseq_ext.serving.export.formats import CTRANSLATE2, FAIRSEQ, FORMATS
+
+DTYPES = ("float32", "float16", "bfloat16")
 
 _RIVALS = {
     "--keep-layers": ("--depth", "--decoder-depth", "--depths-from"),
@@ -31,10 +33,19 @@ class ExportOptions:
     """A file of ``fairseq-ext tradeoff --max-loss``, which has a depth for each pair."""
     data: Path | None = None
     """The data-bin, if it is no longer where the model was trained."""
+    dtype: str | None = None
+    trim_vocabulary: Path | None = None
+    """A data-bin whose training text decides which words are kept."""
+    vocabulary_map: Path | None = None
+    """A data-bin from whose training text CTranslate2's vocabulary map is made."""
 
     @property
     def data_bins(self) -> list[Path]:
-        return [] if self.data is None else [self.data]
+        return [each for each in (self.data, self.trim_vocabulary, self.vocabulary_map) if each]
+
+    @property
+    def rounds_to(self) -> str | None:
+        return None if self.dtype == DTYPES[0] else self.dtype
 
     @property
     def changes_layers(self) -> bool:
@@ -60,8 +71,15 @@ class ExportOptions:
             elif self.format not in able:
                 yield f"--quantize needs --format {' or '.join(able)}"
         yield from self._layer_conflicts()
-        if self.data is not None and not self.data.is_dir():
-            yield f"--data: there is no data-bin at {self.data}"
+        if self.dtype not in (None, *DTYPES):
+            yield f"--dtype is {', '.join(DTYPES)}, not {self.dtype}"
+        if self.vocabulary_map is not None and self.format != CTRANSLATE2:
+            yield f"--vocabulary-map needs --format {CTRANSLATE2}"
+        for name in ("data", "trim_vocabulary", "vocabulary_map"):
+            if (folder := vars(self)[name]) is not None and not folder.is_dir():
+                yield f"--{name.replace('_', '-')}: there is no data-bin at {folder}"
+        if self.compact and (self.trim_vocabulary or self.rounds_to):
+            yield "--compact keeps the pool as it is, so it takes no --trim-vocabulary or --dtype"
         if self.subword_model is not None and not self.subword_model.exists():
             yield f"--subword-model: there is no subword model at {self.subword_model}"
         if self.compact and self.prunes:

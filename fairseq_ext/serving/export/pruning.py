@@ -11,12 +11,17 @@ from fairseq_ext.callbacks.depth.building import keep_depths_within
 from fairseq_ext.callbacks.depth.flags import GATE_FLAGS
 from fairseq_ext.checkpoints.saving import model_flags
 from fairseq_ext.checkpoints.trained import StateDict, TrainedModel
-from fairseq_ext.formats.description import EOS
+from fairseq_ext.formats.description import EOS, TRANSLATION, Description
+from fairseq_ext.formats.framing import SOURCE, TARGET
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.selection import select_layers
 from fairseq_ext.methods.norms import Norm
 from fairseq_ext.models.base import stacks_of
-from fairseq_ext.models.obstacles import TOKENS_IN_ADAPTIVE_SOFTMAX, flags_beyond_stock
+from fairseq_ext.models.obstacles import (
+    TOKENS_IN_ADAPTIVE_SOFTMAX,
+    flags_beyond_stock,
+    options_beyond_stock,
+)
 from fairseq_ext.models.transformer import MODEL_NAME
 from fairseq_ext.serving.depth import gate_values, open_layers
 from fairseq_ext.serving.export.record import PlainModel
@@ -35,7 +40,7 @@ def obstacles_to_pruning(trained: TrainedModel, pair: Pair) -> Iterator[str]:
                 "applies its norms, so it cannot be pruned; "
                 "export to the fairseq format without --pair"
             )
-    if trained.model.decoder.adaptive_softmax and trained.description.language_tokens:
+    if trained.args.adaptive_softmax_cutoff and needs_folding(trained.description):
         yield TOKENS_IN_ADAPTIVE_SOFTMAX
 
 
@@ -51,6 +56,10 @@ def prune_to_pair(trained: TrainedModel, pair: Pair) -> PlainModel:
     """
     as_stock = not methods_beyond_stock(trained)
     args = model_flags(trained.args, "transformer" if as_stock else MODEL_NAME)
+    old, options = trained.description, options_beyond_stock(trained.args)
+    has_openings = old.source_opening(pair) or old.target_opening(pair) or old.suppressed
+    if options or has_openings:
+        vars(args).update(options, arch=MODEL_NAME)
     for name in GATE_FLAGS:
         vars(args).pop(name, None)
     weights = _outside_layers(trained)
@@ -68,13 +77,33 @@ def prune_to_pair(trained: TrainedModel, pair: Pair) -> PlainModel:
         if as_stock:
             weights |= _neutral_gains(stack, f"{name}.")
         vars(args).update({f"{name}_layers": len(kept), f"{name}_layerdrop": 0})
-    old = trained.description
-    if old.language_tokens:
+    description = replace(old, pairs=[pair])
+    if needs_folding(old):
         _fold_language_tokens(trained, pair, args, weights)
-    description = replace(
-        old, pairs=[pair], language_tokens=[], decoder_langtok=False, encoder_langtok=None
-    )
+        framing = old.framing and old.framing | {"source_end": EOS, "decoder_start": EOS}
+        description = replace(
+            description,
+            language_tokens=[],
+            decoder_langtok=False,
+            encoder_langtok=None,
+            framing=framing,
+        )
     return PlainModel(description=description, args=args, weights=weights)
+
+
+def needs_folding(description: Description) -> bool:
+    """Tell whether a language's token ends the source or starts the decoder, in place of EOS."""
+    if (framing := description.framing) is None:
+        return description.task == TRANSLATION and bool(description.language_tokens)
+    return not {SOURCE, TARGET}.isdisjoint((framing["source_end"], framing["decoder_start"]))
+
+
+def can_share_one_model(trained: TrainedModel, pairs: list[Pair]) -> bool:
+    """A converted model tells its pairs apart by tags, so those with equal gates need one copy."""
+    if trained.description.framing is None or needs_folding(trained.description):
+        return False
+    stacks = stacks_of(trained.model).values()
+    return all(gate_values(s, pair) == gate_values(s, pairs[0]) for s in stacks for pair in pairs)
 
 
 def _neutral_gains(module: nn.Module, prefix: str) -> StateDict:
@@ -102,6 +131,8 @@ def _fold_language_tokens(
         folded = table[: len(words)].clone()
         folded[dictionary.eos()] = table[row]
         weights[f"{key}.weight"] = copies.setdefault((table.data_ptr(), row), folded)
+    if (bias := weights.get("decoder.output_projection.bias")) is not None:
+        weights["decoder.output_projection.bias"] = bias[: len(description.target_words)]
     args.share_all_embeddings = args.share_decoder_input_output_embed = False
 
 
@@ -112,7 +143,8 @@ def prune_unused(trained: TrainedModel, keep_trained_depths: bool = True) -> Pla
     """
     args, weights = model_flags(trained.args, MODEL_NAME), _outside_layers(trained)
     for name, stack in stacks_of(trained.model).items():
-        used = {index for pair in trained.description.pairs for index in open_layers(stack, pair)}
+        pairs = trained.description.pairs or [trained.description.any_pair()]
+        used = {index for pair in pairs for index in open_layers(stack, pair)}
         if keep_trained_depths and stack.gates and stack.gates.trained_depths:
             deepest = select_layers(stack.gates.logits(), max(stack.gates.trained_depths))
             used.update(deepest.any(0).nonzero()[:, 0].tolist())

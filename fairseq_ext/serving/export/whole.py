@@ -15,6 +15,7 @@ from fairseq_ext.formats.folders import replacing
 from fairseq_ext.methods.lca.weights import Weights
 from fairseq_ext.methods.muir.compact import pack
 from fairseq_ext.serving.export.card import require_unedited_card, weights_card
+from fairseq_ext.serving.export.precision import rounded
 
 _TOLERANCE = 1e-5
 
@@ -27,7 +28,9 @@ def write_whole(
     changed_flags: Mapping[str, object] | None = None,
 ) -> None:
     """Write `trained` under the flags of `checkpoint`; compact, if it still has a MUiR pool."""
-    weights, pool = trained.model.state_dict(), trained.pool
+    weights, pool = rounded(trained.model.state_dict(), manifest.get("dtype")), trained.pool
+    if "dtype" in manifest:  # so that the check below compares like with like
+        trained.model.load_state_dict(dict(weights))
     if pool is not None:
         plain = {key: tensor for key, tensor in weights.items() if not key.startswith("muir.")}
         weights = plain | pack(pool, "muir.")

@@ -14,30 +14,36 @@ from fairseq_ext_repairs import install
 from fairseq_ext_repairs.hooks import Run, watch
 
 if TYPE_CHECKING:
-    from fairseq_ext.serving.translator import Translation, Translator
+    from collections.abc import Sequence
 
-__all__ = ["Translation", "Translator", "UserError", "__version__", "load"]
+    import torch
+
+    from fairseq_ext.serving.translator import TargetScore, Translation, Translator
+
+__all__ = ["TargetScore", "Translation", "Translator", "UserError", "__version__", "load"]
 
 
 def load(
-    model: str | PathLike[str],
+    model: str | PathLike[str] | Sequence[str | PathLike[str]],
     device: str | None = None,
     subword_model: str | PathLike[str] | None = None,
     depth: int | None = None,
+    dtype: str | torch.dtype | None = None,
 ) -> Translator:
-    """Open a checkpoint, a run folder or an exported folder for translation.
+    """Open a checkpoint, a run folder or an exported folder, or a list of them as an ensemble.
 
-    `device` is ``cpu`` or ``cuda``; the default is a GPU where there is one. `subword_model` is
-    the SentencePiece model or the BPE codes of a model that was trained on its user's own subwords.
-    `depth` is the number of layers to run, as for ``fairseq-ext translate --depth``.
+    `device` is ``cpu``, ``cuda`` or ``cuda:N``; the default is a GPU where there is one.
+    `subword_model` is the SentencePiece model or the BPE codes of a model that was trained on its
+    user's own subwords. `depth` is the number of layers to run, and `dtype` the type to compute in,
+    such as ``float16``, both as for ``fairseq-ext translate``.
     """
     from fairseq_ext.serving.loading import load_translator
 
-    return load_translator(model, device, subword_model=subword_model, depth=depth)
+    return load_translator(model, device, subword_model=subword_model, depth=depth, dtype=dtype)
 
 
 def __getattr__(name: str) -> object:
-    if name in ("Translation", "Translator"):
+    if name in ("TargetScore", "Translation", "Translator"):
         return vars(import_module("fairseq_ext.serving.translator"))[name]
     return aliases.submodule(__name__, name)
 

@@ -21,7 +21,7 @@ Tokenize = Annotated[
 
 
 def evaluate(
-    model: shared.Model,
+    model: shared.Models,
     data: Annotated[Path, Option(help="The data-bin.")],
     split: Annotated[str, Option(help="test or valid.")] = "test",
     lang_pairs: Annotated[str | None, Option(help="Default: all of the model's.")] = None,
@@ -37,23 +37,39 @@ def evaluate(
     as_json: shared.AsJson = False,
     tokenize: Tokenize = None,
     depth: shared.Depth = None,
+    dtype: shared.Dtype = None,
+    min_len: shared.MinLen = 1,
+    max_len_a: shared.MaxLenA = None,
+    max_len_b: shared.MaxLenB = None,
+    no_repeat_ngram_size: shared.NoRepeat = 0,
 ) -> None:
     """Score each pair with BLEU, chrF and chrF++, on detokenised text."""
     from fairseq_ext.formats.databin import DataBin
     from fairseq_ext.formats.tokenisers import TokeniserChoice
-    from fairseq_ext.serving.loading import load_translator, require_model
-    from fairseq_ext.serving.translator import check_decoding
+    from fairseq_ext.serving.decoding import Decoding
+    from fairseq_ext.serving.devices import parse_dtype
+    from fairseq_ext.serving.loading import load_translator, members_of, require_model
 
     if lowercase and not tokenised:
         raise UserError("--lowercase belongs to the papers' protocol, so it needs --tokenised")
     TokeniserChoice.parse(tokenize)
-    check_decoding(beam, batch_size)
-    require_model(model, device, depth)
+    decoding = Decoding(
+        beam=beam,
+        length_penalty=length_penalty,
+        batch_size=batch_size,
+        min_len=min_len,
+        max_len_a=max_len_a,
+        max_len_b=max_len_b,
+        no_repeat_ngram_size=no_repeat_ngram_size,
+    )
+    dtype = parse_dtype(dtype)
+    for path in members_of(model):
+        require_model(path, device, depth)
     named, data_bin = parse_pairs(lang_pairs) if lang_pairs else None, DataBin(data)
 
     from fairseq_ext.analysis.scores import choose_pairs, evaluate
 
-    translator = load_translator(model, device, data, depth=depth)
+    translator = load_translator(model, device, data, depth=depth, dtype=dtype)
     pairs = choose_pairs(translator, data_bin, named)
     if save is not None:  # fails before the work, not after it
         kinds = score_files.kinds(tokenised)
@@ -68,9 +84,7 @@ def evaluate(
         tokenize=tokenize,
         tokenised=tokenised,
         lowercase=lowercase,
-        beam=beam,
-        length_penalty=length_penalty,
-        batch_size=batch_size,
+        **vars(decoding),
     )
     if save is not None:
         result.save(save)

@@ -14,6 +14,10 @@ from rich.table import Table
 from fairseq_ext.errors import UserError
 
 Model = Annotated[Path, typer.Argument(help="A checkpoint, a run folder or an exported folder.")]
+Models = Annotated[
+    Path,
+    typer.Argument(help="A checkpoint, a run folder or an exported folder; a:b for an ensemble."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Chart = Annotated[Path | None, typer.Option(help="Also draw it, to this .svg or .png file.")]
 Beam = Annotated[int, typer.Option(help="Width of the beam.")]
@@ -21,7 +25,21 @@ LengthPenalty = Annotated[
     float, typer.Option("--lenpen", "--length-penalty", help="Above 1 favours longer output.")
 ]
 BatchSize = Annotated[int, typer.Option(help="Sentences decoded at once.")]
-Device = Annotated[str | None, typer.Option(help="cpu or cuda (default: a GPU if there is one).")]
+MinLen = Annotated[int, typer.Option(help="The fewest tokens of a translation.")]
+MaxLenA = Annotated[
+    float | None, typer.Option(help="A source of x tokens gets at most a x + b (default: 0).")
+]
+MaxLenB = Annotated[
+    int | None, typer.Option(help="That b (default: 200; with neither flag, at least 2 x).")
+]
+NoRepeat = Annotated[int, typer.Option(help="Never write an n-gram of so many tokens twice.")]
+Device = Annotated[
+    str | None, typer.Option(help="cpu, cuda or cuda:N (default: a GPU if there is one).")
+]
+Dtype = Annotated[
+    str | None,
+    typer.Option(help="float32, float16 or bfloat16; for CTranslate2 also int8 or int8_float16."),
+]
 Depth = Annotated[
     int | None, typer.Option(help="Run so many layers of the stack that was trained to lose some.")
 ]

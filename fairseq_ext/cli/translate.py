@@ -1,5 +1,7 @@
 import codecs
 import sys
+from dataclasses import replace
+from itertools import tee
 from pathlib import Path
 from typing import Annotated
 
@@ -10,12 +12,12 @@ from fairseq_ext.errors import UserError
 
 
 def translate(
-    model: shared.Model,
+    model: shared.Models,
     source: Annotated[str | None, Option("-s", "--source-lang", help="Source language.")] = None,
     target: Annotated[str | None, Option("-t", "--target-lang", help="Target language.")] = None,
     file: Annotated[Path | None, Option("--input", help="Default: standard input.")] = None,
     encoding: Annotated[str | None, Option(help="Of input that is not UTF-8.")] = None,
-    beam: shared.Beam = 5,
+    beam: Annotated[int | None, Option(help="Width of the beam (default: 5).")] = None,
     length_penalty: shared.LengthPenalty = 1.0,
     nbest: Annotated[int, Option(help="Translations of each line; implies --scores.")] = 1,
     scores: Annotated[
@@ -28,36 +30,81 @@ def translate(
     device: shared.Device = None,
     subword_model: shared.SubwordModel = None,
     depth: shared.Depth = None,
+    dtype: shared.Dtype = None,
+    min_len: shared.MinLen = 1,
+    max_len_a: shared.MaxLenA = None,
+    max_len_b: shared.MaxLenB = None,
+    no_repeat_ngram_size: shared.NoRepeat = 0,
+    sampling: Annotated[
+        bool, Option("--sampling", help="Draw --nbest samples, in place of searching.")
+    ] = False,
+    sampling_topk: Annotated[int | None, Option(help="Draw among so many tokens.")] = None,
+    sampling_topp: Annotated[
+        float | None, Option(help="Draw among the likeliest tokens that hold this probability.")
+    ] = None,
+    temperature: Annotated[float, Option(help="Above 1 makes samples more varied.")] = 1.0,
+    seed: Annotated[int | None, Option(help="Makes the samples repeatable.")] = None,
+    references: Annotated[
+        Path | None,
+        Option("--score-reference", help="Score this file's lines as the input's translations."),
+    ] = None,
 ) -> None:
-    """Translate raw text, line for line."""
+    """Translate raw text line for line, or score given translations of it."""
     from fairseq_ext.formats.lines import decode_lines, read_lines
+    from fairseq_ext.serving.decoding import Decoding
     from fairseq_ext.serving.loading import load_translator
-    from fairseq_ext.serving.translator import check_decoding
 
     if encoding is not None:
         try:
             codecs.lookup(encoding)
         except LookupError:
             raise UserError(f"--encoding {encoding} is not an encoding that Python knows") from None
-    if file is not None and (not file.exists() or file.is_dir()):
-        raise UserError(f"--input: there is no file at {file}")
+    for flag, path in (("--input", file), ("--score-reference", references)):
+        if path is not None and (not path.exists() or path.is_dir()):
+            raise UserError(f"{flag}: there is no file at {path}")
     if file is None:
         lines = decode_lines(sys.stdin.buffer, "the input", encoding, shorten=True)
     else:
         lines = read_lines(file, encoding, shorten=True)
     if buffer_size is None:
         buffer_size = 1 if file is None and sys.stdin.isatty() else 2000
-    check_decoding(beam, batch_size, nbest, buffer_size)
-    results = load_translator(model, device, subword_model=subword_model, depth=depth).stream(
+    unsearched = Decoding(
+        length_penalty=length_penalty, batch_size=batch_size, buffer_size=buffer_size
+    )
+    decoding = replace(
+        unsearched,
+        beam=beam,
+        nbest=nbest,
+        min_len=min_len,
+        max_len_a=max_len_a,
+        max_len_b=max_len_b,
+        no_repeat_ngram_size=no_repeat_ngram_size,
+        sampling=sampling,
+        sampling_topk=sampling_topk,
+        sampling_topp=sampling_topp,
+        temperature=temperature,
+        seed=seed,
+    )
+    if references is not None and (flags := decoding.flags_unlike(unsearched)):
+        raise UserError(f"--score-reference does not search, so it takes no {' or '.join(flags)}")
+    translator = load_translator(
+        model, device, subword_model=subword_model, depth=depth, dtype=dtype
+    )
+    if references is None:
+        results = translator.stream(lines, source, target, **vars(decoding))
+        for number, translations in enumerate(results, 1):
+            for text, score in translations:
+                print(f"{number}\t{score:.4f}\t{text}" if scores or nbest > 1 else text, flush=True)
+        return
+    given, shown = tee(read_lines(references, encoding, shorten=True))
+    scored = translator.stream_scores(
         lines,
+        given,
         source,
         target,
-        beam=beam,
         length_penalty=length_penalty,
-        nbest=nbest,
         batch_size=batch_size,
         buffer_size=buffer_size,
     )
-    for number, translations in enumerate(results, 1):
-        for text, score in translations:
-            print(f"{number}\t{score:.4f}\t{text}" if scores or nbest > 1 else text, flush=True)
+    for number, found in enumerate(scored, 1):
+        print(f"{number}\t{found.score:.4f}\t{next(shown)}", flush=True)

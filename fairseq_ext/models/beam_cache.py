@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fairseq_ext.methods.depth.gates import Gating
 from fairseq_ext.models.attention import attention_bias
 from fairseq_ext.models.cache import DecodingCache, KeysAndValues
 
@@ -33,6 +35,8 @@ class BeamCache(DecodingCache):
         """`padding` [G, S] marks the sources' padding."""
         super().__init__()
         self.memory_bias = attention_bias(padding[:, None, None], dtype)
+        self.gating: Gating | None = None
+        """The decoder keeps its gates here, which are the same for all sentences."""
         self._unrelated = padding.new_zeros(len(padding), 1, 0)  # [G, K, L]
         self._slots: dict[nn.Module, Tensor] = {}  # each [G, 2, H, room for L, D]
         self._memories: dict[nn.Module, Tensor] = {}  # each [G, 2, H, S, D]
@@ -71,6 +75,7 @@ class BeamCache(DecodingCache):
         used, left = self._unrelated.size(2), len(moves.sentences)
         if left < len(self):
             self.memory_bias = self.memory_bias[moves.sentences]
+            self.gating = self.gating and self.gating.select(np.arange(left))
             movers = moves.sentences[moves.filled]
             for store, length in ((self._slots, used), (self._memories, None)):
                 for attention, tensor in store.items():

@@ -109,8 +109,14 @@ class Decoder(TransformerDecoderBase, Stack):
             memory_bias=cache.memory_bias,
             cache=cache,
         )
-        beams, pairs = x.view(len(cache), -1, x.size(-1)), encoder_out["pairs"]
-        *_, beams = beams, *self.run_layers(beams, context, pairs and pairs[: len(cache)])
+        pairs = encoder_out["pairs"]
+        # Gates that are not yet committed would be read from the device at every step.
+        cache.gating = cache.gating or self.gating(pairs, len(cache))
+        beams = x.view(len(cache), -1, x.size(-1))
+        if self.rows_of_weights is None:
+            *_, beams = beams, *self._run(beams, context, cache.gating)
+        else:
+            *_, beams = beams, *self.run_layers(beams, context, pairs and pairs[: len(cache)])
         return self._finish(beams.reshape(x.shape))
 
     def _finish(self, x: Tensor) -> Tensor:

@@ -1,18 +1,30 @@
 """Decodes a CTranslate2 export, without loading torch or fairseq."""
 
+import logging
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.exported import ExportManifest, read_description
 from fairseq_ext.formats.languages import Pair
-from fairseq_ext.serving.engine import Footprint, Scored, SearchSettings, Tokens, opening_lengths
+from fairseq_ext.serving.devices import parse_device, require_gpu
+from fairseq_ext.serving.engine import (
+    Footprint,
+    Scored,
+    SearchSettings,
+    Tokens,
+    opening_lengths,
+    tokens_scored_at_once,
+)
 
 if TYPE_CHECKING:
     import ctranslate2
 
 VOCABULARY_MAP = "vmap.txt"
+_NO_SEED = 2**32 - 1
+
+logger = logging.getLogger(__name__)
 
 
 def import_ctranslate2() -> ModuleType:
@@ -36,15 +48,31 @@ class CTranslate2Engine:
     def __init__(self, folder: Path, manifest: ExportManifest, device: str | None = None) -> None:
         self._library = import_ctranslate2()
         self.folder, self.manifest = folder, manifest
-        self.device = device or "auto"
+        self.device = device
+        """With None it takes a GPU if one works, and else the CPU."""
+        self._compute_type = "default"
+        if device is not None and (parsed := parse_device(device))[0] == "cuda":
+            require_gpu(parsed[1], self._library.get_cuda_device_count(), "CTranslate2")
         self.description = read_description(folder, manifest)
-        self.max_source_tokens, self._max_target_tokens = (
+        self.max_source_tokens, self.max_target_tokens = (
             positions - 1 - opening
             for positions, opening in zip(
                 manifest["max_positions"], opening_lengths(self.description), strict=True
             )
         )
         self._translators: dict[Path, ctranslate2.Translator] = {}
+        self._is_seeded = False
+
+    def compute_in(self, dtype: str) -> None:
+        self._compute_type = dtype
+        self._translators.clear()
+
+    def seed(self, seed: int | None) -> None:
+        """CTranslate2 seeds a thread only once, so the model is loaded again, with new threads."""
+        if seed is not None or self._is_seeded:
+            self._library.set_random_seed(_NO_SEED if seed is None else int(seed))
+            self._translators.clear()
+        self._is_seeded = seed is not None
 
     def footprint(self, pair: Pair) -> Footprint:
         depths, parameters = self.manifest["depths"], self.manifest["parameters"]
@@ -54,54 +82,84 @@ class CTranslate2Engine:
     def decode(
         self, sentences: list[Tokens], pair: Pair, search: SearchSettings
     ) -> list[list[Scored]]:
-        limit = min(search.max_length, self._max_target_tokens)
-        opening = self.description.target_opening(pair)
-        never = ["<pad>", *self.description.suppressed]
-        has_map = (self._folder_of(pair) / VOCABULARY_MAP).is_file()
-
-        def run(batch: list[Tokens], forbidding: bool) -> list["ctranslate2.TranslationResult"]:
-            return self._translator(pair).translate_batch(
-                self._opened(batch, pair),
-                target_prefix=[opening] * len(batch) if opening else None,
-                beam_size=search.beam,
-                num_hypotheses=search.beam,
-                length_penalty=search.length_penalty,
-                max_input_length=0,
-                max_decoding_length=len(opening) + limit,
-                min_decoding_length=len(opening) + search.min_length if forbidding else 0,
-                suppress_sequences=[[symbol] for symbol in never] if forbidding else None,
-                use_vmap=has_map,
-                return_scores=True,
-            )
-
+        search = search.within(self.max_target_tokens)
         # Unlike fairseq, CTranslate2 renormalises when it forbids a token. So that greedy
         # scores agree, it forbids only for a sentence that turns out to need it.
-        results = run(sentences, forbidding=search.beam > 1)
-        for index, result in enumerate(results):
-            best = result.hypotheses[0][len(opening) :]
-            if len(best) < search.min_length or not set(never).isdisjoint(best):
-                (results[index],) = run([sentences[index]], forbidding=True)
+        is_greedy = search.beam == 1 and search.min_length <= 1 and search.sampling is None
+        found = self._search(sentences, pair, search, forbidding=not is_greedy)
+        for index, ((best, _), *_) in enumerate(found):
+            if len(best) < search.min_length or not set(self._never).isdisjoint(best):
+                (found[index],) = self._search([sentences[index]], pair, search, forbidding=True)
+        self._rescore(sentences, found, pair, search)
+        return [
+            [
+                ([token for token in tokens if token != "<s>"], score)
+                for tokens, score in sorted(hypotheses, key=lambda scored: -scored[1])
+            ]
+            for hypotheses in found
+        ]
 
-        def ended(sentence: Tokens, tokens: Tokens, score: float) -> Scored:
-            """CTranslate2 just stops at the limit, where fairseq forces an EOS and counts it."""
-            tokens = tokens[len(opening) :]
-            if len(tokens) >= limit:
-                (log_probs,) = self.score([sentence], [tokens], pair)
-                score = sum(log_probs) / len(log_probs) ** search.length_penalty
-            else:  # the opening adds nothing to CTranslate2's sum, but counts in its length
-                score *= (1 + len(opening) / (len(tokens) + 1)) ** search.length_penalty
-            return [token for token in tokens if token != "<s>"], score
+    @property
+    def _never(self) -> Tokens:
+        return ["<pad>", *self.description.suppressed]
+
+    def _search(
+        self, sentences: list[Tokens], pair: Pair, search: SearchSettings, forbidding: bool
+    ) -> list[list[Scored]]:
+        opening, sampling = self.description.target_opening(pair), search.sampling
+        options: dict[str, Any] = {"beam_size": search.beam, "num_hypotheses": search.beam}
+        copies = 1
+        if sampling is not None:
+            words, copies = len(self.description.target_words), search.beam
+            options = {
+                "beam_size": 1,
+                "sampling_topk": sampling.topk if sampling.topk and sampling.topk < words else 0,
+                "sampling_topp": sampling.topp or 1.0,
+                "sampling_temperature": sampling.temperature,
+            }
+        batch = [tokens for tokens in self._opened(sentences, pair) for _ in range(copies)]
+        results = self._translator(pair).translate_batch(
+            batch,
+            target_prefix=[opening] * len(batch) if opening else None,
+            length_penalty=search.length_penalty,
+            max_input_length=0,
+            max_decoding_length=len(opening) + search.max_length,
+            min_decoding_length=len(opening) + search.min_length if forbidding else 0,
+            suppress_sequences=[[symbol] for symbol in self._never] if forbidding else None,
+            no_repeat_ngram_size=search.no_repeat_ngram_size,
+            use_vmap=(self._folder_of(pair) / VOCABULARY_MAP).is_file(),
+            return_scores=True,
+            **options,
+        )
+
+        def bare(tokens: Tokens, score: float) -> Scored:
+            """The opening adds nothing to CTranslate2's sum, but counts in its length."""
+            text = tokens[len(opening) :]
+            return text, score * ((len(tokens) + 1) / (len(text) + 1)) ** search.length_penalty
 
         return [
-            sorted(
-                (
-                    ended(sentence, *each)
-                    for each in zip(found.hypotheses, found.scores, strict=True)
-                ),
-                key=lambda scored: -scored[1],
-            )
-            for sentence, found in zip(sentences, results, strict=True)
+            [
+                bare(*each)
+                for result in results[start : start + copies]
+                for each in zip(result.hypotheses, result.scores, strict=True)
+            ]
+            for start in range(0, len(results), copies)
         ]
+
+    def _rescore(
+        self, sentences: list[Tokens], found: list[list[Scored]], pair: Pair, search: SearchSettings
+    ) -> None:
+        """CTranslate2 just stops at the limit, where fairseq forces an EOS and counts it."""
+        places = [
+            (row, rank)
+            for row, hypotheses in enumerate(found)
+            for rank, (tokens, _) in enumerate(hypotheses)
+            if len(tokens) >= search.max_length
+        ]
+        targets = [found[row][rank][0] for row, rank in places]
+        scores = self.score([sentences[row] for row, _ in places], targets, pair) if places else []
+        for (row, rank), tokens, log_probs in zip(places, targets, scores, strict=True):
+            found[row][rank] = tokens, sum(log_probs) / len(log_probs) ** search.length_penalty
 
     def score(
         self, sentences: list[Tokens], targets: list[Tokens], pair: Pair
@@ -111,6 +169,8 @@ class CTranslate2Engine:
             self._opened(sentences, pair),
             [[*opening, *tokens] for tokens in targets],
             max_input_length=0,
+            max_batch_size=tokens_scored_at_once(self.description),
+            batch_type="tokens",
         )
         return [result.log_probs[len(opening) :] for result in results]
 
@@ -126,8 +186,29 @@ class CTranslate2Engine:
     def _translator(self, pair: Pair) -> "ctranslate2.Translator":
         folder = self._folder_of(pair)
         if folder not in self._translators:
-            try:
-                self._translators[folder] = self._library.Translator(str(folder), self.device)
-            except (RuntimeError, ValueError) as error:
-                raise UserError(f"CTranslate2 cannot load {folder}: {error}") from None
+            self._translators[folder] = self._load(folder)
         return self._translators[folder]
+
+    def _load(self, folder: Path) -> "ctranslate2.Translator":
+        if self.device is None and self._library.get_cuda_device_count():
+            try:
+                return self._load_on("cuda", folder)
+            except UserError as error:
+                logger.warning("%s; using the CPU", error)
+        self.device = self.device or "cpu"
+        return self._load_on(self.device, folder)
+
+    def _load_on(self, device: str, folder: Path) -> "ctranslate2.Translator":
+        kind, index = parse_device(device)
+        try:
+            types = self._library.get_supported_compute_types(kind, index or 0)
+            if self._compute_type not in {"default", *types}:
+                raise ValueError(f"--dtype there is one of {', '.join(sorted(types))}")
+            translator = self._library.Translator(
+                str(folder), kind, device_index=index or 0, compute_type=self._compute_type
+            )
+            if kind == "cuda":  # it looks for CUDA's libraries only when it first computes
+                translator.score_batch([["<unk>"]], [["<unk>"]])
+        except (RuntimeError, ValueError) as error:
+            raise UserError(f"CTranslate2 cannot load {folder} on {device}: {error}") from None
+        return translator

@@ -2,12 +2,21 @@
 
 from typing import NamedTuple, Protocol
 
+from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.languages import Pair
 
 Tokens = list[str]
 Scored = tuple[Tokens, float]
 """A hypothesis has its log-probability in nats over length^length_penalty; both count EOS."""
+
+
+class Sampling(NamedTuple):
+    """Draw from softmax(logits / temperature), cut to the `topk` and then to the mass `topp`."""
+
+    topk: int | None = None
+    topp: float | None = None
+    temperature: float = 1.0
 
 
 class SearchSettings(NamedTuple):
@@ -17,6 +26,15 @@ class SearchSettings(NamedTuple):
     length_penalty: float
     max_length: int
     min_length: int = 1
+    no_repeat_ngram_size: int = 0
+    sampling: Sampling | None = None
+    """With this, the result is `beam` independent samples, scored without the temperature."""
+
+    def within(self, most: int) -> "SearchSettings":
+        """Fit the limits to a model that can write only `most` tokens."""
+        if self.min_length > most:
+            raise UserError(f"--min-len {self.min_length} is above this model's {most} tokens")
+        return self._replace(max_length=min(self.max_length, most))
 
 
 class Footprint(NamedTuple):
@@ -33,12 +51,24 @@ def opening_lengths(description: Description) -> tuple[int, int]:
     return (len(framing["source_opening"]), len(framing["target_opening"])) if framing else (0, 0)
 
 
+def tokens_scored_at_once(description: Description) -> int:
+    """Scoring holds a whole distribution for each token, so large vocabularies take few."""
+    return max(1, min(4096, 2**26 // len(description.target_words)))
+
+
 class Engine(Protocol):
     """It takes and returns the text's tokens alone, without EOS or a converted model's openings."""
 
     description: Description
     gates_by: str | None
     max_source_tokens: int
+    max_target_tokens: int
+
+    def compute_in(self, dtype: str) -> None:
+        """Compute in a type of `serving.devices` from now on."""
+
+    def seed(self, seed: int | None) -> None:
+        """Start the samples that follow from `seed`, or from chance."""
 
     def footprint(self, pair: Pair) -> Footprint:
         """Measure the model without the layers that `pair` skips."""

@@ -1,6 +1,7 @@
-"""Decodes with fairseq's beam search."""
+"""Decodes a checkpoint in torch."""
 
 from argparse import Namespace
+from copy import deepcopy
 
 import torch
 from fairseq import utils
@@ -9,25 +10,47 @@ from fairseq.data.data_utils import collate_tokens
 
 from fairseq_ext.checkpoints.finding import require_translation
 from fairseq_ext.checkpoints.trained import TrainedModel
-from fairseq_ext.errors import UserError
 from fairseq_ext.formats.languages import Pair
-from fairseq_ext.models.base import gates_by
+from fairseq_ext.models.base import gates_by, gates_of
+from fairseq_ext.models.proposals import Sampler
 from fairseq_ext.serving.depth import footprint
+from fairseq_ext.serving.devices import parse_device, require_gpu
 from fairseq_ext.serving.engine import Footprint, Scored, SearchSettings, Tokens, opening_lengths
 
 
 class FairseqEngine:
     def __init__(self, trained: TrainedModel, device: str | None = None) -> None:
         require_translation(trained)
-        if device == "cuda" and not torch.cuda.is_available():
-            raise UserError("torch finds no GPU here; use the device cpu")
-        self.device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-        self.task = trained.task
+        if device is not None:
+            kind, index = parse_device(device)
+            if kind == "cuda":
+                require_gpu(index, torch.cuda.device_count(), "torch")
+        self.device = str(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.trained, self.task = trained, trained.task
         self.model = trained.model.to(self.device)
+        self.models = [self.model]
         self.description = trained.description
         self.gates_by = gates_by(self.model)
         limits = utils.resolve_max_positions(self.task.max_positions(), self.model.max_positions())
-        self.max_source_tokens = limits[0] - 1 - opening_lengths(self.description)[0]
+        self.max_source_tokens, self.max_target_tokens = (
+            positions - 1 - opening
+            for positions, opening in zip(limits, opening_lengths(self.description), strict=True)
+        )
+        self._random = torch.Generator()
+        self.seed(None)
+
+    def compute_in(self, dtype: str) -> None:
+        """Cast the model, but for its gates, whose rounding could choose other layers."""
+        kept = {gates: deepcopy(gates.state_dict()) for gates in gates_of(self.model).values()}
+        self.model.to(getattr(torch, dtype))
+        for gates, state in kept.items():
+            gates.float().load_state_dict(state)
+
+    def seed(self, seed: int | None) -> None:
+        if seed is None:
+            self._random.seed()
+        else:
+            self._random.manual_seed(int(seed))
 
     def footprint(self, pair: Pair) -> Footprint:
         return footprint(self.model, pair)
@@ -35,20 +58,25 @@ class FairseqEngine:
     def decode(
         self, sentences: list[Tokens], pair: Pair, search: SearchSettings
     ) -> list[list[Scored]]:
-        target = self.task.target_dictionary
+        target, search = self.task.target_dictionary, search.within(self.max_target_tokens)
         flags = Namespace(
             beam=search.beam,
             lenpen=search.length_penalty,
             max_len_b=search.max_length,
             min_len=search.min_length,
+            no_repeat_ngram_size=search.no_repeat_ngram_size,
         )
-        generator = self.task.build_generator([self.model], flags)
+        generator, sampler = self.task.build_generator(self.models, flags), None
+        if search.sampling is not None:
+            sampler = Sampler(self._random, *search.sampling)
+            generator.beam_size = search.beam  # fairseq holds a beam to the vocabulary's size
 
         def scored(hypothesis: dict[str, torch.Tensor]) -> Scored:
             ids = hypothesis["tokens"][:-1].tolist()
             return [target[i] for i in ids if i != target.bos()], float(hypothesis["score"])
 
-        generated = self.task.generate(generator, {"net_input": self._source(sentences)}, pair)
+        batch = {"net_input": self._source(sentences)}
+        generated = self.task.generate(generator, batch, pair, sampler=sampler)
         return [list(map(scored, hypotheses)) for hypotheses in generated]
 
     @torch.no_grad()
@@ -56,22 +84,27 @@ class FairseqEngine:
         self, sentences: list[Tokens], targets: list[Tokens], pair: Pair
     ) -> list[list[float]]:
         dictionary = self.task.target_dictionary
-        start = self.description.decoder_start(pair)
-        opening = self.description.target_opening(pair)
-        sentences = [[*self.description.source_opening(pair), *tokens] for tokens in sentences]
-        targets = [[*opening, *tokens] for tokens in targets]
-        inputs = self.task.encoder_input(self._source(sentences), pair)
-        previous = self._pad([[start, *tokens] for tokens in targets], dictionary, left=False)
-        following = self._pad(
-            [[*tokens, dictionary.eos_word] for tokens in targets], dictionary, False
+        ended = [[*tokens, dictionary.eos_word] for tokens in targets]
+        following = self._pad(ended, dictionary, left=False)
+        log_probs = self.predict(sentences, targets, pair).log_softmax(-1)
+        rows = log_probs.gather(-1, following[..., None])[..., 0].tolist()
+        return [row[: len(tokens)] for row, tokens in zip(rows, ended, strict=True)]
+
+    def predict(self, sentences: list[Tokens], targets: list[Tokens], pair: Pair) -> torch.Tensor:
+        """Return the words' log-probabilities at each token of the targets and at EOS: [B, T, V].
+
+        They leave out the language tokens, and so add up to less than one.
+        """
+        own = self.description
+        opening = own.target_opening(pair)
+        sources = self._source([[*own.source_opening(pair), *tokens] for tokens in sentences])
+        previous = [[own.decoder_start(pair), *opening, *tokens] for tokens in targets]
+        output = self.model(
+            **self.task.encoder_input(sources, pair),
+            prev_output_tokens=self._pad(previous, self.task.target_dictionary, left=False),
         )
-        output = self.model(**inputs, prev_output_tokens=previous)
         log_probs = self.model.get_normalized_probs(output, log_probs=True)
-        among_words = log_probs[..., : len(self.description.target_words)].log_softmax(-1)
-        rows = among_words.gather(-1, following[..., None])[..., 0].tolist()
-        return [
-            row[len(opening) : len(tokens) + 1] for row, tokens in zip(rows, targets, strict=True)
-        ]
+        return log_probs[:, len(opening) :, : len(own.target_words)]
 
     def _source(self, sentences: list[Tokens]) -> dict[str, torch.Tensor]:
         dictionary = self.task.source_dictionary

@@ -1,53 +1,89 @@
 """Opens whatever MODEL a user names."""
 
 import logging
+from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
-from os import PathLike
+from os import PathLike, fspath, pathsep
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.exported import read_export
 from fairseq_ext.formats.subword_files import adopt_subword_file, find_subword_file
-from fairseq_ext.serving.engine import Engine
+from fairseq_ext.serving.devices import FLOATS, INTEGERS, parse_device, parse_dtype
 from fairseq_ext.serving.export.formats import FAIRSEQ, find_format
 from fairseq_ext.serving.translator import Translator
 
+if TYPE_CHECKING:
+    from fairseq_ext.serving.fairseq_engine import FairseqEngine
+
+
+Model = str | PathLike[str]
+
 
 def load_translator(
-    model: str | PathLike[str],
+    model: Model | Sequence[Model],
     device: str | None = None,
     *data_bins: Path,
     subword_model: str | PathLike[str] | None = None,
     depth: int | None = None,
+    dtype: object = None,
 ) -> Translator:
-    """Open a checkpoint, a run folder or an export for translation.
+    """Open a checkpoint, a run folder or an export for translation, or several as an ensemble.
 
     `data_bins` may hold the dictionaries of a stock checkpoint, which stores none.
     They also serve to rank the layers of a model without gates, for `depth`.
     """
-    path = Path(model)
-    require_model(path, device, depth)
+    paths, number_type = members_of(model), parse_dtype(dtype)
+    for path in paths:
+        require_model(path, device, depth)
     subwords = None if subword_model is None else find_subword_file(Path(subword_model))
-    manifest = read_export(path)
-    if manifest is None or manifest["format"] == FAIRSEQ:
+    for path in paths:
+        manifest = read_export(path)
+        if manifest is None or manifest["format"] == FAIRSEQ:
+            continue
+        kind = f"{path} is a {manifest['format']} export"
+        if len(paths) > 1:
+            raise UserError(f"{kind}, which cannot join an ensemble; give checkpoints")
+        if depth is not None:
+            raise UserError(
+                f"{kind}, whose depth is fixed; export its checkpoint again with --depth {depth}"
+            )
+        engine = find_format(manifest["format"]).engine(path, manifest, device)
+        if subwords is not None:
+            adopt_subword_file(engine.description, subwords)
+        break
+    else:
+        if number_type in INTEGERS:
+            raise UserError(
+                f"--dtype {number_type} needs a model of export --format ctranslate2; "
+                f"torch computes in {', '.join(FLOATS)}"
+            )
         _import_fairseq_quietly()
-        return Translator(_open_checkpoint(path, device, data_bins, subwords, depth))
-    if depth is not None:
-        raise UserError(
-            f"{path} is a {manifest['format']} export, whose depth is fixed; "
-            f"export its checkpoint again with --depth {depth}"
-        )
-    engine = find_format(manifest["format"]).engine(path, manifest, device)
-    if subwords is not None:
-        adopt_subword_file(engine.description, subwords)
+        from fairseq_ext.serving.ensemble_engine import EnsembleEngine
+
+        members = [_open_checkpoint(path, device, data_bins, subwords, depth) for path in paths]
+        engine = members[0] if len(members) == 1 else EnsembleEngine(members)
+    if number_type is not None:
+        engine.compute_in(number_type)
     return Translator(engine)
+
+
+def members_of(model: Model | Sequence[Model]) -> list[Path]:
+    """List the models of an ensemble, which is a list, or ``a.pt:b.pt`` as fairseq writes it."""
+    if isinstance(model, str | PathLike):
+        names = fspath(model).split(pathsep)
+        return [Path(model)] if not all(names) or Path(model).exists() else list(map(Path, names))
+    if not model:
+        raise UserError("an ensemble needs at least one model")
+    return list(map(Path, model))
 
 
 def require_model(path: Path, device: str | None = None, depth: int | None = None) -> None:
     """Refuse what is plainly wrong, without waiting for torch to load."""
-    if device not in (None, "cpu", "cuda"):
-        raise UserError(f"the device is cpu or cuda, not '{device}'")
+    if device is not None:
+        parse_device(device)
     if depth is not None and not (isinstance(depth, int) and depth >= 1):
         raise UserError(f"--depth must be a whole number of at least 1, not {depth!r}")
     if not path.exists():
@@ -70,7 +106,7 @@ def _open_checkpoint(
     data_bins: tuple[Path, ...],
     subword_model: Path | None,
     depth: int | None,
-) -> Engine:
+) -> "FairseqEngine":
     from fairseq_ext.checkpoints.finding import find_checkpoint
     from fairseq_ext.checkpoints.preprocessing import carry_over
     from fairseq_ext.checkpoints.reading import Checkpoint

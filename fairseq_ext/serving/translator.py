@@ -1,21 +1,25 @@
-"""Translates raw text, in batches, with any engine."""
+"""Translates raw text and scores given translations, in batches, with any engine."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby, islice
-from typing import TYPE_CHECKING, NamedTuple, TypedDict, overload
+from itertools import groupby, islice, zip_longest
+from math import inf
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
-from fairseq_ext.errors import refuse
+from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.formats.description import the_only_pair
+from fairseq_ext.formats.description import EOS, the_only_pair
 from fairseq_ext.formats.exported import read_words
 from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.lengths import USUAL_MAX_LENGTH, max_length_for
-from fairseq_ext.serving.engine import Engine, SearchSettings
+from fairseq_ext.serving.decoding import Decoding, DecodingOptions
+from fairseq_ext.serving.engine import Engine, Tokens, tokens_scored_at_once
 from fairseq_ext.serving.text import InputReader, TextRules
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+logger = logging.getLogger(__name__)
 
 _TOKENS_IN_A_BATCH = 4096
 
@@ -26,22 +30,19 @@ class Translation(NamedTuple):
     """The log-probability in nats, divided by length^length_penalty."""
 
 
-class DecodingOptions(TypedDict, total=False):
-    """The keyword arguments of `Translator.stream`."""
+class TargetScore(NamedTuple):
+    """How likely the model finds a given translation."""
 
-    beam: int
-    length_penalty: float
-    nbest: int
-    batch_size: int
-    buffer_size: int
+    score: float
+    """The log-probability in nats, divided by length^length_penalty, as for a `Translation`."""
+    tokens: list[str]
+    """The translation's subwords, and then ``</s>``."""
+    log_probs: list[float]
+    """The log-probability of each of those, in nats."""
 
 
 def check_decoding(beam: int, batch_size: int, nbest: int = 1, buffer_size: int = 1) -> None:
-    sizes = {"beam": beam, "nbest": nbest, "batch-size": batch_size, "buffer-size": buffer_size}
-    problems = [f"--{name} must be at least 1" for name, size in sizes.items() if size < 1]
-    if nbest > beam >= 1:
-        problems.append(f"--nbest {nbest} needs a --beam at least as wide, not {beam}")
-    refuse("cannot translate with these settings", problems)
+    Decoding(beam=beam, batch_size=batch_size, nbest=nbest, buffer_size=buffer_size)
 
 
 class Translator:
@@ -113,29 +114,99 @@ class Translator:
         sentences: Iterable[str],
         source: str | None = None,
         target: str | None = None,
-        *,
-        beam: int = 5,
-        length_penalty: float = 1.0,
-        nbest: int = 1,
-        batch_size: int = 64,
-        buffer_size: int = 2000,
+        **options: "Unpack[DecodingOptions]",
     ) -> Iterator[list[Translation]]:
         """Yield the `nbest` translations of each sentence, in order; a blank one has one, blank.
 
-        Only `buffer_size` sentences are held at a time, and batched by length.
+        The options are the flags of ``fairseq-ext translate``, such as `beam`, `length_penalty`,
+        `max_len_b` and `sampling`. Only `buffer_size` sentences are held at a time.
         """
-        check_decoding(beam, batch_size, nbest, buffer_size)
+        decoding = Decoding(**options)
         pair = self.find_pair(source, target)
-        search = SearchSettings(
-            beam=beam, length_penalty=length_penalty, max_length=USUAL_MAX_LENGTH
-        )
         reader = InputReader(self._rules, pair, self.engine.max_source_tokens)
-        numbered = enumerate([sentences] if isinstance(sentences, str) else sentences, 1)
+        numbered = enumerate(_lines(sentences), 1)
 
         def results() -> Iterator[list[Translation]]:
-            while buffer := reader.read(islice(numbered, buffer_size)):
-                for found in self._translate_buffer(buffer, pair, search, batch_size):
-                    yield found[:nbest]
+            if decoding.sampling:
+                self.engine.seed(decoding.seed)
+            while buffer := reader.read(islice(numbered, decoding.buffer_size)):
+                for found in self._translate_buffer(buffer, pair, decoding):
+                    yield found[: decoding.nbest]
+
+        return results()
+
+    @overload
+    def score(  # type: ignore[overload-overlap]  # a str is an Iterable[str] too
+        self,
+        sentences: str,
+        translations: str,
+        source: str | None = ...,
+        target: str | None = ...,
+        *,
+        length_penalty: float = ...,
+        batch_size: int = ...,
+    ) -> TargetScore: ...
+
+    @overload
+    def score(
+        self,
+        sentences: Iterable[str],
+        translations: Iterable[str],
+        source: str | None = ...,
+        target: str | None = ...,
+        *,
+        length_penalty: float = ...,
+        batch_size: int = ...,
+    ) -> list[TargetScore]: ...
+
+    def score(
+        self,
+        sentences: Iterable[str],
+        translations: Iterable[str],
+        source: str | None = None,
+        target: str | None = None,
+        *,
+        length_penalty: float = 1.0,
+        batch_size: int = 64,
+    ) -> TargetScore | list[TargetScore]:
+        """Score the given translation of each sentence, or of a lone string."""
+        scores = list(
+            self.stream_scores(
+                sentences,
+                translations,
+                source,
+                target,
+                length_penalty=length_penalty,
+                batch_size=batch_size,
+            )
+        )
+        return scores[0] if isinstance(sentences, str) else scores
+
+    def stream_scores(
+        self,
+        sentences: Iterable[str],
+        translations: Iterable[str],
+        source: str | None = None,
+        target: str | None = None,
+        *,
+        length_penalty: float = 1.0,
+        batch_size: int = 64,
+        buffer_size: int = 2000,
+    ) -> Iterator[TargetScore]:
+        """Yield what `score` returns, holding only `buffer_size` sentences at a time."""
+        Decoding(length_penalty=length_penalty, batch_size=batch_size, buffer_size=buffer_size)
+        pair = self.find_pair(source, target)
+        reader = InputReader(self._rules, pair, self.engine.max_source_tokens)
+        numbered = _in_step(_lines(sentences), _lines(translations))
+
+        def results() -> Iterator[TargetScore]:
+            while buffer := list(islice(numbered, buffer_size)):
+                sources = reader.read((number, text) for number, text, _ in buffer)
+                targets = [self._target(number, text, pair) for number, _, text in buffer]
+                scores = self._score_buffer(sources, targets, pair, batch_size)
+                for tokens, log_probs in zip(targets, scores, strict=True):
+                    score = sum(log_probs) / len(log_probs) ** length_penalty
+                    yield TargetScore(score, tokens, log_probs)
 
         return results()
 
@@ -144,23 +215,73 @@ class Translator:
         return the_only_pair(engine.description.find_pairs(source, target, engine.gates_by))
 
     def _translate_buffer(
-        self, buffer: list[list[str]], pair: Pair, search: SearchSettings, batch_size: int
+        self, buffer: list[Tokens], pair: Pair, decoding: Decoding
     ) -> list[list[Translation]]:
         results = [[Translation("", 0.0)] for _ in buffer]
-        by_length = sorted(
-            (i for i in range(len(buffer)) if buffer[i]), key=lambda i: -len(buffer[i])
-        )
-        for max_length, group in groupby(by_length, key=lambda i: max_length_for(len(buffer[i]))):
-            waiting = list(group)
-            while waiting:
-                size = min(batch_size, max(1, _TOKENS_IN_A_BATCH // len(buffer[waiting[0]])))
-                batch, waiting = waiting[:size], waiting[size:]
-                decoded = self.engine.decode(
-                    [buffer[i] for i in batch], pair, search._replace(max_length=max_length)
-                )
+        lengths = {index: len(tokens) for index, tokens in enumerate(buffer) if tokens}
+        by_length = sorted(lengths, key=lambda i: -lengths[i])
+        for search, group in groupby(by_length, key=lambda i: decoding.search_for(lengths[i])):
+            for batch in _batches(list(group), lengths, decoding.batch_size, _TOKENS_IN_A_BATCH):
+                decoded = self.engine.decode([buffer[i] for i in batch], pair, search)
                 for index, hypotheses in zip(batch, decoded, strict=True):
                     results[index] = [
                         Translation(self._rules.text(tokens, pair), score)
                         for tokens, score in hypotheses
                     ]
         return results
+
+    def _target(self, number: int, text: str, pair: Pair) -> Tokens:
+        """Split a given translation, and end it unless it is too long for the model."""
+        if not isinstance(text, str):
+            raise UserError(f"translation {number} is {text!r}, not text")
+        tokens, limit = self._rules.target_tokens(text, pair), self.engine.max_target_tokens
+        if len(tokens) > limit:
+            logger.warning(
+                "translation %d is too long: only the first %d of its %d tokens are scored",
+                number,
+                limit,
+                len(tokens),
+            )
+        return tokens[:limit] if len(tokens) > limit else [*tokens, EOS]
+
+    def _score_buffer(
+        self, sources: list[Tokens], targets: list[Tokens], pair: Pair, batch_size: int
+    ) -> list[list[float]]:
+        # A blank source stays blank, so that any other translation of it is impossible.
+        results = [[0.0 if tokens == [EOS] else -inf] * len(tokens) for tokens in targets]
+        lengths = {i: max(len(each), len(targets[i])) for i, each in enumerate(sources) if each}
+        by_length = sorted(lengths, key=lambda i: -lengths[i])
+        most = tokens_scored_at_once(self.engine.description)
+        for batch in _batches(by_length, lengths, batch_size, most):
+            texts = [targets[i][:-1] if targets[i][-1] == EOS else targets[i] for i in batch]
+            scores = self.engine.score([sources[i] for i in batch], texts, pair)
+            for index, log_probs in zip(batch, scores, strict=True):
+                results[index] = log_probs[: len(targets[index])]
+        return results
+
+
+def _lines(text: Iterable[str]) -> Iterable[str]:
+    return [text] if isinstance(text, str) else text
+
+
+def _in_step(
+    sentences: Iterable[str], translations: Iterable[str]
+) -> Iterator[tuple[int, str, str]]:
+    missing: Any = object()
+    for number, both in enumerate(zip_longest(sentences, translations, fillvalue=missing), 1):
+        if missing in both:
+            fewer = "sentences" if both[0] is missing else "translations"
+            raise UserError(
+                f"each sentence needs one translation, but the {fewer} end after {number - 1}"
+            )
+        yield number, *both
+
+
+def _batches(
+    by_length: list[int], lengths: dict[int, int], most_sentences: int, most_tokens: int
+) -> Iterator[list[int]]:
+    """Cut the sentences `by_length`, which has the longest first, into batches."""
+    while by_length:
+        size = min(most_sentences, max(1, most_tokens // lengths[by_length[0]]))
+        yield by_length[:size]
+        by_length = by_length[size:]

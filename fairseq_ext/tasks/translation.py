@@ -140,6 +140,16 @@ class ExtTranslationTask(CallbackTask):
             src_tokens, sizes, source, tgt_dict=target, constraints=constraints
         )
 
+    def admit(self, model: BaseFairseqModel, description: Description) -> None:
+        """Let a model that another task built join the ensembles of this one."""
+        own = self.description
+        if (own.source_words, own.target_words) != (
+            description.source_words,
+            description.target_words,
+        ):
+            raise UserError("the models of an ensemble must have the same vocabulary")
+        self._descriptions[model] = description
+
     def build_generator(
         self, models: list[BaseFairseqModel], args: Section, **options: Any
     ) -> SequenceGenerator:

@@ -10,7 +10,7 @@ from fairseq_ext import UserError
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models import unpadded
-from fairseq_ext.models.proposals import Sampler
+from fairseq_ext.models.proposals import TokenSampler
 from fairseq_ext.models.search import is_plain, search
 from tests import toy
 from tests.test_openings import FRAMING
@@ -120,7 +120,7 @@ def test_scores_that_are_not_numbers_are_named():
     ids=str,
 )
 def test_draws_follow_the_distribution(settings, expected):
-    sampler = Sampler(torch.Generator().manual_seed(0), **settings)
+    sampler = TokenSampler(torch.Generator().manual_seed(0), **settings)
     drawn = sampler.draw(torch.tensor([[0.1, 0, 0.4, 0.2, 0.3]]).log(), 40_000)
     shares = drawn[0].bincount(minlength=5) / 40_000
     assert shares.tolist() == pytest.approx(expected, abs=0.01)

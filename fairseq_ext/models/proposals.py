@@ -30,7 +30,7 @@ class RepeatBlocker(nn.Module):
 
 
 @dataclass
-class Sampler:
+class TokenSampler:
     """Draws from softmax(log p / temperature), cut to the `topk` and then to the mass `topp`."""
 
     random: torch.Generator

@@ -15,7 +15,7 @@ from torch import Tensor
 from fairseq_ext.errors import UserError
 from fairseq_ext.models.beam_cache import BeamCache, Moves
 from fairseq_ext.models.decoder import Decoder
-from fairseq_ext.models.proposals import Sampler, block_repeats
+from fairseq_ext.models.proposals import TokenSampler, block_repeats
 from fairseq_ext.models.unpadded import encode_by_length
 
 Hypothesis = dict[str, Any]
@@ -87,7 +87,7 @@ def search(
     generator: SequenceGenerator,
     net_input: dict[str, Any],
     start: int,
-    sampler: Sampler | None = None,
+    sampler: TokenSampler | None = None,
 ) -> list[list[Hypothesis]]:
     """Decode a batch of one pair from the token `start`, with the settings of `generator`.
 
@@ -154,7 +154,7 @@ def _forbid(log_probs: Tensor, written: Tensor, generator: SequenceGenerator, li
 
 
 def _propose(
-    log_probs: Tensor, totals: np.ndarray, beam: int, sampler: Sampler | None
+    log_probs: Tensor, totals: np.ndarray, beam: int, sampler: TokenSampler | None
 ) -> _Candidates:
     """Continue the hypotheses whose log-probabilities so far are `totals` [G, K]."""
     count, width = totals.shape

@@ -12,7 +12,7 @@ from fairseq_ext.checkpoints.finding import require_translation
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import gates_by, gates_of
-from fairseq_ext.models.proposals import Sampler
+from fairseq_ext.models.proposals import TokenSampler
 from fairseq_ext.serving.depth import footprint
 from fairseq_ext.serving.devices import parse_device, require_gpu
 from fairseq_ext.serving.engine import Footprint, Scored, SearchSettings, Tokens, opening_lengths
@@ -68,7 +68,7 @@ class FairseqEngine:
         )
         generator, sampler = self.task.build_generator(self.models, flags), None
         if search.sampling is not None:
-            sampler = Sampler(self._random, *search.sampling)
+            sampler = TokenSampler(self._random, *search.sampling)
             generator.beam_size = search.beam  # fairseq holds a beam to the vocabulary's size
 
         def scored(hypothesis: dict[str, torch.Tensor]) -> Scored:

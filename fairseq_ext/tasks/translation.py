@@ -27,7 +27,7 @@ from fairseq_ext.models.base import DeepModel, gates_by
 from fairseq_ext.models.ensemble import MixedEnsemble, WordsOnlyEnsemble, empty_hypothesis
 from fairseq_ext.models.flags import Section, read_flags
 from fairseq_ext.models.openings import OpenedEnsemble, drop_opening, without_openings
-from fairseq_ext.models.proposals import RepeatBlocker, Sampler
+from fairseq_ext.models.proposals import RepeatBlocker, TokenSampler
 from fairseq_ext.models.search import is_plain, search
 from fairseq_ext.tasks.base import CallbackTask
 from fairseq_ext.tasks.translation_config import ExtTranslationConfig, translation_conflicts
@@ -208,7 +208,7 @@ class ExtTranslationTask(CallbackTask):
         pair: Pair,
         prefix_tokens: Tensor | None = None,
         constraints: Tensor | None = None,
-        sampler: Sampler | None = None,
+        sampler: TokenSampler | None = None,
     ) -> list[list[dict[str, Any]]]:
         """Return each sentence's hypotheses, for a batch of one `pair`. All commands call it.
 

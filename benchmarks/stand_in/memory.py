@@ -25,6 +25,18 @@ def register(runtime: object) -> None:
         return _storage_over(clone(storage.host)) if is_ours else clone(storage)
 
     torch.UntypedStorage.clone = clone_anywhere  # type: ignore[method-assign, assignment]
+    convert = torch.nn.Module._apply
+
+    def convert_in_place(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+        """A parameter that moves to CUDA stays the same object; here it would be replaced."""
+        was_swapping = torch.__future__.get_swap_module_params_on_conversion()
+        torch.__future__.set_swap_module_params_on_conversion(True)
+        try:
+            return convert(module, *args, **kwargs)
+        finally:
+            torch.__future__.set_swap_module_params_on_conversion(was_swapping)
+
+    torch.nn.Module._apply = convert_in_place  # type: ignore[method-assign, assignment]
 
 
 def device() -> torch.device:

@@ -18,6 +18,7 @@ from fairseq_ext.formats.languages import Pair
 PAIR, SENTENCES = Pair("en", "es"), 768
 ACROSS_A_WINDOW = ("gauss", "window")
 RULES = (*ACROSS_A_WINDOW, "midpoint", "first_order")
+WHOLE_SET = "--lca-rule midpoint --lca-probe-batches 1000 --seed 1"
 TRAINING = (
     f"{common.PLUGIN} --arch deep_transformer {common.size_flags(3, 3, 32, 64, heads=2)} "
     "--criterion latent_depth_cross_entropy --dropout 0.1 --lr 0.003 --lr-scheduler inverse_sqrt "
@@ -29,12 +30,13 @@ TRAINING = (
 def main(raw: Path, out: Path, seeds: int = 5, by_layer: bool = False) -> None:
     """RAW holds parallel text of en-es. All runs of one seed pass through the same weights.
 
-    --by-layer also compares every rule with ``exact``, under one seed. That takes longest.
+    --by-layer also compares every rule with the whole set's gradient at every update, for one seed.
     """
     data = _small_data_bin(raw, out)
-    runs = [(rule, 1) for rule in ("exact", *RULES) if by_layer]
+    runs = [(rule, 1) for rule in RULES if by_layer]
     runs += [(rule, seed + 1) for rule in ACROSS_A_WINDOW for seed in range(seeds)]
-    train_all({out / f"{r}-{s}": f"{data} {TRAINING} --lca-rule {r} --seed {s}" for r, s in runs})
+    commands = {out / f"{r}-{s}": f"{data} {TRAINING} --lca-rule {r} --seed {s}" for r, s in runs}
+    train_all(commands | ({out / "whole": f"{data} {TRAINING} {WHOLE_SET}"} if by_layer else {}))
     rows = []
     for rule in ACROSS_A_WINDOW:
         errors = [_total_error(lca.view(out / f"{rule}-{seed + 1}")) for seed in range(seeds)]
@@ -51,15 +53,15 @@ def _total_error(view: lca.View) -> float:
 
 
 def _compare_layers(out: Path) -> None:
-    exact, rows = lca.view(out / "exact-1"), []
+    whole, rows = lca.view(out / "whole"), []
     for rule in RULES:
         view = lca.view(out / f"{rule}-1")
-        misplaced = np.abs(view.sums - exact.sums).sum() / np.abs(exact.sums).sum()
-        tau = _kendalls_tau(view.sums, exact.sums)
+        misplaced = np.abs(view.sums - whole.sums).sum() / np.abs(whole.sums).sum()
+        tau = _kendalls_tau(view.sums, whole.sums)
         rows.append([f"`{rule}`", f"{_total_error(view):.1%}", f"{misplaced:.1%}", f"{tau:.2f}"])
     header = ["Rule", "Error of the total", "Summed errors of the layers"]
-    common.print_markdown([*header, f"Tau over {len(exact.groups)} layers"], rows)
-    print(f"exact: {exact.errors}")
+    common.print_markdown([*header, f"Tau over {len(whole.groups)} layers"], rows)
+    print(f"The yardstick: {whole.errors}")
 
 
 def _small_data_bin(raw: Path, out: Path) -> Path:

@@ -136,11 +136,12 @@ def test_gauss_is_exact_for_a_cubic_gradient_and_measures_few_residuals():
         gradients.clear()
         quartic, quintic = tracker.step().losses.values()
         assert quartic.sums == pytest.approx(x**4 - (x - 1) ** 4)
-        assert quintic.sums == pytest.approx(x**5 - (x - 1) ** 5 - 1 / 36, abs=1e-5)
+        missed = 1 / 36 / (2**4 if x == 1 else 1)
+        assert quintic.sums == pytest.approx(x**5 - (x - 1) ** 5 - missed, abs=1e-5)
         if quintic.residual is None:
             assert gradients == [True] * 2 * len(probes)
         else:
-            assert quintic.residual == pytest.approx(1 / 36, abs=1e-5)
+            assert quintic.residual == pytest.approx(missed, abs=1e-5)
             measured.append(x)
     assert measured == [1, 2, 4, 8, 16, 32]
 

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Mapping
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -88,16 +89,23 @@ def gauss(path: Path) -> None:
         path.visit(t, 1 / 2, probe)
 
 
-def gauss_with_residual(path: Path) -> float:
-    """Take both probes to both points, and measure their loss at the ends as well."""
-    for t in _GAUSS_POINTS:
-        path.visit(t, 1 / 2)
+def gauss_with_residual(path: Path, intervals: int = 1) -> float:
+    """Take both probes to both points of each interval, and measure their loss at the ends."""
+    for index, t in product(range(intervals), _GAUSS_POINTS):
+        path.visit((index + t) / intervals, 1 / 2 / intervals)
     return path.residual(path.visit(1, 0) - path.visit(0, 0))
 
 
-def is_residual_due(window: int) -> bool:
-    """It is in windows 1, 2, 4 and 8, while the loss still bends sharply, and in every 16th."""
-    return window % RESIDUAL_INTERVAL == 0 or RESIDUAL_INTERVAL % window == 0
+def gauss_in(window: int, path: Path) -> float | None:
+    """Apply the rule to a run's window of this number, from 1 up.
+
+    The loss bends most at the start. So the first window is taken in two halves, and the residual
+    is measured in windows 1, 2, 4 and 8, and then in every 16th.
+    """
+    if window % RESIDUAL_INTERVAL == 0 or RESIDUAL_INTERVAL % window == 0:
+        return gauss_with_residual(path, intervals=2 if window == 1 else 1)
+    gauss(path)
+    return None
 
 
 def adaptive_simpson(path: Path, tolerance: float = TOLERANCE) -> float:

@@ -16,8 +16,7 @@ from fairseq_ext.methods.lca.rules import (
     AddUp,
     Path,
     Values,
-    gauss_with_residual,
-    is_residual_due,
+    gauss_in,
 )
 from fairseq_ext.methods.lca.weights import Weights
 
@@ -131,8 +130,8 @@ class Tracker:
             start.copy_(now[name])
 
     def _follow(self, path: Path) -> Allocation:
-        is_due = self.rule == "gauss" and is_residual_due(-(-self.update // self.window))
-        residual = gauss_with_residual(path) if is_due else RULES[self.rule](path)
+        number = -(-self.update // self.window)
+        residual = gauss_in(number, path) if self.rule == "gauss" else RULES[self.rule](path)
         path.gather()
 
         def figures(name: str) -> tuple[Tensor, ...]:

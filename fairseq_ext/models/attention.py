@@ -7,6 +7,8 @@ from torch.nn.functional import linear, scaled_dot_product_attention
 
 from fairseq_ext.models.dropout import Dropout
 
+_SHORT = 40  # positions times heads, up to which the CPU is faster with the heads side by side
+
 
 def attention_bias(blocked: Tensor, dtype: torch.dtype) -> Tensor:
     """Return 0 where attention is allowed, and elsewhere a huge but finite negative number."""
@@ -39,9 +41,11 @@ class Attention(MultiheadAttention):
         return self._project(x, self.q_proj, self.k_proj, self.v_proj)
 
     def _project(self, x: Tensor, *projections: nn.Linear) -> tuple[Tensor, ...]:
+        rows, shape = x.flatten(0, -2), (*x.shape[:-1], self.num_heads, self.head_dim)
+        if torch.is_autocast_enabled(x.device.type):  # or each projection would keep its own cast
+            rows = rows.to(torch.get_autocast_dtype(x.device.type))
         return tuple(
-            linear(x, each.weight, each.bias).unflatten(-1, (self.num_heads, -1)).transpose(1, 2)
-            for each in projections
+            linear(rows, each.weight, each.bias).view(shape).transpose(1, 2) for each in projections
         )
 
     def forward(
@@ -60,13 +64,41 @@ class Attention(MultiheadAttention):
         # The CPU's kernel has no dropout, and torch's fallback keeps fp32 copies of everything.
         if need_weights or (rate and queries.is_cpu):
             weights = self._weights(queries, keys, bias)
-            mixed = self.dropout_module(weights) @ values
+            mixed = (self.dropout_module(weights) @ values).transpose(1, 2)
+        elif self.training and queries.is_cpu and _are_short(queries, keys):
+            mixed = _attend_side_by_side(queries, keys, values, bias)
         else:
             bias = None if bias is None else bias.to(queries.dtype)
             mixed = scaled_dot_product_attention(queries, keys, values, bias, dropout_p=rate)
-        return self.out_proj(mixed.transpose(1, 2).flatten(2)), weights if need_weights else None
+            mixed = mixed.transpose(1, 2)
+        return self.out_proj(mixed.flatten(2)), weights if need_weights else None
 
     def _weights(self, queries: Tensor, keys: Tensor, bias: Tensor | None) -> Tensor:
         scores = (queries * self.scaling) @ keys.transpose(-1, -2)
         # The kernel sums in fp32 whatever its input.
         return (scores if bias is None else scores + bias).softmax(-1).to(queries.dtype)
+
+
+def _are_short(queries: Tensor, keys: Tensor) -> bool:
+    return queries.size(1) ** 2 * queries.size(2) * keys.size(2) <= _SHORT**2
+
+
+def _attend_side_by_side(
+    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None
+) -> Tensor:
+    """Treat the H heads as further positions of one head, which see only their own: [B, T, H, D].
+
+    That is H times the arithmetic, but on short sentences the CPU's kernel spends its time on
+    starting each head.
+    """
+    (sentences, heads, length, width), span = queries.shape, keys.size(2)
+    apart = queries.new_full((heads, heads), -torch.inf).fill_diagonal_(0).repeat(length, span)
+    if bias is not None:
+        bias = bias.to(apart.dtype).view((1,) * (4 - bias.dim()) + bias.shape)
+        each_key = bias.transpose(1, 2)[..., None].expand(-1, -1, -1, span, heads)
+        apart = apart.view(length, heads, -1) + each_key.flatten(-2)
+    folded = (
+        each.transpose(1, 2).reshape(sentences, 1, -1, width) for each in (queries, keys, values)
+    )
+    mixed = scaled_dot_product_attention(*folded, apart.view(-1, 1, length * heads, span * heads))
+    return mixed.view(sentences, length, heads, width)

@@ -1,5 +1,7 @@
 """Dropout that is cheap on the CPU, where torch's random numbers take a tenth of an update."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from fairseq.modules import FairseqDropout
@@ -11,7 +13,8 @@ _LEVELS = 2**16
 class Dropout(FairseqDropout):
     """On the CPU each element costs 16 random bits, so p is rounded to a multiple of 1/65,536.
 
-    The bits are seeded from torch's generator: seeding, and saving its state, work as ever.
+    The bits are seeded from torch's generator: seeding, and saving its state, work as ever. The
+    backward pass keeps one byte for each element, where torch keeps a number of the input's type.
     """
 
     @property
@@ -28,4 +31,20 @@ class Dropout(FairseqDropout):
         generator = np.random.SFC64(int(torch.randint(2**62, ())))
         draws = generator.random_raw(-(-x.numel() // 4)).view(np.uint16)[: x.numel()]
         kept = torch.from_numpy((draws >= dropped).view(np.uint8)).view(x.shape)
-        return x * kept.to(x.dtype).mul_(_LEVELS / (_LEVELS - dropped))
+        return _Masked.apply(x, kept, _LEVELS / (_LEVELS - dropped))
+
+
+class _Masked(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, kept: Tensor, scale: float) -> Tensor:
+        ctx.scale = scale
+        ctx.save_for_backward(kept)
+        return _masked(x, kept, scale)
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: Tensor) -> tuple[Tensor, None, None]:
+        return _masked(incoming[0], *ctx.saved_tensors, ctx.scale), None, None
+
+
+def _masked(x: Tensor, kept: Tensor, scale: float) -> Tensor:
+    return kept.to(x.dtype).mul_(x).mul_(scale)

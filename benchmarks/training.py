@@ -14,11 +14,12 @@ EXAMPLE = f"{common.example_flags()} {common.EXAMPLE_MODEL} {MODEL} --max-tokens
 OURS = f"{common.OURS} --lang-pairs {common.PAIRS} {MODEL} --max-tokens 1500"
 
 
-def main(data: Path, rounds: int = 8, updates: int = 6) -> None:
+def main(data: Path, rounds: int = 8, updates: int = 6, update_freq: bool = True) -> None:
     """DATA is a data-bin of en-es, en-fr, en-de and en-nl."""
     common.print_machine()
     _speed(data, rounds, updates)
-    _memory_by_update_freq(data)
+    if update_freq:
+        _memory_by_update_freq(data)
 
 
 def _speed(data: Path, rounds: int, updates: int) -> None:
@@ -26,6 +27,7 @@ def _speed(data: Path, rounds: int, updates: int) -> None:
         "fairseq's example": EXAMPLE,
         "ours, while the gates learn": OURS,
         "the same, in two half batches": f"{OURS} --max-tokens 760 --update-freq 2",
+        "ours, while they are still soft": f"{OURS} --soft-update 1000 --commit-update 2000",
         "ours, after the commit": f"{OURS} --soft-update 0 --commit-update 0",
     }
     with trainers(data, commands) as running:

@@ -1,4 +1,4 @@
-"""Whether ``torch.compile`` of a gated decoder layer would pay on the CPU."""
+"""What ``--compile-layers`` does to one gated decoder layer: its kernels, and its speed."""
 
 import time
 from argparse import Namespace
@@ -11,9 +11,11 @@ import typer
 from fairseq.models.transformer import TransformerConfig
 from fairseq.modules import FairseqDropout
 from torch._dynamo.utils import counters
+from torch._inductor import metrics
 
 from benchmarks import common
 from fairseq_ext.allocator import keep_freed_memory
+from fairseq_ext.models.compiled import run_compiled
 from fairseq_ext.models.layer import Context, Layer
 from fairseq_ext.models.presets import apply_preset
 
@@ -24,19 +26,35 @@ BATCHES = ((176, 8), (140, 10), (100, 14), (58, 24))  # sentences and their leng
 def main(rounds: int = 9) -> None:
     common.print_machine()
     keep_freed_memory()
-    eager, plain = _layer(), _layer()
-    # Ours draws its bits with numpy, which would cut the graph at each branch.
-    plain.dropout = FairseqDropout(0.1)
-    plain.eval().dropout.train()  # nor need a compiled layer choose its attention by the length
-    compiled = torch.compile(plain, dynamic=True, fullgraph=True)
+    eager = _layer()
+    compiled = partial(run_compiled, eager, has_gates=True)
     seconds = common.timed(_step(compiled, *BATCHES[0]))
     rows = []
     for batch in BATCHES:
         ratios = [_seconds(eager, batch) / _seconds(compiled, batch) for _ in range(rounds)]
         rows.append(["{} x {}".format(*batch), common.spread(ratios)])
     common.print_markdown(["Sentences x length", "Speed of the compiled layer"], rows)
+    eager.dropout = FairseqDropout(0.1)  # as on a GPU, where it is one kernel
+    fused = _kernels(compiled) + metrics.generated_kernel_count
+    print(f"Kernels, forward and backward: {_kernels(eager)}, and {fused} compiled")
     print(f"Graphs, with new gates at every call: {counters['stats']['unique_graphs']}")
     print(f"Compiling took {seconds:.0f} s, or less where torch had cached the result")
+
+
+def _kernels(layer: Callable[..., Any]) -> int:
+    """Count torch's outermost operations that compute something: no views, and no allocations."""
+    _step(layer, *BATCHES[-1])()
+    step = _step(layer, *BATCHES[-1])
+    with torch.profiler.profile() as profile:
+        step()
+    count = 0
+    for event in profile.events():
+        space, _, name = event.name.partition("::")
+        is_inner = event.cpu_parent is not None and event.cpu_parent.name.startswith("aten::")
+        if space == "aten" and not is_inner and not name.startswith(("empty", "_unsafe_view")):
+            packet = getattr(torch.ops.aten, name)
+            count += not any(getattr(packet, each).is_view for each in packet.overloads())
+    return count
 
 
 def _layer() -> Layer:

@@ -131,6 +131,13 @@ def test_a_worker_draws_fresh_noise_until_the_commit_also_across_a_resume(togeth
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)
+def test_each_worker_draws_its_own_noise(together, back_end):
+    runs = (torch.load(together / f"{back_end}-whole.{rank}.pt") for rank in (0, 1))
+    noise = torch.stack([each[0] for run in runs for each in run["draws"]])
+    assert len(noise.unique()) == noise.numel() == 2 * 6 * 4
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS)
 def test_two_workers_equal_one_with_two_batches_an_update(together, alone, back_end):
     folder, weights = alone
     run = together / f"{back_end}-quiet"

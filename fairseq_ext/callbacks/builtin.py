@@ -1,5 +1,6 @@
 """Registers the callbacks that come with the plugin. A new method of ours is one line here."""
 
+import fairseq_ext.callbacks.compiling
 import fairseq_ext.callbacks.depth.callback
 import fairseq_ext.callbacks.depth.starting
 import fairseq_ext.callbacks.divergence

@@ -22,11 +22,13 @@ def frozen(optimizer: FairseqOptimizer, parameters: Iterable[Tensor]) -> Iterato
     """
     chosen = list(parameters)
     masters = master_copies(optimizer) if chosen else {}
-    own, wide = [p.data for p in chosen], [masters[id(p)] for p in chosen if id(p) in masters]
-    saved = [(tensors, torch._foreach_mul(tensors, 1)) for tensors in (own, wide) if tensors]
+    wide = [masters[id(p)] for p in chosen if id(p) in masters]
+    with torch.no_grad():
+        saved = [(tensors, torch._foreach_mul(tensors, 1)) for tensors in (chosen, wide) if tensors]
     yield
-    for tensors, values in saved:
-        torch._foreach_copy_(tensors, values)
+    with torch.no_grad():
+        for tensors, values in saved:
+            torch._foreach_copy_(tensors, values)
 
 
 def master_copies(optimizer: FairseqOptimizer) -> Mapping[int, Tensor]:

@@ -80,6 +80,8 @@ class Attention(MultiheadAttention):
 
 
 def _are_short(queries: Tensor, keys: Tensor) -> bool:
+    if torch.compiler.is_compiling():  # one graph is to serve all lengths
+        return False
     return queries.size(1) ** 2 * queries.size(2) * keys.size(2) <= _SHORT**2
 
 

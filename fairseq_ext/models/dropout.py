@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from fairseq.modules import FairseqDropout
 from torch import Tensor
+from torch.nn.functional import dropout
 
 _LEVELS = 2**16
 
@@ -25,6 +26,8 @@ class Dropout(FairseqDropout):
     def forward(self, x: Tensor, inplace: bool = False) -> Tensor:
         if not self.rate:
             return x
+        if torch.compiler.is_compiling():  # numpy would cut the graph
+            return dropout(x, self.rate)
         dropped = round(self.p * _LEVELS)
         if not (x.is_cpu and 0 < dropped < _LEVELS):
             return super().forward(x, inplace)

@@ -1,6 +1,6 @@
 """Runs a stack's layers, and skips those that gates or LayerDrop close."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -17,6 +17,7 @@ from fairseq_ext.methods.host import upload
 from fairseq_ext.methods.labels import Labels
 from fairseq_ext.methods.muir import Pool
 from fairseq_ext.methods.residuals import LayerHistory
+from fairseq_ext.models.compiled import run_compiled
 from fairseq_ext.models.dropout import Dropout
 from fairseq_ext.models.layer import Context, Layer
 from fairseq_ext.models.residuals import make_norm
@@ -62,6 +63,8 @@ class Stack(nn.Module):
     rows_of_weights: RowsOfWeights | None = None
     default_pair: str | None = None
     """This pair is used when a caller names none."""
+    compiles_layers = False
+    """If set, training runs the layers through ``torch.compile``."""
 
     if TYPE_CHECKING:  # the rest comes from fairseq's classes, which have no types
 
@@ -127,7 +130,7 @@ class Stack(nn.Module):
         kept = None if gating is None else gating.kept
         users = None if kept is None else kept.sum(0).tolist()
         # Elsewhere, learning which gates the noise has opened would mean waiting for the device.
-        is_hard = gating is not None and gating.is_hard and x.is_cpu
+        is_hard = gating is not None and gating.is_hard and x.is_cpu and not self.compiles_layers
         can_split = context.cache is None and context.alignments is None
         outputs: list[Tensor] = []
         if self.history is not None:
@@ -172,8 +175,11 @@ class Stack(nn.Module):
         return torch.cat([opened, shut]).index_select(0, order.argsort())
 
     def _call(self, layer: Layer, x: Tensor, *rest: Any) -> Tensor:
+        run: Callable[..., Tensor] = layer
+        if self.training and self.compiles_layers:
+            run = partial(run_compiled, layer, has_gates=self.gates is not None)
         if not (self.training and self.cfg.checkpoint_activations):
-            return layer(x, *rest)
+            return run(x, *rest)
         offload = self.cfg.offload_activations
         with torch.autograd.graph.save_on_cpu(x.is_cuda) if offload else nullcontext():
-            return checkpoint(layer, x, *rest, use_reentrant=False)
+            return checkpoint(run, x, *rest, use_reentrant=False)

@@ -74,9 +74,10 @@ def _gradients_to_masters(optimizer: FP16Optimizer) -> None:
     optimizer._needs_sync = False
 
 
+@torch.no_grad()
 def _masters_to_model(optimizer: FP16Optimizer) -> None:
     halves, masters = optimizer.fp16_params, master_copies(optimizer)
-    torch._foreach_copy_([half.data for half in halves], [masters[id(half)] for half in halves])
+    torch._foreach_copy_(halves, [masters[id(half)] for half in halves])
 
 
 def _zero(optimizer: FP16Optimizer, stock: Callable[[], None]) -> None:

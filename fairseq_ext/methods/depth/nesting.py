@@ -86,9 +86,10 @@ class NestedGates(Gates):
         def read() -> np.ndarray:
             return rank_layers(self.logits()).argsort().cpu().numpy()
 
-        if self.is_committed or self.has_fixed_ranking:
-            return self._ranks.get(read, self.committed, *self.parameters())
-        return read()
+        if self.committed.is_cpu or not (self.is_committed or self.has_fixed_ranking):
+            return read()
+        # The logits rest now, and loading others writes `committed` too.
+        return self._ranks.get(read, self.committed)
 
     def layers_in_use(self) -> list[bool]:
         return (self.ranks() < self.trained_depths[-1]).any(0).tolist()

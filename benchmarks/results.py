@@ -7,7 +7,7 @@ from pathlib import Path
 import typer
 
 from benchmarks.runs import run_recipes
-from benchmarks.studies import defaults, kinship, nesting
+from benchmarks.studies import defaults, halving_roberta, halving_stock, kinship, nesting
 from benchmarks.studies.trials import SEEDS
 
 NORMS = ("layernorm", "simple", "detach", "adanorm")
@@ -34,6 +34,18 @@ def gate_defaults(raw: Path, out: Path) -> None:
 def mask_kinship(raw: Path, out: Path) -> None:
     """Test the masks' kinship. RAW holds train.es-en.tsv.xz and so on, for seven languages."""
     kinship.run(raw, out)
+
+
+@app.command()
+def halve_stock(raw: Path, out: Path) -> None:
+    """Halve a model that plain fairseq trains. RAW holds Tatoeba's seven languages."""
+    halving_stock.run(raw, out)
+
+
+@app.command()
+def halve_roberta(raw: Path, out: Path) -> None:
+    """Halve roberta-base, which is downloaded. RAW holds Multi30k."""
+    halving_roberta.run(raw, out)
 
 
 @app.command()

@@ -29,11 +29,11 @@ def run_command(*arguments: object) -> None:
     subprocess.run(command, stdout=sys.stderr, check=True)
 
 
-def train_stock_model(raw: Path, out: Path) -> tuple[Path, Path]:
-    """Return the data-bin and the checkpoint, each of which is made only once."""
+def train_stock_model(raw: Path, out: Path) -> Path:
+    """Return the checkpoint. It and its data-bin are made only once."""
     data, run = out / "data-bin", out / "stock"
     if not data.exists():
         sizes = "--vocab-size", 3000, "--max-length", 24
         run_command("prepare", raw, "--lang-pairs", ALL_PAIRS, *sizes, "--out", data)
     train_all({run: " ".join([str(data), *_TRAINING.split()])})
-    return data, run / "checkpoint_last.pt"
+    return run / "checkpoint_last.pt"

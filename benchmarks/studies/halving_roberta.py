@@ -12,7 +12,7 @@ from benchmarks.studies.halving import evenly_spaced, fine_tuning, keeping, once
 MODEL, LAYERS = "FacebookAI/roberta-base", 12
 RATE, UPDATES = 1e-4, 50
 _TASK = "--task ext_masked_lm --sample-break-mode eos --max-tokens 400 --no-save --log-interval 5"
-_GATES = f"--encoder-latent-layer --target-layers {LAYERS // 2} --ranking-tokens 2048"
+_GATES = f"--encoder-latent-layer --target-layers {LAYERS // 2}"
 
 
 def run(raw: Path, out: Path) -> None:
@@ -26,14 +26,18 @@ def run(raw: Path, out: Path) -> None:
         bits = float((last_validation(out / name, "test") or {}).get("test_loss", "inf"))
         return f"{bits * math.log(2):.3f}"
 
-    # The gates rank on the first split, and log what plain greedy removal would keep.
-    ours = test_loss("gates", f"{fine_tuning(model, RATE, UPDATES)} {_GATES}", "valid,test")
-    log = (out / "gates/train.log").read_text()
-    ranking, kept = (
-        json.loads(re.findall(rf"{words} (\[.*\])", log)[0])
-        for words in ("start from the ranking", "keeps encoder layers")
-    )
-    rows = [["Gates, from greedy removal", kept, ours]]
+    def logged(name: str, words: str) -> list[int]:
+        log = (out / name / "train.log").read_text()
+        return json.loads(re.findall(rf"{words} (\[.*\])", log)[0])
+
+    rows: list[list[object]] = []
+    for name, start in (("gates", "--ranking-tokens 2048"), ("gates-open", "--gate-start open")):
+        # Greedy removal ranks on the first split.
+        loss = test_loss(
+            name, f"{fine_tuning(model, RATE, UPDATES)} {_GATES} {start}", "valid,test"
+        )
+        rows.append([name, logged(name, "keeps encoder layers"), loss])
+    ranking = logged("gates", "start from the ranking")
     baselines = {"greedy": sorted(ranking[: LAYERS // 2]), "spaced": evenly_spaced(LAYERS)}
     for name, layers in baselines.items():
         half = keeping(model, layers, out / f"roberta-{name}")

@@ -93,7 +93,8 @@ def _fine_tuning_phases(flags: GateFlags, updates: int) -> Schedule:
     """Trained weights need no time with all layers, beyond a first update that shows their loss."""
     commit = flags.commit_update
     if commit is None:
-        learning = updates // 10 if flags.ranking == "learned" else 0
+        tenths = 1 if flags.gate_start == "greedy" else 3  # a ranked start has little to learn
+        learning = updates * tenths // 10 if flags.ranking == "learned" else 0
         commit = max(learning, (flags.soft_update or 1) + (flags.anneal_updates or 0))
     if flags.train_depths:
         return flags.phases(Schedule(min(1, commit), 0, commit))

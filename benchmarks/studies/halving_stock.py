@@ -35,7 +35,7 @@ def run(raw: Path, out: Path) -> None:
     systems = {
         "spaced": (spaced, ""),
         "greedy": (greedy, ""),
-        "gates": (whole, _GATES),
+        "gates": (whole, f"{_GATES} --gate-start greedy"),
         "gates-open": (whole, f"{_GATES} --gate-start open"),
         "whole": (whole, ""),
         "nested": (whole, f"--train-depths {HALF},{LAYERS} --target-layers {HALF}"),

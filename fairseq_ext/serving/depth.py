@@ -31,7 +31,8 @@ def set_depth(
     `rank` is asked about a stack that has neither gates nor LayerDrop. Return those of `pairs`, by
     default all, that were never trained so.
     """
-    pairs, stacks = pairs or trained.description.pairs, choosing.deep_stacks(trained.model)
+    pairs = pairs or trained.description.pairs or [trained.description.any_pair()]
+    stacks = choosing.deep_stacks(trained.model)
     adjustable = choosing.adjustable_stacks(trained.model)
     asked = {name: ("--depth", depth) for name in adjustable if depth is not None}
     asked |= {name: (f"--{name}-depth", k) for name, k in by_stack.items() if k is not None}

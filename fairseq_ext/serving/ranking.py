@@ -11,8 +11,9 @@ from fairseq_ext.callbacks.depth import greedy
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.data.pairs import PairsDataset, load_bitext
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.databin import DataBin
+from fairseq_ext.formats.databin import DataBin, TextBin
 from fairseq_ext.formats.description import TRANSLATION
+from fairseq_ext.formats.languages import Pair
 from fairseq_ext.tasks.language_modeling import ExtLanguageModelingTask
 
 
@@ -49,6 +50,8 @@ def _blocks(trained: TrainedModel, folder: Path, task_flags: Namespace) -> Fairs
     cfg = OmegaConf.create(vars(task_flags) | {"data": str(folder)})
     task = type(trained.task)(cfg, trained.description)
     task.model_reads_pairs = True
+    # A converted model names no language, and takes any.
+    task.pairs = task.pairs or [Pair(language, language) for language in TextBin(folder).languages]
     return task.probe_dataset("valid")
 
 

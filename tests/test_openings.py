@@ -1,5 +1,6 @@
 """Decoding a converted model, whose sentences open with tags that nobody else should see."""
 
+import math
 from argparse import Namespace
 from dataclasses import replace
 
@@ -7,7 +8,9 @@ import pytest
 import torch
 from fairseq.data.data_utils import collate_tokens
 
+import fairseq_ext
 from fairseq_ext.checkpoints.trained import TrainedModel
+from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.exported import write_vocabulary
 from fairseq_ext.formats.framing import SOURCE, TARGET, new_framing
 from fairseq_ext.formats.languages import Pair
@@ -17,6 +20,8 @@ from fairseq_ext.serving.engine import SearchSettings
 from fairseq_ext.serving.export.ctranslate2_format import write_ctranslate2
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
 from tests import toy
+from tests.commands import PLUGIN, fairseq, hypotheses, ok, train
+from tests.pretrained import CODES
 
 PAIR = Pair("en", "de")
 SENTENCES = [["w3", "w4", "w5", "w9"], ["w7"], ["w8", "w2"]]
@@ -108,3 +113,33 @@ def model_attention(model):
     """The weights on the source's text, while the target's first two tokens are written."""
     source, previous = torch.tensor([[4, 7, 8, 2]]), torch.tensor([[2, 5, 9]])
     return model(source, None, previous, alignment_layer=-1)[1]["attn"][0][0, 1:, 1:].T
+
+
+@pytest.mark.parametrize("family", ["mbart50", "bart"])
+def test_every_command_gives_a_converted_models_text_alone(family, models, data_for, tmp_path):
+    pair, (_, model), data = Pair(*CODES[family][:2]), models(family), data_for(family)
+    sources, references = (DataBin(data).raw_text("valid", pair, code) for code in pair)
+    translator, search = fairseq_ext.load(model), "--beam 2 --max-len-b 5"
+    expected = [best for (best,) in translator.stream(sources, *pair, beam=2, max_len_b=5)]
+    texts = [each.text for each in expected]
+
+    def nats(run):
+        rows = sorted(line.split("\t") for line in run.out.splitlines() if line[:2] == "H-")
+        return pytest.approx([float(row[1]) * math.log(2) for row in rows], abs=1e-4)
+
+    (typed := tmp_path / "typed").write_text("\n".join(sources), encoding="utf-8")
+    languages = f"-s {pair.source} -t {pair.target}"
+    flags = data, PLUGIN, languages, search, "--gen-subset valid --path", model / "model.pt"
+    generated = fairseq("generate", *flags)
+    assert hypotheses(generated, "S") == sources and hypotheses(generated, "T") == references
+    for run in (generated, fairseq("interactive", *flags, "--input", typed)):
+        assert [each.score for each in expected] == nats(run) and hypotheses(run) == texts
+    scores = translator.score(sources, references, *pair)
+    assert [each.score for each in scores] == nats(fairseq("generate", *flags, "--score-reference"))
+    ok("evaluate", model, "--split valid --data", data, search, "--save", tmp_path / "scores")
+    saved = (tmp_path / "scores" / f"valid.{pair}.txt").read_text(encoding="utf-8")
+    assert saved.split() == " ".join(texts).split()
+    bleu = """--eval-bleu --eval-bleu-args '{"beam": 2, "max_len_b": 5}' --eval-bleu-sentences 1"""
+    start = "--eval-bleu-print-samples --lr 1e-12 --max-update 1 --finetune-from-model", model
+    run = train(data, tmp_path / "run", PLUGIN, languages, bleu, *start, sizes="")
+    assert f"hypothesis: {texts[0]}\n" in run.log and f"reference: {references[0]}\n" in run.log

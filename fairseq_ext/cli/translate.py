@@ -1,9 +1,8 @@
 import codecs
 import sys
-from dataclasses import replace
 from itertools import tee
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -68,11 +67,13 @@ def translate(
         lines = read_lines(file, encoding, shorten=True)
     if buffer_size is None:
         buffer_size = 1 if file is None and sys.stdin.isatty() else 2000
-    unsearched = Decoding(
-        length_penalty=length_penalty, batch_size=batch_size, buffer_size=buffer_size
-    )
-    decoding = replace(
-        unsearched,
+    common: dict[str, Any] = {
+        "length_penalty": length_penalty,
+        "batch_size": batch_size,
+        "buffer_size": buffer_size,
+    }
+    decoding = Decoding(
+        **common,
         beam=beam,
         nbest=nbest,
         min_len=min_len,
@@ -85,7 +86,7 @@ def translate(
         temperature=temperature,
         seed=seed,
     )
-    if references is not None and (flags := decoding.flags_unlike(unsearched)):
+    if references is not None and (flags := decoding.flags_unlike(Decoding(**common))):
         raise UserError(f"--score-reference does not search, so it takes no {' or '.join(flags)}")
     translator = load_translator(
         model, device, subword_model=subword_model, depth=depth, dtype=dtype
@@ -97,14 +98,6 @@ def translate(
                 print(f"{number}\t{score:.4f}\t{text}" if scores or nbest > 1 else text, flush=True)
         return
     given, shown = tee(read_lines(references, encoding, shorten=True))
-    scored = translator.stream_scores(
-        lines,
-        given,
-        source,
-        target,
-        length_penalty=length_penalty,
-        batch_size=batch_size,
-        buffer_size=buffer_size,
-    )
+    scored = translator.stream_scores(lines, given, source, target, **common)
     for number, found in enumerate(scored, 1):
         print(f"{number}\t{found.score:.4f}\t{next(shown)}", flush=True)

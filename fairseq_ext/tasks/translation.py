@@ -172,6 +172,10 @@ class ExtTranslationTask(CallbackTask):
         elif self.description.framing is not None:
             generator.model = OpenedEnsemble(models, self.description, self.dictionaries)
             generator.max_len -= generator.model.reserved
+            # fairseq's commands then print no stray tag, as ours print none.
+            silent = self.description.framing["tags"].values()
+            indices = self.target_dictionary.indices
+            generator.symbols_to_strip_from_output |= {indices[t] for t in silent if t in indices}
         elif words < symbols:
             generator.model = WordsOnlyEnsemble(models, words)
         return generator

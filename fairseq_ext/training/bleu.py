@@ -24,7 +24,7 @@ from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.formats.lengths import max_length_for
 from fairseq_ext.formats.scoring import BLEU_COUNTS, Scorer, as_scored, bleu_from_counts
-from fairseq_ext.formats.subwords import join_tokens, subword_marker
+from fairseq_ext.formats.subwords import subword_marker, target_joiner
 from fairseq_ext.formats.tokenisers import TokeniserChoice
 from fairseq_ext.models.openings import without_openings
 
@@ -71,6 +71,7 @@ class Validator:
             Namespace(tokenizer=cfg.eval_bleu_detok, **self.detok_args)
         )
         self.marker = subword_marker(task.description.target_words)
+        self._join = target_joiner(task.description)
         self._validation_set = cache(self._read_validation_set)
 
     def statistics(self, sample: dict[str, Any]) -> dict[str, int]:
@@ -150,7 +151,7 @@ class Validator:
         dictionary = self.task.target_dictionary
         tokens = utils.strip_pad(tokens, dictionary.pad()).cpu()
         text = dictionary.string(tokens, self._scheme, unk_string=unknown)
-        return join_tokens(text.split(" "), self.marker)
+        return self._join(text.split(" "))
 
     def _detokenise(self, lines: list[str], language: str, valid: _ValidationSet) -> list[str]:
         named = self.task.cfg.eval_bleu_detok

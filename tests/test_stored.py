@@ -6,19 +6,22 @@ import shutil
 import pytest
 
 from fairseq_ext.analysis import lca
+from fairseq_ext.checkpoints.reading import Checkpoint
 from tests.commands import ROOT, ok, train
-from tests.stored import make
+from tests.stored import make, make_converted
 
 
-@pytest.fixture(params=sorted((ROOT / "tests/stored").glob("v*")), ids=lambda path: path.name)
+@pytest.fixture
 def stored(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "stored")
+    version = getattr(request, "param", "v1")
+    return shutil.copytree(ROOT / "tests/stored" / version, tmp_path / "stored")
 
 
 def expected(stored, key):
     return json.loads((stored / "expected.json").read_text())[key]
 
 
+@pytest.mark.parametrize("stored", ["v1", "v2"], indirect=True)
 def test_checkpoints_and_exports_translate_as_they_did(stored):
     for model, translations in expected(stored, "translations").items():
         assert make.translations(stored / model) == pytest.approx(translations, abs=1e-4), model
@@ -41,3 +44,11 @@ def test_the_run_keeps_its_records_and_resumes(stored):
     further = f"--max-update {make.UPDATES + 2}"
     train(stored / "data-bin", stored / "run", make.TRAINING, further, sizes=make.SIZES)
     assert lca.view(stored / "run").updates[[0, -1]].tolist() == [100, make.UPDATES + 2]
+
+
+@pytest.mark.parametrize("stored", ["v2"], indirect=True)
+def test_the_run_of_a_converted_model_resumes(stored):
+    updates = make_converted.UPDATES + 2
+    flags = make_converted.TRAINING, f"--max-update {updates}"
+    run = train(stored / "data-bin", stored / "run", *flags, sizes="")
+    assert Checkpoint(run.last).updates == updates

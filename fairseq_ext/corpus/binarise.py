@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from fairseq.data import indexed_dataset
 
+from fairseq_ext.corpus.given_vocabulary import vocabulary_of
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.splitting import RowSplitter
 from fairseq_ext.corpus.spool import Spool
 from fairseq_ext.formats.description import EOS, SPECIAL_SYMBOLS, Description
 from fairseq_ext.formats.dictionaries import dictionary_text
+from fairseq_ext.formats.subwords import Subwords
 
 TOO_LONG = "longer than --max-length"
 UNEVEN = "lengths differ by more than --max-ratio"
@@ -37,7 +39,8 @@ class _Numbering:
 class Binariser:
     """Writes splits as fairseq's binary files, and counts training tokens for the dictionaries."""
 
-    def __init__(self, vocabulary: Description, options: PrepareOptions) -> None:
+    def __init__(self, subwords: Subwords | Description, options: PrepareOptions) -> None:
+        vocabulary = vocabulary_of(subwords.model) if isinstance(subwords, Subwords) else subwords
         self.options = options
         self._splitter = RowSplitter(vocabulary, options.tokenised)
         source = _Numbering(vocabulary.source_words)
@@ -85,8 +88,7 @@ class Binariser:
         ratio = (max(lengths) + _RATIO_SLACK) / (min(lengths) + _RATIO_SLACK)
         return UNEVEN if ratio > self.options.max_ratio else None
 
-    def write_dictionaries(self, sides: dict[Path, int]) -> None:
-        """Write to each path the dictionary of its side, which is 0 for sources."""
-        texts = {s: dictionary_text(s.words, s.counts.tolist()) for s in set(self._sides)}
-        for path, side in sides.items():
-            path.write_text(texts[self._sides[side]], encoding="utf-8", newline="\n")
+    def write_dictionary(self, path: Path, side: int = 0) -> None:
+        """Write the dictionary of the sources, or with `side` 1 that of the targets."""
+        text = dictionary_text(self._sides[side].words, self._sides[side].counts.tolist())
+        path.write_text(text, encoding="utf-8", newline="\n")

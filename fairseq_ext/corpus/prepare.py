@@ -150,7 +150,8 @@ def _write(
         )
         if isinstance(pair, Pair):
             _keep_raw_text(spool, pair, folder)
-    binariser.write_dictionaries(dictionaries)
+    for path, side in dictionaries.items():
+        binariser.write_dictionary(path, side)
     return Summary(
         vocabulary=_size(vocabulary),
         unknown_tokens=binariser.unknown_in_training,

@@ -106,7 +106,7 @@ def _write_original(folder: Path, width: int, symbols: int) -> list[str]:
     pieces += [f"▁{word}" for word in words]
     tokenizer = transformers.NllbTokenizer(
         vocab={piece: row for row, piece in enumerate(pieces)},
-        merges=[(f"▁{word[:-1]}", word[-1]) for word in words],
+        merges=[(f"▁{word[:-1]}", word[-1]) for word in words],  # type: ignore[misc]
     )
     sizes = {"layers": 12, "attention_heads": max(2, width // 64), "ffn_dim": 4 * width}
     stacks = {f"{s}_{name}": n for s in ("encoder", "decoder") for name, n in sizes.items()}

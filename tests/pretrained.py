@@ -145,9 +145,9 @@ def build(family, folder, **changes):
     with torch.no_grad():  # so that no norm, bias or layer can go missing unnoticed
         for name, parameter in model.named_parameters():
             if parameter.requires_grad and not ("marian" in family and "positions" in name):
-                parameter.add_(torch.randn_like(parameter) * (0.1 if "shared" in name else 0.25))
+                parameter.add_(torch.randn_like(parameter) * (0.4 if parameter.dim() > 1 else 0.03))
         if family.startswith("marian"):
-            model.final_logits_bias.normal_()
+            model.final_logits_bias.normal_(std=0.3)
             model.get_input_embeddings().weight[tokenizer.pad_token_id] = 0
     tokenizer.save_pretrained(folder)
     model.save_pretrained(folder)

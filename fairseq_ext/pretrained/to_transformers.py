@@ -23,7 +23,7 @@ from fairseq_ext.pretrained.parity import check_parity
 if TYPE_CHECKING:
     from transformers import GenerationConfig
 
-_OUR_SEARCH: dict[str, object] = {"num_beams": 5}
+_OUR_SEARCH: dict[str, object] = {"num_beams": 5, "min_length": 2}  # which counts the start
 
 
 def family_for(description: Description, args: Namespace) -> Family:

@@ -38,7 +38,7 @@ def spoil(kind, whole, path):
     elif kind == "text":
         path.write_text("version https://git-lfs.github.com/spec/v1\n")
     else:
-        state["task_state"]["fairseq_ext"]["format_version"] += kind == "newer"
+        state["task_state"]["fairseq_ext"]["format_version"] += 98 * (kind == "newer")
         contents = {
             "foreign": state["model"],
             "newer": state,
@@ -51,7 +51,7 @@ CHECKPOINTS = {
     "cut": "is cut off",
     "text": "is not a checkpoint",
     "foreign": "not a fairseq checkpoint",
-    "newer": "format version 2",
+    "newer": "format version 99",
     "code": "could run code",
 }
 

@@ -188,3 +188,15 @@ def test_a_stock_checkpoint_is_refused_with_every_reason(data, tmp_path):
     error = ext("convert", run.last, "--out", tmp_path / "ours").error
     assert "several decoders" in error and "--cross-self-attention" in error
     assert "needs fairseq-ext convert" in ext("translate", run.last, stdin="red\n").error
+
+
+def test_a_dictionary_that_repeats_the_special_symbols_converts(tmp_path):
+    (data := tmp_path / "bin").mkdir()
+    for language in ("en", "es"):
+        entries = ["<unk> 1 #fairseq:overwrite", *(f"{word} 1" for word in toy.WORDS[language])]
+        (data / f"dict.{language}.txt").write_text("\n".join(entries) + "\n", encoding="utf-8")
+        (data / f"train.en-es.{language}").write_text(" ".join(toy.WORDS[language]), "utf-8")
+    flags = "--arch transformer --dataset-impl raw --max-update 1 --disable-validation"
+    run = train(data, tmp_path / "run", STOCK["one pair"], flags)
+    ok("convert", run.last, "--out", tmp_path / "ours")
+    assert open_model(tmp_path / "ours").task.source_dictionary.index("red") == 5

@@ -9,7 +9,14 @@ from fairseq_ext.callbacks.context import Origin
 from fairseq_ext.checkpoints.matching import completed_flags, fixed_flags
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import TRANSLATION, Description, language_token
-from fairseq_ext.formats.framing import TARGET, Framing, places, similar_codes, untagged_languages
+from fairseq_ext.formats.framing import (
+    TARGET,
+    Framing,
+    places,
+    similar_codes,
+    tag_of,
+    untagged_languages,
+)
 from fairseq_ext.formats.languages import Pair, standard_code
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.presets import INHERITED
@@ -51,15 +58,19 @@ def inherit_framing(new: Description, origin: Origin) -> Description:
     if new.task == TRANSLATION and new.encoder_langtok is not None:
         logger.warning("--encoder-langtok is ignored: %s has its own tags", origin.path)
     framing = _with_tags_for(old.framing, new.pairs) if new.task == TRANSLATION else old.framing
-    tags = list(framing["tags"].values())
+    source = _words(new.source_words, old.source_words, old.framing, origin)
+    target = _words(new.target_words, old.target_words, old.framing, origin)
+    # A trimmed data-bin has dropped the tags of other languages.
+    kept = {*source, *(tag_of(framing, code) for code in new.languages)}
+    tags = {code: tag for code, tag in framing["tags"].items() if tag in kept}
     return replace(
         new,
-        source_words=_words(new.source_words, old.source_words, tags, origin),
-        target_words=_words(new.target_words, old.target_words, tags, origin),
+        source_words=list(dict.fromkeys([*source, *tags.values()])),
+        target_words=list(dict.fromkeys([*target, *tags.values()])),
         language_tokens=old.language_tokens,
         decoder_langtok=False,
         encoder_langtok=None,
-        framing=framing,
+        framing=framing | {"tags": tags},
         subword_model=new.subword_model or old.subword_model,
         target_subword_model=new.target_subword_model or old.target_subword_model,
         bpe_codes=old.bpe_codes,
@@ -67,18 +78,18 @@ def inherit_framing(new: Description, origin: Origin) -> Description:
     )
 
 
-def _words(given: list[str], old: list[str], tags: list[str], origin: Origin) -> list[str]:
+def _words(given: list[str], old: list[str], framing: Framing, origin: Origin) -> list[str]:
     """A data-bin may have the model's words, fewer, or those and more; it may lack the tags."""
     if old[: len(given)] == given:
-        given = old
-    known, untagged = set(old), set(old) - set(tags)
+        return old
+    known, untagged = set(old), set(old) - set(framing["tags"].values())
     foreign = [word for word in given if word not in known]
     if foreign and given[: len(untagged)] != old[: len(untagged)]:
         raise UserError(
             f"this data-bin has other subwords than {origin.path}, such as '{foreign[0]}'; "
             f"make it with fairseq-ext prepare --subword-model {origin.path.parent}"
         )
-    return list(dict.fromkeys([*given, *tags]))
+    return given
 
 
 def _with_tags_for(old: Framing, pairs: list[Pair]) -> Framing:

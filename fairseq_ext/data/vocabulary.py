@@ -1,7 +1,10 @@
 """The model's two dictionaries, and how a data-bin's dictionaries map onto them."""
 
+import io
 import logging
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -11,6 +14,7 @@ from torch import Tensor
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, dictionary_path
 from fairseq_ext.formats.description import EOS, Description, language_token
+from fairseq_ext.formats.dictionaries import unescaped
 from fairseq_ext.formats.languages import Pair
 
 logger = logging.getLogger(__name__)
@@ -20,10 +24,26 @@ _EOS = 2  # in every fairseq dictionary
 
 
 def read_dictionary(path: Path) -> Dictionary:
+    return deepcopy(_read(path))
+
+
+def symbols_in(path: Path) -> list[str]:
+    return list(_read(path).symbols)
+
+
+def _read(path: Path) -> Dictionary:
     try:
-        return Dictionary.load(str(path))
-    except Exception as error:  # fairseq raises a bare Exception for a wrong encoding
+        return _parse(path.read_text(encoding="utf-8"))
+    except Exception as error:  # fairseq raises many kinds
         raise UserError(f"cannot read the dictionary {path}: {error}") from None
+
+
+@lru_cache(maxsize=2)  # each language has a copy, and NLLB's takes fairseq a second
+def _parse(text: str) -> Dictionary:
+    dictionary = Dictionary.load(io.StringIO(text))
+    dictionary.symbols = list(map(unescaped, dictionary.symbols))
+    dictionary.indices = {symbol: row for row, symbol in enumerate(dictionary.symbols)}
+    return dictionary
 
 
 def make_dictionary(symbols: Iterable[str]) -> Dictionary:
@@ -34,9 +54,9 @@ def make_dictionary(symbols: Iterable[str]) -> Dictionary:
 
 def refill(dictionary: Dictionary, symbols: Iterable[str]) -> None:
     """Replace the symbols in place, since fairseq-generate takes the dictionaries early."""
-    dictionary.symbols, dictionary.count, dictionary.indices = [], [], {}
-    for symbol in symbols:
-        dictionary.add_symbol(symbol)
+    dictionary.symbols = list(dict.fromkeys(symbols))
+    dictionary.count = [1] * len(dictionary.symbols)
+    dictionary.indices = {symbol: row for row, symbol in enumerate(dictionary.symbols)}
 
 
 def describe(
@@ -66,8 +86,8 @@ def describe(
 
 
 def _union_of_words(data: DataBin, languages: list[str]) -> list[str]:
-    dictionaries = (read_dictionary(dictionary_path(data.folder, name)) for name in languages)
-    return list(dict.fromkeys(word for each in dictionaries for word in each.symbols))
+    paths = (dictionary_path(data.folder, name) for name in languages)
+    return list(dict.fromkeys(word for path in paths for word in symbols_in(path)))
 
 
 def id_mapping(
@@ -77,7 +97,7 @@ def id_mapping(
 
     A sample of the `sentences` that it numbers shows whether it is too small for them.
     """
-    words = read_dictionary(path).symbols
+    words = symbols_in(path)
     sample = range(0, len(sentences), len(sentences) // _SAMPLED_SENTENCES + 1)
     highest = max((int(sentences[index].max()) for index in sample), default=0)
     if highest >= len(words):

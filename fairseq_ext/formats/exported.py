@@ -9,7 +9,8 @@ from fairseq_ext.formats.databin import (
     find_subword_model,
     subword_file_name,
 )
-from fairseq_ext.formats.description import SPECIAL_SYMBOLS, UNNAMED, Description, MosesOptions
+from fairseq_ext.formats.description import UNNAMED, Description, MosesOptions
+from fairseq_ext.formats.dictionaries import dictionary_text, read_symbols
 from fairseq_ext.formats.folders import read_manifest, write_manifest
 from fairseq_ext.formats.framing import Framing
 from fairseq_ext.formats.languages import Pair
@@ -87,7 +88,7 @@ def megabytes(folder: Path) -> float:
 def write_vocabulary(folder: Path, description: Description) -> None:
     """Write dictionaries as a data-bin has them, so that fairseq-interactive takes the folder."""
     for side, words in enumerate((description.source_words, description.target_words)):
-        entries = "".join(f"{word} 1\n" for word in words[len(SPECIAL_SYMBOLS) :])
+        entries = dictionary_text(words)
         for language in {pair[side] for pair in description.pairs or [UNNAMED]}:
             dictionary_path(folder, language).write_text(entries, encoding="utf-8")
     if description.subword_model is not None:
@@ -101,8 +102,7 @@ def write_vocabulary(folder: Path, description: Description) -> None:
 
 def read_words(folder: Path, language: str) -> list[str]:
     """Read a dictionary's symbols, the special ones first, without loading fairseq."""
-    entries = dictionary_path(folder, language).read_text(encoding="utf-8").split("\n")
-    return [*SPECIAL_SYMBOLS, *(entry.rpartition(" ")[0] for entry in entries if entry)]
+    return read_symbols(dictionary_path(folder, language))
 
 
 def read_vocabulary(folder: Path, pairs: list[Pair]) -> Description:

@@ -16,7 +16,7 @@ from fairseq_ext.checkpoints.trained import StateDict
 from fairseq_ext.data.vocabulary import read_dictionary
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.databin import dictionary_path, find_subword_model
-from fairseq_ext.formats.description import Description, language_token
+from fairseq_ext.formats.description import SPECIAL_SYMBOLS, Description, language_token
 from fairseq_ext.formats.exported import ExportedFrom
 from fairseq_ext.formats.framing import EOS, SOURCE, TARGET, Framing, new_framing
 from fairseq_ext.formats.languages import Pair, parse_pairs
@@ -24,6 +24,7 @@ from fairseq_ext.formats.lines import read_lines
 from fairseq_ext.models.config import STACKS, UNSUPPORTED
 from fairseq_ext.models.flags import flag
 from fairseq_ext.pretrained.conversion import Conversion, build_on
+from fairseq_ext.pretrained.rows import symbols_by_row
 
 _ONE_PAIR, _ONE_MODEL, _MODEL_A_PAIR = TASKS = (
     "translation",
@@ -115,6 +116,10 @@ def _describe(checkpoint: Checkpoint, task: Namespace, files: _Files) -> Descrip
                 f"cannot find the dictionaries of {checkpoint.path}; name the folder that holds "
                 "its dict.<language>.txt files with --data"
             )
+        paths = (files.find(f"dict.{code}.txt") for code in description.pairs[0])
+        description.source_words, description.target_words = (
+            _words(read_dictionary(p)) for p in paths
+        )
         return description
     listed = task.lang_pairs
     pairs = parse_pairs(listed if isinstance(listed, str) else ",".join(listed))
@@ -127,8 +132,14 @@ def _describe(checkpoint: Checkpoint, task: Namespace, files: _Files) -> Descrip
         )
     framing = _framing(task, languages, dictionaries)
     is_open = len(languages) > _MOST_LANGUAGES and framing["tags"]
-    source, target = (dictionary.symbols for dictionary in dictionaries)
+    source, target = map(_words, dictionaries)
     return Description([] if is_open else pairs, source, target, framing=framing)
+
+
+def _words(dictionary: Dictionary) -> list[str]:
+    """Under ``#fairseq:overwrite`` a symbol has two rows, of which text uses only one."""
+    used = dictionary.indices | {symbol: row for row, symbol in enumerate(SPECIAL_SYMBOLS)}
+    return symbols_by_row(used, len(dictionary))
 
 
 def _languages(task: Namespace, pairs: list[Pair], files: _Files) -> list[str]:

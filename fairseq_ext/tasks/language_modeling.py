@@ -22,7 +22,7 @@ from torch import Tensor
 
 from fairseq_ext.callbacks.config import CallbackConfig
 from fairseq_ext.data.blocks import BlocksDataset, MaskedBlocks
-from fairseq_ext.data.vocabulary import read_dictionary
+from fairseq_ext.data.vocabulary import symbols_in
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import TEXT_DICTIONARY, TextBin
 from fairseq_ext.formats.description import MASK, UNNAMED, Description
@@ -61,7 +61,7 @@ class ExtLanguageModelingTask(CallbackTask):
     def setup_task(cls, cfg: DictConfig, **kwargs: Any) -> "ExtLanguageModelingTask":
         data = TextBin(cls.data_folder(cfg))
         languages = _chosen(cfg.langs, data.languages, str(data.folder))
-        words = read_dictionary(data.folder / TEXT_DICTIONARY).symbols
+        words = symbols_in(data.folder / TEXT_DICTIONARY)
         pairs = [Pair(language, language) for language in languages]
         extras = list(cls.extra_symbols)
         description = Description(
@@ -132,7 +132,7 @@ class ExtLanguageModelingTask(CallbackTask):
         training = self.is_trained_on(split)
         folders = utils.split_paths(self.cfg.data)
         data = TextBin(Path(folders[(epoch - 1) % len(folders)] if training else folders[0]))
-        words, own = read_dictionary(data.folder / TEXT_DICTIONARY).symbols, self.description
+        words, own = symbols_in(data.folder / TEXT_DICTIONARY), self.description
         if words != own.target_words[: len(words) if own.framing else None]:
             raise UserError(
                 f"{data.folder / TEXT_DICTIONARY} is not the dictionary that this model was "

@@ -11,7 +11,7 @@ import typer
 from fairseq.models.transformer import TransformerConfig
 from fairseq.modules import FairseqDropout
 from torch._dynamo.utils import counters
-from torch._inductor import metrics
+from torch._inductor.codecache import PyCodeCache
 
 from benchmarks import common
 from fairseq_ext.allocator import keep_freed_memory
@@ -34,17 +34,18 @@ def main(rounds: int = 9) -> None:
         ratios = [_seconds(eager, batch) / _seconds(compiled, batch) for _ in range(rounds)]
         rows.append(["{} x {}".format(*batch), common.spread(ratios)])
     common.print_markdown(["Sentences x length", "Speed of the compiled layer"], rows)
+    generated = {(id(each), name) for each in PyCodeCache.modules for name in vars(each)}
+    fused = _kernels(compiled, eager) + sum(name.startswith("cpp_fused") for _, name in generated)
     eager.dropout = FairseqDropout(0.1)  # as on a GPU, where it is one kernel
-    fused = _kernels(compiled) + metrics.generated_kernel_count
-    print(f"Kernels, forward and backward: {_kernels(eager)}, and {fused} compiled")
+    print(f"Calls of kernels, forward and backward: {_kernels(eager, eager)}, and {fused} compiled")
     print(f"Graphs, with new gates at every call: {counters['stats']['unique_graphs']}")
     print(f"Compiling took {seconds:.0f} s, or less where torch had cached the result")
 
 
-def _kernels(layer: Callable[..., Any]) -> int:
+def _kernels(run: Callable[..., Any], layer: Layer) -> int:
     """Count torch's outermost operations that compute something: no views, and no allocations."""
-    _step(layer, *BATCHES[-1])()
-    step = _step(layer, *BATCHES[-1])
+    layer.zero_grad()
+    step = _step(run, *BATCHES[-1])
     with torch.profiler.profile() as profile:
         step()
     count = 0

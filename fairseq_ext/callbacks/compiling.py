@@ -18,7 +18,7 @@ _RECOMPILING = {"muir": "--muir", "log_gradient_stats": "--log-gradient-stats"}
 @dataclass
 class CompilingFlags(FairseqDataclass):
     compile_layers: bool = option(
-        False, "train the layers through torch.compile: fewer kernels, but slower on a CPU"
+        False, "train the layers through torch.compile: fewer operations, but slower on a CPU"
     )
 
 

@@ -99,8 +99,9 @@ def _attend_side_by_side(
         bias = bias.to(apart.dtype).view((1,) * (4 - bias.dim()) + bias.shape)
         each_key = bias.transpose(1, 2)[..., None].expand(-1, -1, -1, span, heads)
         apart = apart.view(length, heads, -1) + each_key.flatten(-2)
-    folded = (
+    queries, keys, values = (
         each.transpose(1, 2).reshape(sentences, 1, -1, width) for each in (queries, keys, values)
     )
-    mixed = scaled_dot_product_attention(*folded, apart.view(-1, 1, length * heads, span * heads))
+    apart = apart.view(-1, 1, length * heads, span * heads)
+    mixed = scaled_dot_product_attention(queries, keys, values, apart)
     return mixed.view(sentences, length, heads, width)

@@ -46,7 +46,8 @@ class _Masked(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *incoming: Tensor) -> tuple[Tensor, None, None]:
-        return _masked(incoming[0], *ctx.saved_tensors, ctx.scale), None, None
+        (kept,) = ctx.saved_tensors
+        return _masked(incoming[0], kept, ctx.scale), None, None
 
 
 def _masked(x: Tensor, kept: Tensor, scale: float) -> Tensor:

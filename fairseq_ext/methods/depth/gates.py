@@ -114,7 +114,7 @@ class Gates(nn.Module):
 
     def layers_in_use(self) -> list[bool]:
         """Tell for each layer whether any row trains it, once the gates are committed."""
-        return self.kept().any(0).tolist()
+        return [bool(users.any()) for users in self.kept().T]
 
     def usage(self) -> Tensor:
         """Return how likely training is to use each layer, as [rows, layers]."""

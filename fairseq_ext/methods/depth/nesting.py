@@ -92,7 +92,7 @@ class NestedGates(Gates):
         return self._ranks.get(read, self.committed)
 
     def layers_in_use(self) -> list[bool]:
-        return (self.ranks() < self.trained_depths[-1]).any(0).tolist()
+        return [bool(ranks.min() < self.trained_depths[-1]) for ranks in self.ranks().T]
 
     def usage(self) -> Tensor:
         """Return the share of the trained depths that use each layer, as [rows, layers]."""

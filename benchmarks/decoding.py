@@ -23,8 +23,6 @@ from fairseq_ext.serving.export import ExportOptions, export
 
 PAIR = Pair("en", "es")
 BEAM, LENGTH, BATCH = 5, 10, 64  # every output has LENGTH tokens and EOS
-Output = dict[str, tuple[float, str]]
-"""This holds the score and the text of each line."""
 
 
 def main(data: Path, rounds: int = 3, sentences: int = 64) -> None:
@@ -41,22 +39,17 @@ def main(data: Path, rounds: int = 3, sentences: int = 64) -> None:
         lines = small.raw_text("test", PAIR, PAIR.source) or []
         tokens = sorted(map(subwords.split, lines), key=len)
 
+        # As many steps as for outputs that end by themselves, which need no further pass either.
+        search = SearchSettings(BEAM, 1, LENGTH + 1, LENGTH + 1, rescores_at_limit=False)
+
         def decode_int8() -> None:
             for start in range(0, len(tokens), BATCH):
-                int8.decode(
-                    tokens[start : start + BATCH], PAIR, SearchSettings(BEAM, 1, LENGTH, LENGTH)
-                )
+                int8.decode(tokens[start : start + BATCH], PAIR, search)
 
         decode_int8()  # loads the model
-        outputs: dict[Path, Output] = {}
-
-        def generate(checkpoint: Path, flags: str) -> float:
-            speed, outputs[checkpoint] = _generate(small, checkpoint, flags)
-            return speed
-
         contenders = {
-            "fairseq's example": lambda: generate(theirs, common.example_flags()),
-            "ours, `fairseq-generate`": lambda: generate(ours, common.PLUGIN),
+            "fairseq's example": lambda: _generate(small, theirs, common.example_flags()),
+            "ours, `fairseq-generate`": lambda: _generate(small, ours, common.PLUGIN),
             "ours, CTranslate2 int8": lambda: len(tokens) / common.timed(decode_int8),
         }
         speeds: dict[str, list[float]] = {name: [] for name in contenders}
@@ -69,10 +62,6 @@ def main(data: Path, rounds: int = 3, sentences: int = 64) -> None:
         for name, each in speeds.items()
     ]
     common.print_markdown(["", "Sentences/s", "Ratio"], rows)
-    both = [(outputs[theirs][line], found) for line, found in outputs[ours].items()]
-    same = sum(text == other for (_, text), (_, other) in both)
-    gap = max(abs(score - other) for (score, _), (other, _) in both)
-    print(f"In torch, {same} of {len(both)} outputs are the example's; scores differ by {gap:.1g}.")
 
 
 def _small_data_bin(data: DataBin, sentences: int, folder: Path) -> DataBin:
@@ -121,17 +110,15 @@ def _example_checkpoint(data: DataBin, folder: Path) -> Path:
     return path
 
 
-def _generate(data: DataBin, checkpoint: Path, flags: str) -> tuple[float, Output]:
-    """Return the sentences a second, by a clock that leaves out start-up, and the output."""
+def _generate(data: DataBin, checkpoint: Path, flags: str) -> float:
+    """Sentences a second, by fairseq-generate's own clock, which leaves out start-up."""
     search = f"--beam {BEAM} --min-len {LENGTH} --max-len-b {LENGTH} --batch-size {BATCH}"
     output = _run(
         ["-m", "fairseq_cli.generate"],
         data,
-        f"{flags} -s en -t es --path {checkpoint} {search}",
+        f"{flags} -s en -t es --path {checkpoint} {search} --quiet",
     )
-    rows = re.findall(r"^H-(\d+)\t(.*)\t(.*)", output, re.MULTILINE)
-    speed = float(re.findall(r"\(([\d.]+) sentences/s", output)[-1])
-    return speed, {line: (float(score), text) for line, score, text in rows}
+    return float(re.findall(r"\(([\d.]+) sentences/s", output)[-1])
 
 
 if __name__ == "__main__":

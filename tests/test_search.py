@@ -8,6 +8,7 @@ import torch
 
 from fairseq_ext import UserError
 from fairseq_ext.checkpoints.trained import TrainedModel
+from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models import unpadded
 from fairseq_ext.models.proposals import TokenSampler
@@ -98,6 +99,17 @@ def test_no_ngram_repeats_in_either_search(size):
     assert repeats(searches(build(), min_len=15)[0])
     ours, theirs, _ = searches(build(), min_len=15, no_repeat_ngram_size=size)
     assert not repeats(ours) and not repeats(theirs)
+
+
+def test_a_model_with_language_tokens_scores_as_an_ensemble_of_its_copies():
+    symbols = build().description.target_words
+    description = Description(
+        [PAIR], symbols, symbols, language_tokens=["__de__"], decoder_langtok=True
+    )
+    trained = TrainedModel.build(description, build().args)
+    task, flags = trained.task, Namespace(beam=2, max_len_b=4)
+    generators = (task.build_generator([trained.model] * count, flags) for count in (1, 2))
+    assert_same(*(task.generate(each, toy.batch(), PAIR) for each in generators))
 
 
 def test_scores_that_are_not_numbers_are_named():

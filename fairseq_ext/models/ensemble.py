@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from fairseq_ext.data.vocabulary import mark_languages
 from fairseq_ext.formats.description import Description
 from fairseq_ext.models.base import DeepModel
+from fairseq_ext.models.decoder import Decoder
 
 
 class WordsOnlyEnsemble(EnsembleModelWithAlignment):
@@ -23,10 +24,25 @@ class WordsOnlyEnsemble(EnsembleModelWithAlignment):
         super().__init__(models)
         self.words = words
 
-    def forward_decoder(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
-        log_probs, attention = super().forward_decoder(*args, **kwargs)
-        log_probs[:, self.words :] = -torch.inf
-        return log_probs.log_softmax(-1), attention
+    def forward_decoder(
+        self,
+        tokens: Tensor,
+        encoder_outs: list[dict[str, Any]],
+        incremental_states: list[dict[str, Any]],
+        temperature: float = 1.0,
+    ) -> tuple[Tensor, Tensor | None]:
+        decoder: Any = getattr(self.single_model, "decoder", None)
+        has_logits = isinstance(decoder, Decoder) and decoder.adaptive_softmax is None
+        if has_logits and self.models_size == 1 and temperature == 1 and not decoder.need_attn:
+            # One model's logits need only one softmax over the vocabulary.
+            logits, _ = decoder(tokens, encoder_outs[0], incremental_states[0])
+            scores, attention = logits[:, -1].float(), None
+        else:
+            scores, attention = super().forward_decoder(
+                tokens, encoder_outs, incremental_states, temperature
+            )
+        scores[:, self.words :] = -torch.inf
+        return scores.log_softmax(-1), attention
 
 
 class MixedEnsemble(WordsOnlyEnsemble):

@@ -90,7 +90,8 @@ class CTranslate2Engine:
         for index, ((best, _), *_) in enumerate(found):
             if len(best) < search.min_length or not set(self._never).isdisjoint(best):
                 (found[index],) = self._search([sentences[index]], pair, search, forbidding=True)
-        self._rescore(sentences, found, pair, search)
+        if search.rescores_at_limit:
+            self._rescore(sentences, found, pair, search)
         return [
             [
                 ([token for token in tokens if token != "<s>"], score)

@@ -29,6 +29,8 @@ class SearchSettings(NamedTuple):
     no_repeat_ngram_size: int = 0
     sampling: Sampling | None = None
     """With this, the result is `beam` independent samples, scored without the temperature."""
+    rescores_at_limit: bool = True
+    """CTranslate2 takes a further pass to score the EOS of outputs that the limit cuts off."""
 
     def within(self, most: int) -> "SearchSettings":
         """Fit the limits to a model that can write only `most` tokens."""

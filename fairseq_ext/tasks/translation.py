@@ -20,7 +20,7 @@ from fairseq_ext.data.unknowns import UnknownReplacer
 from fairseq_ext.data.vocabulary import describe
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.formats.description import TRANSLATION, Description, the_only_pair
+from fairseq_ext.formats.description import MASK, TRANSLATION, Description, the_only_pair
 from fairseq_ext.formats.framing import places
 from fairseq_ext.formats.languages import Pair, list_pairs, parse_pairs, spell_like
 from fairseq_ext.models.base import DeepModel, gates_by
@@ -173,7 +173,7 @@ class ExtTranslationTask(CallbackTask):
             generator.model = OpenedEnsemble(models, self.description, self.dictionaries)
             generator.max_len -= generator.model.reserved
             # fairseq's commands then print no stray tag, as ours print none.
-            silent = self.description.framing["tags"].values()
+            silent = MASK, *self.description.framing["tags"].values()
             indices = self.target_dictionary.indices
             generator.symbols_to_strip_from_output |= {indices[t] for t in silent if t in indices}
         elif words < symbols:

@@ -74,7 +74,7 @@ class Tracker:
     def _begin_window(self) -> None:
         self._window_start = self.update
         self._allocations: dict[str, Allocation] = {}
-        self._moved = self._flipped = np.zeros(len(self.parts))
+        self._reversals = torch.zeros(2, len(self.parts), dtype=torch.float64)
         self._first_move: dict[str, tuple[Tensor, Tensor]] = {}
 
     def step(self) -> Window | None:
@@ -94,7 +94,8 @@ class Tracker:
         if self.rule in ACROSS_A_WINDOW:
             self._allocate()
         span = self._window_start, self.update
-        window = Window(*span, self.rule, self._allocations, self._moved, self._flipped)
+        moved, flipped = self._reversals.cpu().numpy()
+        window = Window(*span, self.rule, self._allocations, moved, flipped)
         for name, allocation in self._allocations.items():
             self._totals[name] += allocation.sums
         self._begin_window()
@@ -138,7 +139,7 @@ class Tracker:
             scalars = path.allocation(name)
             return scalars, scalars < 0, scalars > 0
 
-        sums, helped, hurt = self._by_part(figures)
+        sums, helped, hurt = self._by_part(figures).cpu().numpy()
         return Allocation(sums, helped, hurt, residual and abs(residual))
 
     def _backward(self, probe: Probe, batch: Batch, values: Values, weight: float) -> Tensor:
@@ -169,10 +170,10 @@ class Tracker:
             agreement = (now[name] - between).sign() * first
             return agreement != 0, agreement < 0
 
-        self._moved, self._flipped = self._by_part(figures)
+        self._reversals = self._by_part(figures)  # read when the window ends
 
-    def _by_part(self, figures: Callable[[str], tuple[Tensor, ...]]) -> np.ndarray:
-        """Sum the `figures` of each part's scalars, to a float64 array [figures, parts]."""
+    def _by_part(self, figures: Callable[[str], tuple[Tensor, ...]]) -> Tensor:
+        """Sum the `figures` of each part's scalars, to a float64 tensor [figures, parts]."""
         columns = []
         for name in self._start:
             split = self.splits.get(name)
@@ -184,7 +185,7 @@ class Tracker:
             else:
                 parts = rows.new_zeros(len(rows), self._sizes[name])
                 columns.append(parts.index_add_(1, self._labels[name], rows))
-        return torch.cat(columns, 1).cpu().numpy()
+        return torch.cat(columns, 1)
 
 
 def _row_sums(tensor: Tensor, dim: int) -> Tensor:

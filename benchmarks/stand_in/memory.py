@@ -29,12 +29,13 @@ def register(runtime: object) -> None:
 
     def convert_in_place(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
         """A parameter that moves to CUDA stays the same object; here it would be replaced."""
-        was_swapping = torch.__future__.get_swap_module_params_on_conversion()
-        torch.__future__.set_swap_module_params_on_conversion(True)
-        try:
-            return convert(module, *args, **kwargs)
-        finally:
-            torch.__future__.set_swap_module_params_on_conversion(was_swapping)
+        earlier = dict(module._parameters)
+        convert(module, *args, **kwargs)
+        for name, old in earlier.items():
+            if old is not None and (new := module._parameters[name]) is not old:
+                torch._C._swap_tensor_impl(old, new)
+                module._parameters[name] = old
+        return module
 
     torch.nn.Module._apply = convert_in_place  # type: ignore[method-assign, assignment]
 

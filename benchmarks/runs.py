@@ -16,11 +16,13 @@ from fairseq_ext.formats.databin import DataBin
 
 _COMMON = "--optimizer adam --adam-betas 0.9,0.98 --num-workers 0 --log-format json --cpu"
 _ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1"}
+WORKERS = int(os.environ.get("STUDY_WORKERS", os.cpu_count() or 1))
+"""So many runs train side by side."""
 
 
 def train_all(commands: dict[Path, str]) -> None:
     """Train each command into its folder, unless that holds a finished run of the same one."""
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(WORKERS) as pool:
         list(pool.map(_train, commands, commands.values()))
 
 
@@ -73,5 +75,5 @@ def run_recipes(recipe: str, out: Path, runs: dict[str, list[str]]) -> dict[str,
         print(f"finished {out / name}", file=sys.stderr, flush=True)
         return log.read_text()
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(WORKERS) as pool:
         return dict(zip(runs, pool.map(run, runs), strict=True))

@@ -1,7 +1,6 @@
 """Trains and scores small models of the Tatoeba recipe, each on one core and only once."""
 
 import json
-import os
 import resource
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from statistics import fmean, stdev
 import torch
 
 import fairseq_ext
-from benchmarks.runs import last_validation, train_all
+from benchmarks.runs import WORKERS, last_validation, train_all
 from fairseq_ext import recipes
 from fairseq_ext.analysis.scores import evaluate
 from fairseq_ext.formats.databin import DataBin
@@ -59,7 +58,7 @@ def prepare(raw: Path, pairs: str, out: Path) -> Path:
 
 
 def perform_all(trials: Sequence[Trial]) -> dict[Trial, Outcome]:
-    with ProcessPoolExecutor(os.cpu_count()) as pool:
+    with ProcessPoolExecutor(WORKERS) as pool:
         return dict(zip(trials, pool.map(perform, trials), strict=True))
 
 

@@ -195,7 +195,8 @@ def test_a_dictionary_that_repeats_the_special_symbols_converts(tmp_path):
     for language in ("en", "es"):
         entries = ["<unk> 1 #fairseq:overwrite", *(f"{word} 1" for word in toy.WORDS[language])]
         (data / f"dict.{language}.txt").write_text("\n".join(entries) + "\n", encoding="utf-8")
-        (data / f"train.en-es.{language}").write_text(" ".join(toy.WORDS[language]), "utf-8")
+        for split in ("train", "valid"):
+            (data / f"{split}.en-es.{language}").write_text(" ".join(toy.WORDS[language]), "utf-8")
     flags = "--arch transformer --dataset-impl raw --max-update 1 --disable-validation"
     run = train(data, tmp_path / "run", STOCK["one pair"], flags)
     ok("convert", run.last, "--out", tmp_path / "ours")

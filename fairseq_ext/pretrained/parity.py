@@ -46,7 +46,7 @@ def check_parity(
     sides = ("encoder", "decoder" if family.task == TRANSLATION else "encoder")
     source_rows, target_rows = (torch.tensor(our_rows(description, side)) for side in sides)
     gaps = []
-    for text in _SENTENCES:
+    for text in (_shortened(ours, sentence, pair) for sentence in _SENTENCES):
         source, target = _numbered(ours, text, pair)
         their_source = tokenizer(usage.prefix + text, return_tensors="pt").input_ids
         if their_source.max() >= len(source_rows) or not torch.equal(
@@ -75,6 +75,14 @@ def check_parity(
             "so nothing was written"
         )
     return gap
+
+
+def _shortened(ours: TrainedModel, text: str, pair: Pair) -> str:
+    """Drop last words until `text` fits the model's positions."""
+    limit = torch.tensor(ours.model.max_positions()).min()
+    while " " in text and max(each.size(1) for each in _numbered(ours, text, pair)) > limit:
+        text = text.rpartition(" ")[0]
+    return text
 
 
 def _numbered(ours: TrainedModel, text: str, pair: Pair) -> tuple[Tensor, Tensor]:

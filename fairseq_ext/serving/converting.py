@@ -22,6 +22,8 @@ from fairseq_ext.serving.export.options import ExportOptions
 from fairseq_ext.serving.export.writing import new_manifest
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
 
+__all__ = ["convert_model"]
+
 
 def convert_model(
     source: str | Path, out: Path, data: Path | None = None, subword_model: Path | None = None

@@ -29,7 +29,7 @@ MOVED = {
     "callbacks.masters": "callbacks.optimizers",
     "callbacks.muir": "callbacks.muir.callback",
     "callbacks.selection": "callbacks.builtin",
-    "data.probes": "callbacks.lca.probes",
+    "data.probes": "callbacks.probing.probes",
     "methods.muir.search:Search": "methods.muir.search:AlignmentSearch",
     "models.config": "models.flags callbacks.depth.flags",
     "models.sharing": "callbacks.muir.sharing",

@@ -146,7 +146,7 @@ class Callback:
         return nullcontext()
 
     def around_jump(self) -> AbstractContextManager[None]:
-        """Brackets a change to the model that moves the loss, though no weight moves."""
+        """Brackets a change that moves the loss though no weight moves. It may remove weights."""
         return nullcontext()
 
 

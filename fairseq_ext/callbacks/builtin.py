@@ -9,4 +9,5 @@ import fairseq_ext.callbacks.gradients.callback
 import fairseq_ext.callbacks.history
 import fairseq_ext.callbacks.lca.callback
 import fairseq_ext.callbacks.muir.callback
+import fairseq_ext.callbacks.pruning.callback
 import fairseq_ext.callbacks.shipping  # noqa: F401

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fairseq.tasks import FairseqTask
 
 from fairseq_ext.formats.description import Description
+from fairseq_ext.methods.pruning.blocks import Cut
 from fairseq_ext.models.flags import Section
 
 if TYPE_CHECKING:
@@ -64,6 +65,8 @@ class Training:
     origin: Origin | None
     callbacks: list["Callback"] = field(default_factory=list)
     """These are the callbacks that are on, in the order in which their hooks run."""
+    cutting: Callable[[Mapping[str, Cut]], AbstractContextManager[None]] = field(init=False)
+    """From `on_start`, this brackets a cut of the named parameters, which the trainer follows."""
 
     @property
     def resumed(self) -> Origin | None:

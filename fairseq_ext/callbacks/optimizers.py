@@ -41,6 +41,12 @@ def master_gradients(optimizer: FairseqOptimizer) -> Mapping[int, Tensor]:
     return _views(optimizer, "_master_gradients", lambda master: master.grad)
 
 
+def forget_master_views(optimizer: FairseqOptimizer) -> None:
+    """Call this when the masters have been replaced."""
+    for name in ("_master_copies", "_master_gradients"):
+        vars(optimizer).pop(name, None)
+
+
 def _views(
     optimizer: FairseqOptimizer, name: str, part: Callable[[Tensor], Tensor | None]
 ) -> Mapping[int, Tensor]:

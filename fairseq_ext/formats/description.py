@@ -19,7 +19,7 @@ from fairseq_ext.formats.versions import check_version
 logger = logging.getLogger(__name__)
 
 VERSION = 2
-"""Version 2 adds converted models. Any other model is still stored as version 1."""
+"""Version 2 adds converted and pruned models. Any other model is still stored as version 1."""
 STATE_KEY = "fairseq_ext"
 EOS = "</s>"
 SPECIAL_SYMBOLS = (BOS, "<pad>", EOS, "<unk>")  # implied by a fairseq dictionary file
@@ -40,6 +40,14 @@ class MosesOptions(TypedDict):
 
     split_dashes: bool
     escape: bool
+
+
+class LayerSizes(TypedDict):
+    """What pruning has left of one layer."""
+
+    heads: dict[str, list[int]]
+    """Each attention, by its name, keeps the heads that had these numbers."""
+    ffn: int
 
 
 @dataclass
@@ -74,6 +82,8 @@ class Description:
     """A converted model has this in place of language tokens."""
     target_subword_model: bytes | None = None
     """The SentencePiece model of the target text, if that has its own."""
+    layer_sizes: dict[str, list[LayerSizes]] | None = None
+    """The sizes of each stack's layers, if heads or feed-forward units are pruned."""
 
     @property
     def splits_words(self) -> bool:
@@ -159,10 +169,10 @@ class Description:
     def to_state(self) -> dict[str, dict[str, object]]:
         """Return fairseq's task state, in plain types, which load with ``weights_only`` on."""
         stored = {**vars(self), "pairs": [str(pair) for pair in self.pairs]}
-        for name in ("bpe_codes", "moses", "framing", "target_subword_model"):
+        for name in ("bpe_codes", "moses", "framing", "target_subword_model", "layer_sizes"):
             if stored[name] is None:
                 del stored[name]  # so that release 0.1 still opens such a checkpoint
-        version = VERSION if self.framing or self.target_subword_model else 1
+        version = VERSION if self.framing or self.target_subword_model or self.layer_sizes else 1
         return {STATE_KEY: {"format_version": version, **stored}}
 
     @classmethod

@@ -123,8 +123,10 @@ class Store:
         self.flush()
 
     def add_checks(self, checks: list[Check]) -> None:
-        """The first check of a loss at an update stands."""
-        self._pending.append(("INSERT OR IGNORE INTO checks VALUES (?,?,?,?)", list(checks)))
+        """The first check of a loss at an update stands, but a second jump there adds to it."""
+        jump = "ON CONFLICT (loss, at) DO UPDATE SET leaving = excluded.leaving"
+        jump += " WHERE excluded.leaving != excluded.arriving"
+        self._pending.append((f"INSERT INTO checks VALUES (?,?,?,?) {jump}", list(checks)))
         self.flush()
 
     def flush(self, patience: float = 5) -> None:

@@ -27,6 +27,8 @@ class Attention(MultiheadAttention):
     def __init__(self, width: int, heads: int, dropout: float, memory_width: int) -> None:
         super().__init__(width, heads, kdim=memory_width, vdim=memory_width)
         self.dropout_module = Dropout(dropout, module_name="MultiheadAttention")
+        self.head_numbers = list(range(heads))
+        """These heads are left by pruning, after which H * D is less than C."""
 
     def queries(self, x: Tensor) -> Tensor:
         """Project x [B, T, C] to queries [B, H, T, D]."""

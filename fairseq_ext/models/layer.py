@@ -72,6 +72,7 @@ class Layer(nn.Module):
             self.encoder_attn_layer_norm = make_norm(cfg, width)
         self.fc1 = nn.Linear(width, sizes.ffn_embed_dim)
         self.fc2 = nn.Linear(sizes.ffn_embed_dim, width)
+        self.uncut_ffn = sizes.ffn_embed_dim
         self.final_layer_norm = make_norm(cfg, width)
         name = str(cfg.activation_fn)  # for swish, fairseq returns a class in place of a function
         self.activation = nn.functional.silu if name == "swish" else utils.get_activation_fn(name)
@@ -131,6 +132,10 @@ class Layer(nn.Module):
 
     def _residual(self, x: Tensor) -> Tensor:
         return x if self.residual_scale == 1 else x * self.residual_scale
+
+    def attentions(self) -> dict[str, Attention]:
+        found = {"self_attn": self.self_attn, "encoder_attn": self.encoder_attn}
+        return {name: each for name, each in found.items() if each is not None}
 
     def branches(self) -> list[tuple[nn.Module, Callable[[Tensor, Context], Tensor]]]:
         branches = [(self.self_attn_layer_norm, self._attend_to_self)]

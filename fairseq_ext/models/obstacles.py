@@ -4,8 +4,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from fairseq_ext.methods.norms import NORM_TYPES, Norm
-from fairseq_ext.models.base import DeepModel
+from fairseq_ext.models.base import DeepModel, stacks_of
 from fairseq_ext.models.config import MethodConfig
+from fairseq_ext.models.sizes import head_counts
 
 CTRANSLATE2_ACTIVATIONS = {
     "relu": "RELU",
@@ -46,5 +47,11 @@ def beyond_ctranslate2(model: DeepModel) -> Iterator[str]:
         yield "CTranslate2 has no adaptive softmax"
     if decoder.project_in_dim is not None or decoder.project_out_dim is not None:
         yield "CTranslate2 has no --decoder-output-dim that differs from the decoder's width"
+    for name, stack in stacks_of(model).items():
+        if len(head_counts(stack.each_layer())) > 1:
+            yield (
+                f"CTranslate2 needs as many heads in every attention of the {name}, "
+                "as --prune-layout even leaves them"
+            )
     if args.no_cross_attention:
         yield "CTranslate2 cannot translate with --no-cross-attention"

@@ -11,8 +11,6 @@ from fairseq_ext.methods.norms import NORMS, NormSettings
 from fairseq_ext.methods.residuals import DeepNorm, FixupGains, Shift
 
 if TYPE_CHECKING:
-    from fairseq_ext.models.attention import Attention
-    from fairseq_ext.models.layer import Layer
     from fairseq_ext.models.stack import Stack
 
 
@@ -44,17 +42,14 @@ def initialise_residuals(stacks: dict[str, "Stack"], args: Namespace) -> None:
             _initialise_deepnorm(stack, alpha, beta)
 
 
-def _attentions(layer: "Layer") -> list["Attention"]:
-    return [each for each in (layer.self_attn, layer.encoder_attn) if each is not None]
-
-
 def _initialise_fixup(stack: "Stack", gains: FixupGains) -> None:
     for layer in stack.each_layer():
         nn.init.xavier_uniform_(layer.fc1.weight, gains.feed_forward)
-        for attention in _attentions(layer):
+        attentions = layer.attentions().values()
+        for attention in attentions:
             for projection in (attention.q_proj, attention.k_proj, attention.v_proj):
                 nn.init.xavier_uniform_(projection.weight, gains.attention)
-        for last in (layer.fc2, *(attention.out_proj for attention in _attentions(layer))):
+        for last in (layer.fc2, *(attention.out_proj for attention in attentions)):
             last.weight.zero_()
             last.bias.zero_()
     output = getattr(stack, "output_projection", None)
@@ -65,6 +60,7 @@ def _initialise_fixup(stack: "Stack", gains: FixupGains) -> None:
 def _initialise_deepnorm(stack: "Stack", alpha: float, beta: float) -> None:
     for layer in stack.each_layer():
         layer.residual_scale = alpha
-        projections = [p for each in _attentions(layer) for p in (each.v_proj, each.out_proj)]
+        attentions = layer.attentions().values()
+        projections = [p for each in attentions for p in (each.v_proj, each.out_proj)]
         for linear in (layer.fc1, layer.fc2, *projections):
             linear.weight.mul_(beta)

@@ -14,6 +14,7 @@ from omegaconf import DictConfig
 
 from fairseq_ext.checkpoints.restoring import Restoration
 from fairseq_ext.errors import refuse
+from fairseq_ext.training.cutting import cutting
 from fairseq_ext.training.preflight import preflight
 from fairseq_ext.training.runner import SECTION, Runner
 from fairseq_ext.training.save_dir import set_aside_earlier_run
@@ -70,6 +71,7 @@ class _Start:
     def __init__(self, trainer: Trainer, runner: Runner) -> None:
         self.trainer, self.runner = trainer, runner
         self._batches = 0
+        runner.training.cutting = functools.partial(cutting, trainer)
         self._once("get_train_iterator", self._count_batches)
         self._once("begin_epoch", self._begin_first_epoch)
         if trainer.cfg.ema.store_ema and runner.training.description is not None:

@@ -10,15 +10,15 @@ from fairseq.models import BaseFairseqModel
 from fairseq.optim import FairseqOptimizer
 
 from fairseq_ext.callbacks.base import Callback, register_callback
-from fairseq_ext.callbacks.lca.datasets import sampler_of
 from fairseq_ext.callbacks.lca.flags import LcaFlags, probe_size
-from fairseq_ext.callbacks.lca.loss import ProbeLoss, Share
 from fairseq_ext.callbacks.lca.parts import divide, unused_parameters
-from fairseq_ext.callbacks.lca.probes import Sampler
 from fairseq_ext.callbacks.lca.recorder import Recorder
-from fairseq_ext.callbacks.lca.workers import Workers, before_each_save
 from fairseq_ext.callbacks.optimizers import master_copies
-from fairseq_ext.formats.lca_store import Check
+from fairseq_ext.callbacks.probing.datasets import sampler_of
+from fairseq_ext.callbacks.probing.loss import ProbeLoss, Share
+from fairseq_ext.callbacks.probing.probes import Sampler
+from fairseq_ext.callbacks.probing.workers import Workers, before_each_save
+from fairseq_ext.formats.lca_store import Check, Part
 from fairseq_ext.methods.lca import Probe, Tracker
 from fairseq_ext.methods.lca.records import Window
 from fairseq_ext.methods.lca.weights import Weights
@@ -60,26 +60,31 @@ class LossChangeAllocation(Callback):
             name: self._draw(sampler, flags.lca_fixed_batches, np.random.default_rng(settings.seed))
             for name, sampler in samplers.items()
         }
-        masters = master_copies(optimizer)
-        named = {name: masters.get(id(p), p) for name, p in self.model.named_parameters()}
-        weights = Weights(self.model, named, unused_parameters(self.model))
-        parts, splits = divide(self.model, weights.read(), of_training.count_tokens())
-        probes = {name: self._probe(name, sampler) for name, sampler in samplers.items()}
-        self.tracker = Tracker(
-            weights,
-            probes,
-            flags.lca_rule,
-            flags.lca_window,
-            splits=splits,
-            update=update,
-            seed=settings.seed,
-            add_up=self.workers.add_up if self.workers.count > 1 else None,
-        )
+        self.optimizer, self.tokens = optimizer, of_training.count_tokens()
+        self.probes = {name: self._probe(name, sampler) for name, sampler in samplers.items()}
+        parts = self._start_tracker(update)
         losses = self._measure()
         if settings.is_first_worker:
             self.recorder = Recorder(self.training, parts, update, losses)
         before_each_save(self.training.task, self._end_window)
         self.started = True
+
+    def _start_tracker(self, update: int) -> list[Part]:
+        masters = master_copies(self.optimizer)
+        named = {name: masters.get(id(p), p) for name, p in self.model.named_parameters()}
+        weights = Weights(self.model, named, unused_parameters(self.model))
+        parts, splits = divide(self.model, weights.read(), self.tokens)
+        self.tracker = Tracker(
+            weights,
+            self.probes,
+            self.flags.lca_rule,
+            self.flags.lca_window,
+            splits=splits,
+            update=update,
+            seed=self.training.settings.seed,
+            add_up=self.workers.add_up if self.workers.count > 1 else None,
+        )
+        return parts
 
     def _samplers(self, of_training: Sampler) -> Iterator[tuple[str, Sampler]]:
         """Yield each loss's name, such as ``valid`` or ``train/en-es``, with its sampler."""
@@ -122,7 +127,8 @@ class LossChangeAllocation(Callback):
     def around_jump(self) -> Iterator[None]:
         arriving = self._end_window_and_measure()
         yield
-        self._store_checks(arriving, leaving=self._end_window_and_measure())
+        self._start_tracker(self.tracker.update)  # the weights may have other shapes now
+        self._store_checks(arriving, leaving=self._measure())
 
     def _check(self) -> None:
         if self.tracker.update != self._checked_at:

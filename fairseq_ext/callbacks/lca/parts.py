@@ -12,10 +12,7 @@ from fairseq_ext.formats.lca_store import Part
 from fairseq_ext.methods.lca.records import Split
 from fairseq_ext.models.embeddings import embedding_tables
 from fairseq_ext.models.layer import STOCK_DUPLICATES
-
-_HEAD_DIMENSIONS = {"out_proj.weight": 1} | {
-    f"{matrix}_proj.{kind}": 0 for matrix in "qkv" for kind in ("weight", "bias")
-}
+from fairseq_ext.models.sizes import HEAD_DIMENSIONS, uncut_scalars
 
 
 def unused_parameters(model: nn.Module) -> set[str]:
@@ -32,20 +29,23 @@ def divide(
 ) -> tuple[list[Part], dict[str, Split]]:
     """Return the parts of `values` in their order, and how to cut them.
 
-    `tokens` has the counts of the words in a sample of the training text.
+    `tokens` has the counts of the words in a sample of the training text. The parts stay those of
+    the whole model when heads or units are pruned, so that one store holds the whole run.
     """
     modules, counts = dict(model.named_modules()), _row_counts(model, tokens)
     tables = set(map(id, embedding_tables(model)))
     sparse = {name for name, parameter in model.named_parameters() if id(parameter) in tables}
-    parts, splits = [], {}
+    parts, splits, uncut = [], {}, uncut_scalars(model)
     for name, tensor in values.items():
-        kind, size = "sparse" if name in sparse else "dense", tensor.numel()
+        kind, size = "sparse" if name in sparse else "dense", uncut.get(name, tensor.numel())
         path = name.partition("@")[0].split(".")
         owner, inner = ".".join(path[:-2]), ".".join(path[-2:])
         attention = modules.get(owner)
-        if isinstance(attention, MultiheadAttention) and inner in _HEAD_DIMENSIONS:
-            heads, dim = attention.num_heads, _HEAD_DIMENSIONS[inner]
-            splits[name] = Split(dim, torch.arange(tensor.size(dim)) // attention.head_dim)
+        if isinstance(attention, MultiheadAttention) and inner in HEAD_DIMENSIONS:
+            heads = attention.embed_dim // attention.head_dim
+            numbers = torch.tensor(getattr(attention, "head_numbers", range(heads)))
+            labels = numbers.repeat_interleave(attention.head_dim)
+            splits[name] = Split(HEAD_DIMENSIONS[inner], labels, heads)
             parts += [Part(name, kind, size // heads, f"{owner}.{h}") for h in range(heads)]
         elif name in counts:
             seen = torch.tensor([counts[name][row] for row in range(len(tensor))])

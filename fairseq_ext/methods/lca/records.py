@@ -12,6 +12,8 @@ class Split(NamedTuple):
 
     dim: int
     labels: Tensor
+    parts: int | None = None
+    """This counts the parts, if the last ones may be empty."""
 
 
 @dataclass

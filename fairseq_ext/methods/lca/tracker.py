@@ -60,7 +60,7 @@ class Tracker:
         self.rule, self.window, self.seed, self.splits = rule, window, seed, splits or {}
         self.update, self.add_up = update, add_up
         self._start = _copy(self.weights.read())
-        self._sizes = {name: int(split.labels.max()) + 1 for name, split in self.splits.items()}
+        self._sizes = {name: s.parts or int(s.labels.max()) + 1 for name, s in self.splits.items()}
         self._labels = {
             name: self.splits[name].labels.to(tensor.device)
             for name, tensor in self._start.items()

@@ -91,6 +91,10 @@ def _set_stack(
         _set_norm(spec.layer_norm, stack.layer_norm)
     for target, layer in zip(spec.layer, stack.each_layer(), strict=True):
         own, cross = layer.self_attn, layer.encoder_attn
+        if own.num_heads * own.head_dim < own.embed_dim:  # it would go by the model's width
+            target.self_attention.queries_scale = own.scaling
+            if cross is not None:
+                target.attention.queries_scale = cross.scaling
         _set_norm(target.self_attention.layer_norm, layer.self_attn_layer_norm)
         _set_linear(target.self_attention.linear[0], own.q_proj, own.k_proj, own.v_proj)
         _set_linear(target.self_attention.linear[1], own.out_proj)

@@ -6,7 +6,9 @@ from pathlib import Path
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.description import TRANSLATION
 from fairseq_ext.formats.exported import ExportManifest
+from fairseq_ext.models.base import stacks_of
 from fairseq_ext.models.obstacles import flags_beyond_stock
+from fairseq_ext.models.sizes import beyond_stock_sizes
 from fairseq_ext.pretrained.to_transformers import family_for, to_transformers
 from fairseq_ext.pretrained.usage import Usage
 from fairseq_ext.serving.export.record import PlainModel
@@ -20,6 +22,9 @@ def obstacles(trained: TrainedModel) -> Iterator[str]:
         return
     for method in flags_beyond_stock(trained.model):
         yield f"transformers has no {method}"
+    layers = {name: stack.each_layer() for name, stack in stacks_of(trained.model).items()}
+    for sizes in beyond_stock_sizes(layers):
+        yield f"transformers has no {sizes}"
     yield from family_for(description, trained.args).export_obstacles(trained.args, description)
 
 

@@ -1,7 +1,7 @@
 """Strips a model of the layers that it does not use: for one pair, or for all."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import torch
@@ -11,7 +11,7 @@ from fairseq_ext.callbacks.depth.building import keep_depths_within
 from fairseq_ext.callbacks.depth.flags import GATE_FLAGS
 from fairseq_ext.checkpoints.saving import model_flags
 from fairseq_ext.checkpoints.trained import StateDict, TrainedModel
-from fairseq_ext.formats.description import EOS, TRANSLATION, Description
+from fairseq_ext.formats.description import EOS, TRANSLATION, Description, LayerSizes
 from fairseq_ext.formats.framing import SOURCE, TARGET
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.selection import select_layers
@@ -22,6 +22,7 @@ from fairseq_ext.models.obstacles import (
     flags_beyond_stock,
     options_beyond_stock,
 )
+from fairseq_ext.models.sizes import beyond_stock_sizes, sizes_of
 from fairseq_ext.models.transformer import MODEL_NAME
 from fairseq_ext.serving.depth import gate_values, open_layers
 from fairseq_ext.serving.export.record import PlainModel
@@ -63,8 +64,9 @@ def prune_to_pair(trained: TrainedModel, pair: Pair) -> PlainModel:
     for name in GATE_FLAGS:
         vars(args).pop(name, None)
     weights = _outside_layers(trained)
+    layers = {name: open_layers(stack, pair) for name, stack in stacks_of(trained.model).items()}
     for name, stack in stacks_of(trained.model).items():
-        gates, kept = gate_values(stack, pair), open_layers(stack, pair)
+        gates, kept = gate_values(stack, pair), layers[name]
         for place, index in enumerate(kept):
             layer, prefix = stack.layers[index], f"{name}.layers.{place}."
             factor = gates[index] / (layer.residual_scale if as_stock else 1)
@@ -77,7 +79,9 @@ def prune_to_pair(trained: TrainedModel, pair: Pair) -> PlainModel:
         if as_stock:
             weights |= _neutral_gains(stack, f"{name}.")
         vars(args).update({f"{name}_layers": len(kept), f"{name}_layerdrop": 0})
-    description = replace(old, pairs=[pair])
+    description = replace(old, pairs=[pair], layer_sizes=_carry_sizes(trained, layers, args))
+    if description.layer_sizes is not None:
+        args.arch = MODEL_NAME
     if needs_folding(old):
         _fold_language_tokens(trained, pair, args, weights)
         framing = old.framing and old.framing | {"source_end": EOS, "decoder_start": EOS}
@@ -142,6 +146,7 @@ def prune_unused(trained: TrainedModel, keep_trained_depths: bool = True) -> Pla
     With `keep_trained_depths`, a layer counts as used if any depth of ``--train-depths`` uses it.
     """
     args, weights = model_flags(trained.args, MODEL_NAME), _outside_layers(trained)
+    layers = {}
     for name, stack in stacks_of(trained.model).items():
         pairs = trained.description.pairs or [trained.description.any_pair()]
         used = {index for pair in pairs for index in open_layers(stack, pair)}
@@ -159,10 +164,26 @@ def prune_unused(trained: TrainedModel, keep_trained_depths: bool = True) -> Pla
                 hollow = torch.zeros(()).expand(tensor.shape)
                 weights[f"{name}.layers.{place}.{key}"] = tensor if matters else hollow
         setattr(args, f"{name}_layers", len(kept))
+        layers[name] = kept
         if stack.gates:
             for key, tensor in stack.gates.state_dict(prefix=f"{name}.gates.").items():
                 weights[key] = tensor[kept] if ".rows." in key else tensor
-    return PlainModel(description=trained.description, args=args, weights=weights)
+    description = replace(trained.description, layer_sizes=_carry_sizes(trained, layers, args))
+    return PlainModel(description=description, args=args, weights=weights)
+
+
+def _carry_sizes(
+    trained: TrainedModel, kept: Mapping[str, list[int]], args: Namespace
+) -> dict[str, list[LayerSizes]] | None:
+    """Return the sizes of the `kept` layers, or put them in `args` if stock flags can say them."""
+    if trained.description.layer_sizes is None:
+        return None
+    stacks, whole = stacks_of(trained.model), sizes_of(trained.model)
+    sizes = {name: [whole[name][index] for index in indices] for name, indices in kept.items()}
+    if any(beyond_stock_sizes({n: [stacks[n].layers[i] for i in kept[n]] for n in kept})):
+        return sizes
+    vars(args).update({f"{name}_ffn_embed_dim": each[0]["ffn"] for name, each in sizes.items()})
+    return None
 
 
 def _outside_layers(trained: TrainedModel) -> StateDict:

@@ -20,6 +20,7 @@ from fairseq_ext.formats.exported import ExportedFrom, ExportManifest
 from fairseq_ext.formats.folders import replacing
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import DeepModel, stacks_of
+from fairseq_ext.models.sizes import beyond_stock_sizes
 from fairseq_ext.models.transformer import DeepTransformer
 from fairseq_ext.serving.ctranslate2_engine import VOCABULARY_MAP
 from fairseq_ext.serving.depth import footprint
@@ -30,7 +31,7 @@ from fairseq_ext.serving.export.card import (
     snippet_section,
     weights_card,
 )
-from fairseq_ext.serving.export.formats import FORMATS, HUGGINGFACE
+from fairseq_ext.serving.export.formats import FAIRSEQ, FORMATS, HUGGINGFACE
 from fairseq_ext.serving.export.layers import choose_layers
 from fairseq_ext.serving.export.options import ExportOptions
 from fairseq_ext.serving.export.record import PlainModel
@@ -118,7 +119,7 @@ def _write_other(
         pruned = pruning.prune_unused(trained, keep_trained_depths=False)
         changed_flags = {name: value for name, value in vars(pruned.args).items() if name != "arch"}
         args = Namespace(**vars(trained.args) | changed_flags)
-        trained = TrainedModel.build(trained.description, args, pruned.weights)
+        trained = TrainedModel.build(pruned.description, args, pruned.weights)
     if options.trim_vocabulary is not None:
         if not isinstance(trained.model, DeepModel):
             raise UserError(f"--trim-vocabulary needs our Transformer, not {trained.args.arch}")
@@ -204,6 +205,9 @@ def _plain_models(
         return
     if methods := pruning.methods_beyond_stock(trained):
         logger.warning("fairseq has no %s, so this export needs the plugin", " or ".join(methods))
+    layers = {name: stack.each_layer() for name, stack in stacks_of(trained.model).items()}
+    if options.format == FAIRSEQ and (sizes := next(beyond_stock_sizes(layers), None)):
+        logger.warning("fairseq has no %s, so this export may need the plugin", sizes)
     if len(pairs) != 1 and pruning.can_share_one_model(trained, pairs):
         manifest["one_model"] = True
         model = pruning.prune_to_pair(

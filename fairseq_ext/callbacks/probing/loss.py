@@ -11,8 +11,8 @@ from fairseq.criterions import FairseqCriterion
 from torch import Tensor, nn
 
 from fairseq_ext.callbacks.context import Training
-from fairseq_ext.callbacks.lca.probes import PADDING, Batch
-from fairseq_ext.callbacks.lca.workers import Workers
+from fairseq_ext.callbacks.probing.probes import PADDING, Batch
+from fairseq_ext.callbacks.probing.workers import Workers
 
 
 class Share(NamedTuple):

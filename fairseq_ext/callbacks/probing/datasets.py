@@ -1,4 +1,4 @@
-"""Gives LCA data of its own, so that drawing a probe never disturbs training."""
+"""Gives probes data of their own, so that drawing one never disturbs training."""
 
 import copy
 import threading
@@ -12,7 +12,7 @@ from fairseq.data import FairseqDataset, data_utils
 from fairseq.models import BaseFairseqModel
 
 from fairseq_ext.callbacks.context import Training
-from fairseq_ext.callbacks.lca.probes import Sampler
+from fairseq_ext.callbacks.probing.probes import Sampler
 
 _UNREACHED_EPOCH = 10_000  # so that a masked model's probes hide other tokens than training does
 
@@ -40,7 +40,7 @@ def _own_copy(training: Training, split: str) -> FairseqDataset:
 
 @cache
 def _take_turns_at_numpy_seeds() -> None:
-    """Datasets seed numpy's global generator, and LCA reads while fairseq's loading thread does."""
+    """Datasets seed numpy's global generator, and probes read while fairseq's loader does."""
     numpy_seed, lock = data_utils.numpy_seed, threading.RLock()
 
     @contextmanager

@@ -1,0 +1,1 @@
+"""``--prune-by-lca``: removes heads and feed-forward units during training."""

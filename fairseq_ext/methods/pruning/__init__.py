@@ -1,0 +1,1 @@
+"""Structured pruning: which attention heads and feed-forward units go, and when."""

@@ -1,0 +1,104 @@
+"""The sizes of each layer, which pruning by heads and feed-forward units makes unequal."""
+
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from fairseq_ext.formats.description import LayerSizes
+from fairseq_ext.methods.pruning.blocks import FFN, HEADS, Block, Cut, cut_parameters
+from fairseq_ext.models.attention import Attention
+from fairseq_ext.models.base import stacks_of
+from fairseq_ext.models.layer import Layer
+
+HEAD_DIMENSIONS = {"out_proj.weight": 1} | {
+    f"{matrix}_proj.{kind}": 0 for matrix in "qkv" for kind in ("weight", "bias")
+}
+_FFN_DIMENSIONS = {"fc1.weight": 0, "fc1.bias": 0, "fc2.weight": 1}
+
+
+def blocks_of(model: nn.Module) -> list[Block]:
+    """List the blocks at their present sizes, under names such as ``decoder.layers.0.ffn``."""
+    blocks = []
+    for path, layer in _layers(model):
+        for name, attention in layer.attentions().items():
+            name = f"{path}.{name}"
+            dims = {f"{name}.{inner}": dim for inner, dim in HEAD_DIMENSIONS.items()}
+            heads, width = attention.num_heads, attention.head_dim
+            blocks.append(Block(name, HEADS, heads, width, dims, f"{name}.out_proj.weight"))
+        dims = {f"{path}.{inner}": dim for inner, dim in _FFN_DIMENSIONS.items()}
+        units = layer.fc1.out_features
+        blocks.append(Block(f"{path}.{FFN}", FFN, units, 1, dims, f"{path}.fc2.weight"))
+    return blocks
+
+
+def _layers(model: nn.Module) -> Iterator[tuple[str, Layer]]:
+    return ((path, each) for path, each in model.named_modules() if isinstance(each, Layer))
+
+
+def cuts_for(model: nn.Module, kept: Mapping[str, Tensor]) -> dict[str, Cut]:
+    """Turn the units that some blocks keep into a cut for each of their tensors."""
+    blocks = (block for block in blocks_of(model) if block.name in kept)
+    return {name: cut for block in blocks for name, cut in block.cuts(kept[block.name]).items()}
+
+
+def keep_units(model: nn.Module, kept: Mapping[str, Tensor]) -> None:
+    """Shrink the named blocks to the units `kept`, which count among their present ones."""
+    cut_parameters(model, cuts_for(model, kept))
+    for name, module in model.named_modules():
+        if isinstance(module, Attention) and name in kept:
+            module.head_numbers = [module.head_numbers[index] for index in kept[name].tolist()]
+            module.num_heads = len(module.head_numbers)
+
+
+def sizes_of(model: nn.Module) -> dict[str, list[LayerSizes]]:
+    return {
+        name: [
+            LayerSizes(
+                heads={own: list(each.head_numbers) for own, each in layer.attentions().items()},
+                ffn=layer.fc1.out_features,
+            )
+            for layer in stack.each_layer()
+        ]
+        for name, stack in stacks_of(model).items()
+    }
+
+
+def resize(model: nn.Module, sizes: Mapping[str, list[LayerSizes]]) -> None:
+    """Give a new model the `sizes` of the pruned one whose weights it is about to load."""
+    kept = {}
+    for name, stack in stacks_of(model).items():
+        layers = sizes.get(name, [])
+        chosen = getattr(stack.cfg, name).layers_to_keep
+        if chosen and len(layers) > len(stack.layers):  # fairseq drops the others as it loads
+            layers = [layers[index] for index in sorted(map(int, chosen.split(",")))]
+        for index, layer in enumerate(layers):
+            path = f"{name}.layers.{index}"
+            kept |= {f"{path}.{own}": torch.tensor(each) for own, each in layer["heads"].items()}
+            kept[f"{path}.{FFN}"] = torch.arange(layer["ffn"])
+    keep_units(model, kept)
+
+
+def uncut_scalars(model: nn.Module) -> dict[str, int]:
+    """Count the scalars that each tensor with pruned units had before any of them went."""
+    counts = {}
+    for block in blocks_of(model):
+        owner = model.get_submodule(block.name.removesuffix(f".{FFN}"))
+        whole = owner.uncut_ffn if isinstance(owner, Layer) else owner.embed_dim // block.width
+        for name in block.dims if whole != block.units else ():
+            counts[name] = model.get_parameter(name).numel() // block.units * whole
+    return counts
+
+
+def head_counts(layers: list[Layer]) -> set[int]:
+    return {each.num_heads for layer in layers for each in layer.attentions().values()}
+
+
+def beyond_stock_sizes(stacks: Mapping[str, list[Layer]]) -> Iterator[str]:
+    """Yield what fairseq's flags, and transformers' too, cannot say of these layers' sizes."""
+    for name, layers in stacks.items():
+        attentions = [each for layer in layers for each in layer.attentions().values()]
+        if any(each.num_heads * each.head_dim < each.embed_dim for each in attentions):
+            yield "heads that together are narrower than the model, as --prune-heads leaves them"
+        if len({layer.fc1.out_features for layer in layers}) > 1:
+            yield f"{name} layers of unequal feed-forward sizes, which --prune-layout even avoids"

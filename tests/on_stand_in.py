@@ -66,6 +66,7 @@ class Cases:
         yield "translate/cpu", partial(self.translate, "cpu")
         for name in OTHER_TASKS:
             yield name, partial(self.train_other_task, name)
+        yield "pruning", self.prune
         yield "domains", self.train_domains
         yield "resumed", self.resume_with_noise
         yield "generate", self.generate
@@ -107,6 +108,18 @@ class Cases:
             checks.train_without_noise(f"{flags} {where} --save-dir {self.folder}/other", (3,))
             for where in ("--cpu", PRECISIONS["fp16"])
         ]
+
+    def prune(self):
+        """On a device, fp16 keeps all masters in one flat tensor, which the cuts must follow."""
+        flags = (
+            f"{self.data} {self.checks.sizes} {common.PLUGIN} --arch deep_transformer --no-save "
+            "--prune-by-lca --prune-heads 0.5 --prune-ffn 0.5 --prune-start-update 2 "
+            f"--prune-end-update 4 --prune-cuts 2 --save-dir {self.folder}/pruned"
+        )
+        on_cpu = checks.train_without_noise(f"{flags} --cpu", (6,))
+        with counting.by_update() as updates:
+            loss = checks.train_without_noise(f"{flags} {PRECISIONS['fp16']}", (6,))
+        return {"loss": loss, "on_cpu": on_cpu, "waits": [each.ours for each in updates]}
 
     def train_domains(self):
         images, dna = toy.write_domains(self.folder)

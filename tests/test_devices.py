@@ -84,6 +84,12 @@ def test_other_tasks_train_in_fp16_as_on_the_cpu(result, task):
     assert on_device == pytest.approx(on_cpu, abs=TOLERANCES["fp16"])
 
 
+def test_pruning_in_fp16_trains_as_on_the_cpu_and_waits_only_at_a_cut(result):
+    run = result("pruning")
+    assert run["loss"] == pytest.approx(run["on_cpu"], abs=TOLERANCES["fp16"])
+    assert all(1 <= run["waits"][update - 1] <= 2 for update in (3, 5))
+
+
 def test_several_domains_train_under_amp(result):
     assert 0 < result("domains") < 10
 

@@ -21,6 +21,7 @@ METHODS = [
     "--arch transformer --lca --lca-window 2 --lca-fixed-batches 0.5 --log-gradient-stats",
     "--muir --muir-generation 1 --muir-warmup 1 --muir-stop-update 4",
     "--norm-type adanorm --log-gradient-stats --freeze-params encoder.layers.0",
+    "--prune-by-lca --prune-heads 0.5 --prune-ffn 0.5 --prune-start-update 1 --prune-end-update 3",
     "--residual dlcl --freeze-embeddings",
     "--criterion distillation_cross_entropy --teacher {teacher}",
 ]

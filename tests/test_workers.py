@@ -32,6 +32,10 @@ PROBED = (
     "--lca-probe-batches 4 --lca-fixed-batches 3"
 )
 NESTED = f"{TRAINING} --train-depths 1,2,3 --share-weight 1 --max-update 8 --no-save"
+PRUNED = (
+    f"{TRAINING.partition('--muir')[0]} --disable-validation --prune-by-lca --prune-heads 0.25 "
+    "--prune-ffn 0.5 --prune-layout global --prune-start-update 1 --prune-end-update 3"
+)
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +78,14 @@ def together(few, tmp_path_factory):
             )
         commands[f"{back_end}-nested-quiet"] = (
             f"{few} {NESTED} {WORKERS} --ddp-backend {back_end} --save-dir {folder}/{back_end}-n"
+        )
+    for name, run, flags in (
+        ("legacy", "legacy", "4 --ddp-backend legacy_ddp"),
+        ("early", "resumed", "2"),
+        ("resumed", "resumed", "4"),
+    ):
+        commands[f"pruned-{name}-quiet"] = (
+            f"{few} {PRUNED} {WORKERS} --max-update {flags} --save-dir {folder}/pruned-{run}"
         )
     for rule in ("gauss", "exact"):
         commands[f"{rule}-quiet"] = (
@@ -128,6 +140,16 @@ def test_a_worker_draws_fresh_noise_until_the_commit_also_across_a_resume(togeth
     assert torch.equal(torch.stack(in_parts), noise)
     logits = "decoder.gates.rows.en-es.scaled_logits"
     assert not torch.equal(whole["weights"][logits], quiet["weights"][logits])
+
+
+def test_two_workers_prune_as_one_does_also_across_a_resume(together, few, tmp_path):
+    flags = "--update-freq 2 --batch-size 1 --max-update 4 --save-dir"
+    _, alone, _ = train_watched(few, PRUNED, flags, tmp_path, noisy=False)
+    assert sum(len(t) for name, t in alone.items() if name.endswith("fc1.bias")) == 6 * 32
+    for name in ("legacy", "resumed"):
+        first, second = (torch.load(together / f"pruned-{name}-quiet.{r}.pt") for r in (0, 1))
+        torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
+        torch.testing.assert_close(first["weights"], alone, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)

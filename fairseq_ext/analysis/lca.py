@@ -51,7 +51,7 @@ class Errors:
     total: float | None
     """The allocations over those updates exceed `change` by this, sampling error included."""
     at_commit: float
-    """The loss jumped by this much where the gates were committed, though no weight moved."""
+    """The loss jumped by this much where gates were committed or units were pruned."""
 
     def warnings(self) -> list[str]:
         found = []
@@ -73,7 +73,7 @@ class Errors:
             integration = relative(self.integration, self.allocated)
         if self.total is not None and self.change is not None:
             total = f"{relative(self.total, self.change)} of a real change of {self.change:.4f}"
-        jump = f" The gates' commit moved the loss by {self.at_commit:+.4f}." * bool(self.at_commit)
+        jump = f" Commits and cuts moved the loss by {self.at_commit:+.4f}." * bool(self.at_commit)
         return f"Integration error: {integration}. Total error: {total}.{jump}"
 
 

@@ -2,6 +2,7 @@
 
 import fairseq_ext.callbacks.compiling
 import fairseq_ext.callbacks.depth.callback
+import fairseq_ext.callbacks.depth.reference
 import fairseq_ext.callbacks.depth.starting
 import fairseq_ext.callbacks.divergence
 import fairseq_ext.callbacks.freezing.callback

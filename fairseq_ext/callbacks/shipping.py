@@ -26,7 +26,9 @@ class ShippingNotice(Callback):
 
     def _limits(self, model: DeepTransformer) -> Iterator[str]:
         for name, stack in stacks_of(model).items():
-            if stack.gates and not stack.layers[0].vanishes_when_closed:
+            if stack.gates and stack.gates.by_sentence:
+                yield f"the {name} cannot be pruned, since each sentence chooses its own layers"
+            elif stack.gates and not stack.layers[0].vanishes_when_closed:
                 yield (
                     f"the {name} cannot be pruned, since under --post-norm-gate branch "
                     "a closed layer still applies its norms"

@@ -46,7 +46,7 @@ def average(
     first.model.load_state_dict(first.model.state_dict() | means)
 
     for stack, gates in first.gates.items():
-        if gates.soft_select and not gates.committed:
+        if gates.by_sentence or (gates.soft_select and not gates.committed):
             continue
         disputed = torch.stack(masks[stack]).ne(masks[stack][0]).any(0)
         chosen = select_layers(gates.logits(), gates.depth)

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 # Fine-tuning may change these, so they are inherited only where no preset speaks for them.
 _CHOICES = re.compile(
     r"share_.*|.*dropout|adanorm_.*|.*_latent_layer|gates_by|post_norm_gate|max_.*_positions"
+    r"|gates_from"
 )
 
 

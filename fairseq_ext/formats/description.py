@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 VERSION = 2
 """Version 2 adds converted and pruned models. Any other model is still stored as version 1."""
+_SINCE_VERSION_2 = ("framing", "target_subword_model", "layer_sizes", "gates_from")
 STATE_KEY = "fairseq_ext"
 EOS = "</s>"
 SPECIAL_SYMBOLS = (BOS, "<pad>", EOS, "<unk>")  # implied by a fairseq dictionary file
@@ -84,6 +85,8 @@ class Description:
     """The SentencePiece model of the target text, if that has its own."""
     layer_sizes: dict[str, list[LayerSizes]] | None = None
     """The sizes of each stack's layers, if heads or feed-forward units are pruned."""
+    gates_from: str | None = None
+    """Where the gates' logits come from, if not from a table; version 1 knows no other source."""
 
     @property
     def splits_words(self) -> bool:
@@ -169,10 +172,10 @@ class Description:
     def to_state(self) -> dict[str, dict[str, object]]:
         """Return fairseq's task state, in plain types, which load with ``weights_only`` on."""
         stored = {**vars(self), "pairs": [str(pair) for pair in self.pairs]}
-        for name in ("bpe_codes", "moses", "framing", "target_subword_model", "layer_sizes"):
+        for name in ("bpe_codes", "moses", *_SINCE_VERSION_2):
             if stored[name] is None:
                 del stored[name]  # so that release 0.1 still opens such a checkpoint
-        version = VERSION if self.framing or self.target_subword_model or self.layer_sizes else 1
+        version = VERSION if any(map(stored.get, _SINCE_VERSION_2)) else 1
         return {STATE_KEY: {"format_version": version, **stored}}
 
     @classmethod

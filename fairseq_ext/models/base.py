@@ -73,8 +73,10 @@ def gates_of(model: nn.Module) -> dict[str, Gates]:
 
 
 def gates_by(model: BaseFairseqModel) -> str | None:
-    """Return what the rows of a model's gates belong to, if it has gates."""
-    return model.args.gates_by if gates_of(model) else None
+    """Return what a model's gates belong to, if it has any: a --gates-by, or ``language``."""
+    if not gates_of(model):
+        return None
+    return "language" if model.args.gates_from == "language" else model.args.gates_by
 
 
 def skips_layers(model: nn.Module, args: Section) -> bool:

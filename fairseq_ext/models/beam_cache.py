@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fairseq_ext.methods.depth.gates import Gating
 from fairseq_ext.models.attention import attention_bias
 from fairseq_ext.models.cache import DecodingCache, KeysAndValues
 
@@ -21,6 +20,7 @@ class Moves(NamedTuple):
     """Which of its sentence's hypotheses each one continues, as [G, K]."""
     filled: Tensor
     """The places of finished sentences, to which sentences from the batch's end have moved."""
+    sentences_on_host: np.ndarray
 
 
 class BeamCache(DecodingCache):
@@ -35,8 +35,6 @@ class BeamCache(DecodingCache):
         """`padding` [G, S] marks the sources' padding."""
         super().__init__()
         self.memory_bias = attention_bias(padding[:, None, None], dtype)
-        self.gating: Gating | None = None
-        """The decoder keeps its gates here, which are the same for all sentences."""
         self._unrelated = padding.new_zeros(len(padding), 1, 0)  # [G, K, L]
         self._slots: dict[nn.Module, Tensor] = {}  # each [G, 2, H, room for L, D]
         self._memories: dict[nn.Module, Tensor] = {}  # each [G, 2, H, S, D]
@@ -75,7 +73,7 @@ class BeamCache(DecodingCache):
         used, left = self._unrelated.size(2), len(moves.sentences)
         if left < len(self):
             self.memory_bias = self.memory_bias[moves.sentences]
-            self.gating = self.gating and self.gating.select(np.arange(left))
+            self.gating = self.gating and self.gating.select(moves.sentences_on_host)
             movers = moves.sentences[moves.filled]
             for store, length in ((self._slots, used), (self._memories, None)):
                 for attention, tensor in store.items():

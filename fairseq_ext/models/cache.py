@@ -6,6 +6,8 @@ from itertools import groupby
 import torch
 from torch import Tensor, nn
 
+from fairseq_ext.methods.depth.gates import Gating
+
 KeysAndValues = tuple[Tensor, ...]
 
 
@@ -24,6 +26,8 @@ class DecodingCache:
         self._groups_on_host: list[int] = []
         self.groups = torch.empty(0, dtype=torch.long)
         """This holds the sentence of each group, and has the shape [G]."""
+        self.gating: Gating | None = None
+        """The decoder keeps each sentence's gates here, so that they hold for a whole decode."""
 
     def reorder(self, order: Tensor) -> None:
         """Note the beam's new order; `extend` applies it in the copy that it makes anyway."""

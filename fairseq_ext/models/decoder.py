@@ -3,15 +3,26 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import torch
 from fairseq.data import Dictionary
 from fairseq.models.transformer import TransformerConfig, TransformerDecoderBase
 from torch import Tensor, nn
 
+from fairseq_ext.methods.depth.gates import Gating
+from fairseq_ext.methods.depth.routing import InputGates, summarise
+from fairseq_ext.methods.host import upload
 from fairseq_ext.models.attention import attention_bias
 from fairseq_ext.models.beam_cache import BeamCache
 from fairseq_ext.models.cache import DecodingCache
 from fairseq_ext.models.layer import Context, Layer
 from fairseq_ext.models.stack import Stack
+
+
+def source_summaries(encoder_out: dict[str, Any]) -> Tensor:
+    """Return the mean of each sentence's encoder states, as [sentences, C]."""
+    states, padding = encoder_out["encoder_out"][0], encoder_out["encoder_padding_mask"][0]
+    return summarise(states.transpose(0, 1), padding)
 
 
 class Decoder(TransformerDecoderBase, Stack):
@@ -54,15 +65,18 @@ class Decoder(TransformerDecoderBase, Stack):
             blocked = blocked | blocked.new_ones(x.size(1), x.size(1)).triu(1)
         # Asking whether anything is blocked would wait for the device.
         context.self_bias = attention_bias(blocked, x.dtype)
-        pairs = (encoder_out or {}).get("pairs")
+        pairs, gating = (encoder_out or {}).get("pairs"), None
         if encoder_out and "encoder_out" in encoder_out:
             pairs = self._add_source(context, encoder_out)
+            if self.gates is not None and self.gates.by_sentence:
+                gating = self._gating_of_hypotheses(encoder_out, cache)
 
-        states = [x, *self.run_layers(x, context, pairs)]
+        states = [x, *self.run_layers(x, context, pairs, gating)]
         x = self._finish(states[-1])
         alignment = None
         if context.alignments:
-            chosen = context.alignments[-1 if alignment_layer is None else alignment_layer]
+            place = -1 if alignment_layer is None else alignment_layer
+            chosen = _alignment_at(place, context.alignments, gating)
             alignment = chosen[:, :, :alignment_heads].mean(2)
         return x, {"attn": [alignment], "inner_states": [s.transpose(0, 1) for s in states]}
 
@@ -92,6 +106,23 @@ class Decoder(TransformerDecoderBase, Stack):
         context.memory_bias = attention_bias(padding[:, None, None], memory.dtype)
         return pairs if pairs is None or sentences is None else [pairs[each] for each in owners]
 
+    def source_gating(self, encoder_out: dict[str, Any]) -> Gating | None:
+        """Return the gates of each sentence that the encoder has read."""
+        pairs, sentences = encoder_out.get("pairs"), len(encoder_out["encoder_padding_mask"][0])
+        if isinstance(self.gates, InputGates):
+            return self.gates.route(self.gate_rows(pairs, sentences), source_summaries(encoder_out))
+        return self.gating(pairs, sentences)
+
+    def _gating_of_hypotheses(
+        self, encoder_out: dict[str, Any], cache: DecodingCache | None
+    ) -> Gating:
+        gating = (None if cache is None else cache.gating) or self.source_gating(encoder_out)
+        assert gating is not None
+        if cache is not None:
+            cache.gating = gating
+        owners = encoder_out.get("sentences")
+        return gating if owners is None else gating.select(owners.cpu().numpy())
+
     def start_beam(
         self, encoder_out: dict[str, Any], incremental_state: dict[str, Any]
     ) -> BeamCache:
@@ -110,13 +141,14 @@ class Decoder(TransformerDecoderBase, Stack):
             cache=cache,
         )
         pairs = encoder_out["pairs"]
-        # Gates that are not yet committed would be read from the device at every step.
-        cache.gating = cache.gating or self.gating(pairs, len(cache))
+        if cache.gating is None and self.gates is not None:  # which is so only at the first step
+            cache.gating = self.source_gating(encoder_out)
         beams = x.view(len(cache), -1, x.size(-1))
         if self.rows_of_weights is None:
             *_, beams = beams, *self._run(beams, context, cache.gating)
         else:
-            *_, beams = beams, *self.run_layers(beams, context, pairs and pairs[: len(cache)])
+            pairs = pairs and pairs[: len(cache)]
+            *_, beams = beams, *self.run_layers(beams, context, pairs, cache.gating)
         return self._finish(beams.reshape(x.shape))
 
     def _finish(self, x: Tensor) -> Tensor:
@@ -135,3 +167,16 @@ class Decoder(TransformerDecoderBase, Stack):
 
     # The stock method asks every submodule, at every step; all of our state is in one place.
     reorder_incremental_state_scripting = reorder_incremental_state
+
+
+def _alignment_at(place: int, alignments: list[Tensor], gating: Gating | None) -> Tensor:
+    """Choose among the `alignments` of the layers that ran; with a `gating`, among each one's own.
+
+    A sentence that has fewer layers than `place` asks for gives its nearest.
+    """
+    if gating is None or gating.kept is None:
+        return alignments[place]
+    own = [np.flatnonzero(row) for row in gating.kept[:, gating.kept.any(0)]]
+    layers = [each[np.clip(place, -len(each), len(each) - 1)] for each in own]
+    layer, sentence = upload(np.stack([layers, np.arange(len(own))]), alignments[0].device)
+    return torch.stack(alignments)[layer, sentence]

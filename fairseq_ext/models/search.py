@@ -61,7 +61,7 @@ class _Predictor:
     def advance(self, sentences: np.ndarray, parents: np.ndarray, width: int) -> None:
         """Keep `sentences` [G], and continue `parents` [G, K] among their `width` hypotheses."""
         filled = np.flatnonzero(sentences != np.arange(len(sentences)))
-        moves = Moves(*map(self.upload, (sentences, parents, filled)))
+        moves = Moves(self.upload(sentences), self.upload(parents), self.upload(filled), sentences)
         for cache in self.caches:
             cache.advance(moves)
         if not self.caches:

@@ -89,23 +89,26 @@ class Stack(nn.Module):
 
     def gating(self, pairs: Sequence[str] | None, sentences: int) -> Gating | None:
         """Return each sentence's gates, given its pair; a model of one row needs no `pairs`."""
-        if self.gates is None:
-            return None
+        return None if self.gates is None else self.gates(self.gate_rows(pairs, sentences))
+
+    def gate_rows(self, pairs: Sequence[str] | None, sentences: int) -> Sequence[str]:
+        """Name the row of gates of each sentence."""
+        assert self.gates is not None
         known = self.gates.names
         if pairs is None and self.default_pair is not None:
             pairs = [self.default_pair] * sentences
         if pairs is None and len(known) == 1:
-            return self.gates(known * sentences)
+            return known * sentences
         names = row_names(pairs or (), self.cfg.gates_by)
-        if len(names) != sentences or not set(names.names) <= set(known):
+        if len(names) != sentences or not all(map(self.gates.rows.knows, names.names)):
             raise UserError(f"`pairs` must name each sentence's pair, among {', '.join(known)}")
-        return self.gates(names)
+        return names
 
     def run_layers(
-        self, x: Tensor, context: Context, pairs: Sequence[str] | None
+        self, x: Tensor, context: Context, pairs: Sequence[str] | None, gating: Gating | None = None
     ) -> Iterable[Tensor]:
-        """Give x [B, T, C] as it is after each layer."""
-        gating, rows = self.gating(pairs, len(x)), self.rows_of_weights
+        """Give x [B, T, C] as it is after each layer. The `gating` is by default the pairs'."""
+        gating, rows = gating or self.gating(pairs, len(x)), self.rows_of_weights
         if rows is None or len(rows.pool.sharing.rows) == 1:
             return self._run(x, context, gating)
         if pairs is None and self.default_pair is None:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from fairseq_ext.errors import refuse
 from fairseq_ext.models.base import DeepModel
-from fairseq_ext.models.config import MODEL_FLAGS
+from fairseq_ext.models.config import MODEL_FLAGS, STACKS
 from fairseq_ext.models.conflicts import model_conflicts
 from fairseq_ext.models.decoder import Decoder
 from fairseq_ext.models.encoder import Encoder
@@ -46,6 +46,8 @@ class DeepTransformer(DeepModel, TransformerModel):
         is_gated = args.encoder_latent_layer or args.decoder_latent_layer
         if is_gated and not hasattr(task, "description"):
             yield "gates need a task that runs their schedule: use --task ext_translation"
+        if args.gates_from != "table" and len(getattr(task, "stacks", STACKS)) == 1:
+            yield f"--gates-from {args.gates_from} works only with translation"
         if args.masked_lm_head and getattr(task, "stacks", None) != ("encoder",):
             yield "--masked-lm-head needs --task ext_masked_lm"
         if args.share_all_embeddings and task.source_dictionary != task.target_dictionary:

@@ -17,6 +17,7 @@ from fairseq_ext.serving.engine import Footprint
 
 Ranker = Callable[[str, int], Sequence[int]]
 """Given a stack's name and the fewest layers wanted, it lists the layers, the best first."""
+CHOSEN_BY_SENTENCE = "under --gates-from input each sentence chooses its own decoder layers"
 
 
 def set_depth(
@@ -45,11 +46,20 @@ def set_depth(
     for name in asked.keys() & stacks.keys():
         for layers in set(wanted[name].values()):
             problems += choosing.depth_problems(name, stacks[name], layers, asked[name][0])
+        if len(set(wanted[name].values())) > 1 and not _can_differ_by_pair(trained, stacks[name]):
+            problems.append(
+                f"under --gates-from {trained.args.gates_from} the {name} has one depth for all "
+                "pairs: give --depth"
+            )
     refuse("cannot run at this depth", sorted(problems))
 
     untrained = set()
     for name, depths in wanted.items():
         stack, least = stacks_of(trained.model)[name], min(depths.values())
+        if stack.gates and stack.gates.by_sentence:
+            untrained.update(() if choosing.keep_mean_depth(name, stack.gates, least) else pairs)
+            setattr(trained.args, f"{name}_target_layers", least)
+            continue
         ranking = None
         if choosing.needs_ranking(stack, least):
             if rank is None:
@@ -79,12 +89,21 @@ def keep_named_layers(
                 f"the {name} has {layers} layers, and they count from 0"
             )
         flag = "--keep-layers"
+        if (gates := stacks[name].gates) and gates.by_sentence:
+            raise UserError(f"{flag}: {CHOSEN_BY_SENTENCE}; --depth sets their mean number")
         refuse(
             "cannot keep these layers", choosing.depth_problems(name, stacks[name], len(kept), flag)
         )
         mask = choosing.as_mask([kept] * choosing.row_count(stacks[name]), layers)
         untrained += _keep(trained, name, mask, pairs)
     return untrained
+
+
+def _can_differ_by_pair(trained: TrainedModel, stack: Stack) -> bool:
+    """A stack without gates would be given some, and those are of a table."""
+    return (
+        trained.args.gates_from == "table" if stack.gates is None else not stack.gates.by_sentence
+    )
 
 
 def _depths_by_row(stack: Stack, depths: Mapping[Pair, int]) -> list[int]:
@@ -129,7 +148,8 @@ def _keep_with_new_gates(
 def _keep(trained: TrainedModel, name: str, mask: Tensor, pairs: list[Pair]) -> list[Pair]:
     stack = stacks_of(trained.model)[name]
     is_trained = choosing.was_trained(stack, mask)
-    if untrained := [pair for pair in pairs if not is_trained[_row(stack, pair)]]:
+    # A pair without a row has the index None, and so depends on all rows.
+    if untrained := [pair for pair in pairs if not is_trained[_row(stack, pair)].all()]:
         choosing.warn_untrained(name, stack, mask)
     choosing.keep_layers(stack, mask)
     setting = f"{name}_target_layers" if stack.gates else f"{name}_layers"
@@ -137,9 +157,12 @@ def _keep(trained: TrainedModel, name: str, mask: Tensor, pairs: list[Pair]) -> 
     return untrained
 
 
-def _row(stack: Stack, pair: Pair) -> int:
-    gates = stack.gates
-    return 0 if gates is None else gates.names.index(row_name(str(pair), stack.cfg.gates_by))
+def _row(stack: Stack, pair: Pair) -> int | None:
+    """Return the index of a pair's row; an untrained pair under ``--gates-from language`` has none."""
+    if stack.gates is None:
+        return 0
+    name = row_name(str(pair), stack.cfg.gates_by)
+    return stack.gates.names.index(name) if name in stack.gates.names else None
 
 
 @torch.no_grad()
@@ -154,7 +177,10 @@ def open_layers(stack: Stack, pair: Pair) -> list[int]:
 
 
 def footprint(model: nn.Module, pair: Pair) -> Footprint:
-    """Measure any translation model. A MUiR pool counts with its parameters in use."""
+    """Measure any translation model. A MUiR pool counts with its parameters in use.
+
+    Where each sentence chooses its layers, all count as parameters, and the depth is their mean.
+    """
 
     def size(module: nn.Module) -> int:
         return sum(parameter.numel() for parameter in module.parameters())
@@ -164,6 +190,8 @@ def footprint(model: nn.Module, pair: Pair) -> Footprint:
         if isinstance(stack, Stack):
             kept = open_layers(stack, pair)
             depths[name] = len(kept)
+            if stack.gates and stack.gates.by_sentence:
+                depths[name] = round(float(stack.gates.usage()[_row(stack, pair)].sum()))
             parameters -= sum(size(layer) for i, layer in enumerate(stack.layers) if i not in kept)
         else:  # each of fairseq's architectures tells its depth in its own way
             depths[name] = getattr(stack, "num_layers", None) or len(getattr(stack, "layers", ()))

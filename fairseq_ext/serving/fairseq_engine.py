@@ -3,6 +3,7 @@
 from argparse import Namespace
 from copy import deepcopy
 
+import numpy as np
 import torch
 from fairseq import utils
 from fairseq.data import Dictionary
@@ -105,6 +106,14 @@ class FairseqEngine:
         )
         log_probs = self.model.get_normalized_probs(output, log_probs=True)
         return log_probs[:, len(opening) :, : len(own.target_words)]
+
+    @torch.no_grad()
+    def decoder_masks(self, sentences: list[Tokens], pair: Pair) -> np.ndarray:
+        """Return which layers of a gated decoder each sentence uses, as [sentences, layers]."""
+        opening = self.description.source_opening(pair)
+        sources = self._source([[*opening, *tokens] for tokens in sentences])
+        encoded = self.model.encoder(**self.task.encoder_input(sources, pair))
+        return (self.model.decoder.source_gating(encoded).values > 0).cpu().numpy()
 
     def _source(self, sentences: list[Tokens]) -> dict[str, torch.Tensor]:
         dictionary = self.task.source_dictionary

@@ -214,6 +214,15 @@ class Translator:
         engine = self.engine
         return the_only_pair(engine.description.find_pairs(source, target, engine.gates_by))
 
+    def source_batches(self, sentences: Iterable[str], pair: Pair) -> Iterator[list[Tokens]]:
+        """Yield the tokens of the sentences that are not blank, in batches, the longest first."""
+        reader = InputReader(self._rules, pair, self.engine.max_source_tokens)
+        read = reader.read(enumerate(sentences, 1))
+        lengths = {index: len(tokens) for index, tokens in enumerate(read) if tokens}
+        by_length = sorted(lengths, key=lambda i: -lengths[i])
+        for batch in _batches(by_length, lengths, len(lengths), _TOKENS_IN_A_BATCH):
+            yield [read[index] for index in batch]
+
     def _translate_buffer(
         self, buffer: list[Tokens], pair: Pair, decoding: Decoding
     ) -> list[list[Translation]]:

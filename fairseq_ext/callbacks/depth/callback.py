@@ -106,6 +106,8 @@ class GateSchedule(Callback):
     def describe(self, description: Description) -> None:
         if isinstance(args := self.training.model_flags, Namespace) and is_our_transformer(args):
             defaults.settle_flags(args, self.training.origin, self._is_example)
+        if self.gate_flags.gates_from != "table":
+            description.gates_from = self.gate_flags.gates_from
 
     def on_model(self, model: BaseFairseqModel) -> None:
         self.gates = gates_of(model)
@@ -221,7 +223,8 @@ class GateSchedule(Callback):
     def _commit(self, stacks: dict[str, Gates], update: int) -> None:
         for stack, gates in stacks.items():
             gates.commit()
-            (_log_ranking if gates.trained_depths else _log_commit)(stack, gates, update)
+            of_masks = _log_shares if gates.by_sentence else _log_commit
+            (_log_ranking if gates.trained_depths else of_masks)(stack, gates, update)
 
 
 def _part_from_other_workers() -> None:
@@ -237,6 +240,13 @@ def _log_ranking(stack: str, gates: Gates, update: int) -> None:
     logger.info("update %d: committed the %s's ranking", update, stack)
     for name, ranking in zip(gates.names, rank_layers(gates.logits()).tolist(), strict=True):
         logger.info("%s takes %s layers in the order %s", name, stack, ranking)
+
+
+def _log_shares(stack: str, gates: Gates, update: int) -> None:
+    logger.info("update %d: committed the rule that gives each sentence %s layers", update, stack)
+    for name, shares in zip(gates.names, gates.usage().tolist(), strict=True):
+        listed = ", ".join(f"{share:.0%}" for share in shares)
+        logger.info("of the sentences of %s, these shares use each layer: %s", name, listed)
 
 
 def _log_commit(stack: str, gates: Gates, update: int) -> None:

@@ -32,6 +32,8 @@ def gate_conflicts(args: Namespace) -> Iterator[str]:
         yield "--soft-select needs --post-norm-gate branch, or its gates could not be exported"
     if gates.train_depths is not None:
         yield from _nesting_conflicts(gates, args)
+    if gates.gates_from != "table":
+        yield from _source_conflicts(gates)
     for stack in gates.gated_stacks():
         layers, switch = given[f"{stack}_layers"], f"--{stack}-latent-layer"
         depth = gates.target_depth(stack, layers)
@@ -43,6 +45,22 @@ def gate_conflicts(args: Namespace) -> Iterator[str]:
                 yield f"{flag(name)} and {switch} both choose layers"
         if args.residual == "dlcl":
             yield f"--residual dlcl feeds each layer to all later ones, so {switch} cannot skip"
+
+
+def _source_conflicts(gates: GateFlags) -> Iterator[str]:
+    source = f"--gates-from {gates.gates_from}"
+    if gates.soft_select:
+        yield f"--soft-select needs --gates-from table, not {gates.gates_from}"
+    if gates.gates_from == "language":
+        if not gates.gated_stacks():
+            yield f"{source} needs --decoder-latent-layer or --encoder-latent-layer"
+        if gates.gates_by != "pair":
+            yield f"{source} uses both languages, so drop it or --gates-by {gates.gates_by}"
+    if gates.gates_from == "input":
+        if not gates.decoder_latent_layer:
+            yield f"{source} chooses the decoder's layers, so it needs --decoder-latent-layer"
+        if gates.train_depths is not None:
+            yield f"{source} trains one mean depth: give --target-layers, not --train-depths"
 
 
 def _nesting_conflicts(gates: GateFlags, args: Namespace) -> Iterator[str]:

@@ -28,6 +28,9 @@ def run_at_depth(model: nn.Module, depth: int) -> None:
         ),
     )
     for name, stack in stacks.items():
+        if stack.gates and stack.gates.by_sentence:
+            keep_mean_depth(name, stack.gates, depth)
+            continue
         if needs_ranking(stack, depth):
             raise UserError(
                 f"--depth: the {name} was trained with neither gates nor LayerDrop, so its layers "
@@ -37,6 +40,21 @@ def run_at_depth(model: nn.Module, depth: int) -> None:
         if not was_trained(stack, mask).all():
             warn_untrained(name, stack, mask)
         keep_layers(stack, mask)
+
+
+def keep_mean_depth(name: str, gates: Gates, depth: int) -> bool:
+    """Have gates that choose by sentence keep `depth` layers on average; was that trained?"""
+    is_trained, gates.depth = gates.depth == depth, depth
+    if not gates.is_committed:
+        gates.commit()
+    if not is_trained:
+        logger.warning(
+            "the %s was never trained at a mean depth of %d, so it may do far worse; "
+            "fairseq-ext tradeoff measures by how much",
+            name,
+            depth,
+        )
+    return is_trained
 
 
 def deep_stacks(model: nn.Module) -> dict[str, Stack]:
@@ -108,6 +126,8 @@ def was_trained(stack: Stack, mask: Tensor) -> Tensor:
 def trained_depths(stack: Stack) -> list[int]:
     if stack.gates is None:
         return list(range(_least_usual_depth(stack), len(stack.layers) + 1))
+    if stack.gates.by_sentence:
+        return [stack.gates.depth] if stack.gates.depth else []
     return sorted({*stack.gates.trained_depths, *_open_now(stack.gates).sum(1).tolist()})
 
 

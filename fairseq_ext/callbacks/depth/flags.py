@@ -34,6 +34,12 @@ class GateFlags(FairseqDataclass):
     encoder_latent_layer: bool = option(False, "learn which encoder layers to use")
     decoder_latent_layer: bool = option(False, "learn which decoder layers to use")
     gates_by: str = option("pair", "what a row of gates belongs to", choices=ROW_OWNERS)
+    gates_from: str = option(
+        "table",
+        "learn the logits in a table of rows; from each pair's two languages, which gives an "
+        "untrained pair a mask; or the decoder's from each sentence's input",
+        choices=("table", "language", "input"),
+    )
     target_layers: Optional[int] = option(None, "layers to keep in each gated stack")
     target_share: Optional[float] = option(
         None, "the same as a share, where no count is given", above=0, at_most=1

@@ -27,14 +27,25 @@ _PADDING = 1  # in every fairseq dictionary
 
 def sample_batches(dataset: FairseqDataset, model: DeepModel, tokens: int = TOKENS) -> list[Batch]:
     """Collate evenly spaced examples. Any masking is done once, here, so that losses compare."""
-    fitting, _ = dataset.filter_indices_by_size(np.arange(len(dataset)), model.max_positions())
+    fitting = fitting_examples(dataset, model)
     if not len(fitting):
         return []
-    lengths = dataset.num_tokens_vec(fitting)
-    count = int(np.clip(tokens / lengths.mean(), 1, len(fitting)))
-    places = np.arange(count) * len(fitting) // count
-    places = places[np.argsort(lengths[places], kind="stable")]
-    groups = dataset.batch_by_size(fitting[places], max(_BATCH_TOKENS, int(lengths[places].max())))
+    count = int(np.clip(tokens / dataset.num_tokens_vec(fitting).mean(), 1, len(fitting)))
+    return spaced_batches(dataset, fitting, count, _BATCH_TOKENS)
+
+
+def fitting_examples(dataset: FairseqDataset, model: DeepModel) -> np.ndarray:
+    return dataset.filter_indices_by_size(np.arange(len(dataset)), model.max_positions())[0]
+
+
+def spaced_batches(
+    dataset: FairseqDataset, among: np.ndarray, count: int, batch_tokens: int
+) -> list[Batch]:
+    """Collate `count` evenly spaced examples from `among`, with repeats if it has fewer."""
+    chosen = among[np.arange(count) * len(among) // count]
+    lengths = dataset.num_tokens_vec(chosen)
+    by_length = chosen[np.argsort(lengths, kind="stable")]
+    groups = dataset.batch_by_size(by_length, max(batch_tokens, int(lengths.max())))
     return [dataset.collater([dataset[int(index)] for index in group]) for group in groups]
 
 

@@ -11,6 +11,7 @@ from fairseq_ext.callbacks.meters import drop_meter
 from fairseq_ext.methods.depth import losses
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.priors import PRIORS
+from fairseq_ext.methods.depth.routing import InputGates, Routing
 from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.stack import row_names
 
@@ -29,7 +30,8 @@ class RegularisesGates:
     ) -> tuple[list[Tensor], dict[str, Tensor]]:
         """Return each learning stack's ramp * (weighted KL, D, S and H), and the entries to log.
 
-        Each of a sentence's `tokens` [sentences] pays the terms of the row of its pair.
+        Each of a sentence's `tokens` [sentences] pays the terms of the row of its pair, or
+        under ``--gates-from input`` those of the sentence.
         """
         flags, penalties = self.regularisers, []
         weights = {
@@ -41,11 +43,15 @@ class RegularisesGates:
         log: dict[str, Tensor] = {}
         for stack, gates in gates_of(model).items():
             rows = gates.row_indices(row_names(pairs, model.args.gates_by))
-            depths = (gates.mask() if gates.trained_depths else gates.usage()).sum(1)
-            log[f"{stack}_depth"] = (depths.detach()[rows] * tokens).sum()
+            routing = gates.take_latest() if isinstance(gates, InputGates) else None
+            log[f"{stack}_depth"] = (_depths(gates, rows, routing) * tokens).sum()
             if not gates.is_learning:
                 continue
-            terms = {name: (term[rows] * tokens).sum() for name, term in self._terms(gates).items()}
+            if routing is None:
+                each = {name: term[rows] for name, term in self._terms(gates).items()}
+            else:
+                each = self._terms_by_sentence(gates, routing)
+            terms = {name: (term * tokens).sum() for name, term in each.items()}
             ramp = gates.schedule.ramp(gates.update)
             weighted = [weights[name] * term for name, term in terms.items()]
             penalties.append(ramp * sum(weighted[1:], weighted[0]))
@@ -68,6 +74,27 @@ class RegularisesGates:
             "gate_share": share,
             "gate_entropy": losses.entropy(logits),
         }
+
+    def _terms_by_sentence(self, gates: Gates, routing: Routing) -> dict[str, Tensor]:
+        """Return each regulariser by name, as a tensor of shape [sentences]."""
+        flags, (logits, reference, _) = self.regularisers, routing
+        prior = PRIORS[flags.prior](reference, flags.prior_a, flags.prior_b)
+        error = logits.new_zeros(len(logits))
+        if gates.depth:
+            error = losses.mean_depth_error(logits, reference, gates.depth)
+        return {
+            "gate_kl": losses.kl_divergence(logits, prior),
+            "gate_depth": error,
+            "gate_share": losses.disagreement(gates.logits()).expand(len(logits)),
+            "gate_entropy": losses.entropy(logits),
+        }
+
+
+def _depths(gates: Gates, rows: Tensor, routing: Routing | None) -> Tensor:
+    """Return the expected depth of each sentence of a batch."""
+    if routing is not None:
+        return routing.usage.sum(1)
+    return (gates.mask() if gates.trained_depths else gates.usage()).sum(1).detach()[rows]
 
 
 def forget_printed_terms() -> None:

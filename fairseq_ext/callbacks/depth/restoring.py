@@ -31,5 +31,7 @@ def carry_logits(weights: dict[str, Tensor], stacks: dict[str, Gates], origin: O
             if key.endswith("scaled_logits") and key in stored:
                 logits = stored.pop(key) * (old_scale / gates.lr_scale)
                 weights[key] = fresh if is_fixed else logits
+            elif ".router." in key and key in stored:
+                weights[key] = stored[key] * (old_scale / gates.lr_scale if "scaled" in key else 1)
     if unused := [key.split(".")[3] for key in stored if key.endswith("scaled_logits")]:
         logger.warning("this model has no place for the gates of %s", ", ".join(unused))

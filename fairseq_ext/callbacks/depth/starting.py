@@ -101,7 +101,7 @@ class GateStart(Callback):
 
 def _set_logits(gates: Gates, logits: Tensor, optimizer: FairseqOptimizer) -> None:
     masters = master_copies(optimizer)
-    for row in gates.parameters():
+    for row in gates.rows.parameters():
         for stored in (row.data, masters.get(id(row), row.data)):
             stored.copy_(logits / gates.lr_scale)
 

@@ -22,7 +22,7 @@ class Gating(NamedTuple):
     is_mask: bool
     """The values are constant zeros and ones, so a closed layer need not be computed."""
     kept: np.ndarray | None = None
-    """A mask's values are also here, as booleans on the host."""
+    """A mask's values are also here, as booleans on the host, unless that would mean a wait."""
     is_hard: bool = False
     """The values are zeros and ones that have a gradient, so no gradient enters a closed layer."""
 
@@ -44,6 +44,8 @@ class Gates(nn.Module):
     phases: Tensor
     committed: Tensor
     trained_depths: tuple[int, ...] = ()
+    by_sentence = False
+    """If set, the sentences of one row may use different layers."""
 
     def __init__(
         self,
@@ -56,10 +58,11 @@ class Gates(nn.Module):
         lr_scale: float = 20.0,
         initial_logit: float = 0.0,
         soft_select: bool = False,
+        scores: type[ScoreTable] = ScoreTable,
     ) -> None:
         super().__init__()
         self.names = sorted(set(rows))
-        self.rows = ScoreTable(self.names, layers, initial_logit, lr_scale)
+        self.rows = scores(self.names, layers, initial_logit, lr_scale)
         self.depth = depth
         self.tau = tau
         self.lr_scale = lr_scale
@@ -147,7 +150,11 @@ class Gates(nn.Module):
 
     def _masking(self, mask: np.ndarray, names: Sequence[str]) -> Gating:
         """Give each sentence its row of the `mask` [rows, layers]."""
-        kept = mask[Labels.of(names).positions_in(self.names)]
+        labels, known = Labels.of(names), self.names
+        if unseen := [name for name in labels.names if name not in self.rows]:
+            mask = np.vstack([mask, *(self.rows.mask_of_unseen(name, mask) for name in unseen)])
+            known = known + unseen
+        kept = mask[labels.positions_in(known)]
         return Gating(upload(kept, self.phases.device, torch.float32), is_mask=True, kept=kept)
 
     def extra_repr(self) -> str:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fairseq_ext.methods.depth.gates import Gates, Gating
 from fairseq_ext.methods.depth.schedule import Schedule
+from fairseq_ext.methods.depth.scores import ScoreTable
 from fairseq_ext.methods.depth.selection import (
     rank_layers,
     rank_softly,
@@ -52,8 +53,9 @@ class NestedGates(Gates):
         tau: float = 1.0,
         lr_scale: float = 20.0,
         fixed_ranking: Sequence[int] | None = None,
+        scores: type[ScoreTable] = ScoreTable,
     ) -> None:
-        super().__init__(rows, layers, schedule, tau=tau, lr_scale=lr_scale)
+        super().__init__(rows, layers, schedule, tau=tau, lr_scale=lr_scale, scores=scores)
         self.layers = layers
         self.trained_depths = tuple(sorted(trained_depths))
         self.depth = depth or self.trained_depths[-1]
@@ -62,8 +64,8 @@ class NestedGates(Gates):
         self.has_fixed_ranking = fixed_ranking is not None
         if fixed_ranking is not None:
             logits = (layers - 1) / 2 - torch.tensor(fixed_ranking).argsort()
-            for name in self.names:
-                self.row(name).scaled_logits.data.copy_(logits / lr_scale)
+            for stored in self.rows.parameters():
+                stored.data.copy_(logits / lr_scale)
 
     @property
     def is_learning(self) -> bool:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fairseq_ext.methods.depth.gates import Gates, Gating
 from fairseq_ext.methods.depth.nesting import NestedGates
+from fairseq_ext.methods.depth.schedule import Schedule
 
 _MARGIN = 2.0  # of the two layers beside the cut, which noise then swaps about one time in ten
 
@@ -30,10 +31,15 @@ class OpeningGates(_WholeUntilCommitted):
 
     def forward(self, names: Sequence[str]) -> Gating:
         gating = super().forward(names)
-        if not self.training or gating.is_mask or self.schedule.is_hard(self.update):
-            return gating
-        hold = self.update / self.schedule.soft_update
-        return gating._replace(values=1 + hold * (gating.values - 1))
+        is_noisy = self.training and not gating.is_mask
+        return taking_hold(gating, self.schedule, self.update) if is_noisy else gating
+
+
+def taking_hold(gating: Gating, schedule: Schedule, update: int) -> Gating:
+    """Move soft gates towards 1, wholly at the first update and ever less until they turn hard."""
+    if schedule.is_hard(update):
+        return gating
+    return gating._replace(values=1 + update / schedule.soft_update * (gating.values - 1))
 
 
 class OpeningNestedGates(_WholeUntilCommitted, NestedGates):

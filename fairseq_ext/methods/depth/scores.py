@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,9 +14,11 @@ class GateRow(nn.Module):
 
     mask: Tensor
 
-    def __init__(self, layers: int, start: float) -> None:
+    def __init__(self, layers: int, start: float | None) -> None:
+        """Without a `start` it has only a mask, and its logits come from elsewhere."""
         super().__init__()
-        self.scaled_logits = nn.Parameter(torch.full((layers,), start))
+        if start is not None:
+            self.scaled_logits = nn.Parameter(torch.full((layers,), start))
         # A float, because checkpoint averaging floor-divides integers.
         self.register_buffer("mask", torch.zeros(layers))
 
@@ -38,6 +41,18 @@ class ScoreTable(nn.ModuleDict):
 
     def forward(self) -> Tensor:
         """Return the logits, of shape [rows, layers], in fp32."""
-        stored = (self.row(name).scaled_logits for name in self)
+        return self.stacked(self)
+
+    def knows(self, name: str) -> bool:
+        """Tell whether it can give a mask to the row of this name, trained or not."""
+        return name in self
+
+    def mask_of_unseen(self, name: str, masks: np.ndarray) -> np.ndarray:
+        """Return the mask [layers] of a row that it `knows`, but which was never trained."""
+        raise KeyError(name)
+
+    def stacked(self, names: Iterable[str]) -> Tensor:
+        """Return the logits that are stored under these `names`, as [names, layers], in fp32."""
+        stored = (self.row(name).scaled_logits for name in names)
         rows = [with_unscaled_gradient(each, self.lr_scale) for each in stored]
         return torch.stack(rows).float() * self.lr_scale

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+_TIE = 1e-3  # logits that are closer than this may differ by rounding alone
+
 
 def sample_gates(logits: Tensor, tau: float, hard: bool) -> Tensor:
     """Draw y = sigmoid((a + logistic noise) / tau); if `hard`, give [y > 1/2] with y's gradient."""
@@ -19,6 +21,21 @@ def select_layers(logits: Tensor, depth: int | None) -> Tensor:
         return logits >= 0
     kept = rank_layers(logits)[..., :depth]
     return torch.zeros_like(logits, dtype=torch.bool).scatter(-1, kept, True)
+
+
+def select_above(logits: Tensor, cut: Tensor | float) -> Tensor:
+    """Return a mask of the logits at or above `cut`, and of each row's highest in any case."""
+    return (logits >= cut) | select_layers(logits, 1)
+
+
+def find_cut(logits: Tensor, depth: int) -> Tensor:
+    """Return the cut at which `select_above` keeps `depth` layers a row on average, ties aside.
+
+    It lies midway between two logits, so that rounding moves no known row across it.
+    """
+    values = logits.masked_fill(select_layers(logits, 1), torch.inf).flatten()
+    last_kept = values.topk(depth * len(logits), sorted=False).values.min()
+    return (last_kept + values.masked_fill(values >= last_kept - _TIE, -torch.inf).max()) / 2
 
 
 def rank_layers(logits: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ from fairseq_ext.models.obstacles import (
 )
 from fairseq_ext.models.sizes import beyond_stock_sizes, sizes_of
 from fairseq_ext.models.transformer import MODEL_NAME
-from fairseq_ext.serving.depth import gate_values, open_layers
+from fairseq_ext.serving.depth import CHOSEN_BY_SENTENCE, gate_values, open_layers
 from fairseq_ext.serving.export.record import PlainModel
 
 _BRANCH_OUTPUTS = ("self_attn.out_proj.", "encoder_attn.out_proj.", "fc2.")
@@ -33,7 +33,12 @@ _BRANCH_OUTPUTS = ("self_attn.out_proj.", "encoder_attn.out_proj.", "fc2.")
 def obstacles_to_pruning(trained: TrainedModel, pair: Pair) -> Iterator[str]:
     for name, stack in stacks_of(trained.model).items():
         kept = open_layers(stack, pair)
-        if not kept:
+        if stack.gates and stack.gates.by_sentence:
+            yield (
+                f"{CHOSEN_BY_SENTENCE}, so there is no one pruned stack; "
+                "export to the fairseq format without --pair"
+            )
+        elif not kept:
             yield f"{pair} keeps no {name} layer; choose some with --{name}-depth"
         elif len(kept) < len(stack.layers) and not stack.layers[0].vanishes_when_closed:
             yield (
@@ -79,8 +84,9 @@ def prune_to_pair(trained: TrainedModel, pair: Pair) -> PlainModel:
         if as_stock:
             weights |= _neutral_gains(stack, f"{name}.")
         vars(args).update({f"{name}_layers": len(kept), f"{name}_layerdrop": 0})
-    description = replace(old, pairs=[pair], layer_sizes=_carry_sizes(trained, layers, args))
-    if description.layer_sizes is not None:
+    sizes = _carry_sizes(trained, layers, args)
+    description = replace(old, pairs=[pair], layer_sizes=sizes, gates_from=None)
+    if sizes is not None:
         args.arch = MODEL_NAME
     if needs_folding(old):
         _fold_language_tokens(trained, pair, args, weights)

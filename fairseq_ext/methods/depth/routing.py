@@ -1,0 +1,177 @@
+"""Gates that choose each sentence's layers from a summary of its source.
+
+There are B sentences in a batch, and N reference sentences; C is the encoder's width.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from fairseq_ext.methods.depth.gates import Gates, Gating
+from fairseq_ext.methods.depth.opening import taking_hold
+from fairseq_ext.methods.depth.schedule import Schedule
+from fairseq_ext.methods.depth.selection import find_cut, sample_gates, select_above
+from fairseq_ext.methods.rates import with_unscaled_gradient
+
+REFERENCE_SENTENCES = 512
+_HIDDEN = 32
+_LEAST_DEVIATION = 1e-3
+
+
+def summarise(states: Tensor, padding: Tensor) -> Tensor:
+    """Map the encoder's `states` [B, S, C] to their mean outside `padding` [B, S], in fp32.
+
+    It is detached, so that the gates' regularisers cannot bend the encoder.
+    """
+    total = states.detach().float().masked_fill(padding[..., None], 0).sum(1)
+    return total / (~padding).sum(1, keepdim=True).clamp(min=1)
+
+
+class Router(nn.Module):
+    """It computes g(h) = V tanh(U h) / H over H hidden units, where V starts at 0.
+
+    V is stored over `lr_scale`, so that g moves at most as fast as a row of the table.
+    """
+
+    def __init__(self, width: int, layers: int, lr_scale: float) -> None:
+        super().__init__()
+        self.lr_scale = lr_scale
+        self.features = nn.Parameter(torch.empty(_HIDDEN, width).normal_(std=width**-0.5))
+        self.scaled_votes = nn.Parameter(torch.zeros(layers, _HIDDEN))
+
+    def forward(self, summaries: Tensor) -> Tensor:
+        """Map [sentences, C] to [sentences, layers], in fp32: rounding could flip a gate."""
+        votes = with_unscaled_gradient(self.scaled_votes, self.lr_scale) * self.lr_scale
+        with torch.autocast(summaries.device.type, enabled=False):
+            return linear(linear(summaries, self.features.float()).tanh(), votes) / _HIDDEN
+
+
+class Routing(NamedTuple):
+    """What the regularisers and the log need to know of a batch."""
+
+    logits: Tensor
+    """The batch's logits have the shape [B, layers]."""
+    reference: Tensor
+    """Those of the reference sentences are detached, and have the shape [N, layers]."""
+    usage: Tensor
+    """The batch's probabilities, or its masks after the commit, have the shape [B, layers]."""
+
+
+class InputGates(Gates):
+    """A sentence of row n and summary h has the logits a[n] + g(h), and keeps those above a cut.
+
+    The gates hold the summaries of N reference sentences from the training text. Those standardise
+    h, and place the cut so that they keep `depth` layers on average. A batch could do neither: its
+    sentences are of one length, and a sentence must get the same layers in any batch.
+
+    The commit ends the noise and fixes a and g. With `starts_open` they act as `OpeningGates` do.
+    """
+
+    reference_summaries: Tensor
+    reference_rows: Tensor
+    by_sentence = True
+
+    def __init__(
+        self,
+        rows: Iterable[str],
+        layers: int,
+        schedule: Schedule,
+        width: int,
+        *,
+        depth: int | None = None,
+        tau: float = 1.0,
+        lr_scale: float = 20.0,
+        initial_logit: float = 0.0,
+        starts_open: bool = False,
+    ) -> None:
+        super().__init__(
+            rows,
+            layers,
+            schedule,
+            depth=depth,
+            tau=tau,
+            lr_scale=lr_scale,
+            initial_logit=initial_logit,
+        )
+        self.layers, self.starts_open = layers, starts_open
+        self.router = Router(width, layers, lr_scale)
+        self.register_buffer("reference_summaries", torch.zeros(REFERENCE_SENTENCES, width))
+        self.register_buffer("reference_rows", torch.zeros(REFERENCE_SENTENCES, dtype=torch.long))
+        self._latest: Routing | None = None
+
+    @torch.no_grad()
+    def set_reference(self, names: Sequence[str], summaries: Tensor) -> None:
+        """Take the row's name and the summary [N, C] of each reference sentence."""
+        self.reference_rows.copy_(self.row_indices(names))
+        self.reference_summaries.copy_(summaries)
+
+    def sentence_logits(self, rows: Tensor, summaries: Tensor) -> Tensor:
+        """Map each sentence's row [B] and summary [B, C] to its logits [B, layers]."""
+        deviation, mean = torch.std_mean(self.reference_summaries.float(), 0)
+        standard = (summaries.float() - mean) / deviation.clamp(min=_LEAST_DEVIATION)
+        return self.logits().index_select(0, rows) + self.router(standard)
+
+    @torch.no_grad()
+    def reference_logits(self) -> Tensor:
+        return self.sentence_logits(self.reference_rows, self.reference_summaries)
+
+    def route(self, names: Sequence[str], summaries: Tensor) -> Gating:
+        """Return the gates of a batch, given each sentence's row by name and its summary [B, C]."""
+        is_noisy = self.training and not self.is_committed
+        with torch.set_grad_enabled(is_noisy and torch.is_grad_enabled()):
+            logits = self.sentence_logits(self.row_indices(names), summaries)
+        reference = self.reference_logits()
+        if is_noisy:
+            self._latest = Routing(logits, reference, logits.detach().sigmoid())
+            hard = self.schedule.is_hard(self.update)
+            gating = Gating(sample_gates(logits, self.tau, hard), is_mask=False, is_hard=hard)
+            return taking_hold(gating, self.schedule, self.update) if self.starts_open else gating
+        mask = self._select(logits, reference)
+        self._latest = Routing(
+            logits, reference, mask.float() if self.is_committed else logits.sigmoid()
+        )
+        # To skip a layer, training would have to wait for the device to tell who uses it.
+        kept = mask.cpu().numpy() if mask.is_cpu or not self.training else None
+        return Gating(mask.float(), is_mask=True, kept=kept)
+
+    def take_latest(self) -> Routing:
+        """Return the last batch's routing, and let go of its graph."""
+        latest, self._latest = self._latest, None
+        assert latest is not None, "the decoder has not run"
+        return latest
+
+    def _select(self, logits: Tensor, reference: Tensor) -> Tensor:
+        if self.starts_open and not self.is_committed:
+            return torch.ones_like(logits, dtype=torch.bool)
+        return select_above(logits, 0.0 if self.depth is None else find_cut(reference, self.depth))
+
+    @torch.no_grad()
+    def usage(self) -> Tensor:
+        """Return the mean gates of each row's reference sentences, as [rows, layers].
+
+        A row that has none there gets the gates of its own logits.
+        """
+        reference, own = self.reference_logits(), self.logits()
+        logits = torch.cat([reference, own])
+        values = self._select(logits, reference).float() if self.is_committed else logits.sigmoid()
+        values, fallback = values.split([len(reference), len(own)])
+        counts, totals = (
+            torch.zeros_like(own).index_add(0, self.reference_rows, each)
+            for each in (torch.ones_like(values), values)
+        )
+        return torch.where(counts > 0, totals / counts, fallback)
+
+    def mask(self) -> Tensor:
+        """Return the layers that most sentences of each row use, as [rows, layers]."""
+        return self.usage() >= 0.5
+
+    def layers_in_use(self) -> list[bool]:
+        return [True] * self.layers
+
+    def forward(self, names: Sequence[str]) -> Gating:
+        """Open every layer, since a sentence whose source is not known may need any."""
+        return self._masking(np.ones((len(self.names), self.layers), dtype=bool), names)

@@ -26,8 +26,8 @@ SOURCES = ("table", "language", "input")
 LENGTHS = (13, 16, 20, 25)
 
 _MODEL = (
-    f"system=latent_decoder {LOW_RATE} lr_scheduler.warmup_updates=120 model.encoder_layers=1 "
-    f"optimization.max_update=700 +task.lang_pairs='{TRAINED}'"
+    f"system=latent_decoder {LOW_RATE} lr_scheduler.warmup_updates=100 model.encoder_layers=1 "
+    f"optimization.max_update=600 +task.lang_pairs='{TRAINED}'"
 )
 _SEARCH: dict[str, Any] = {"beam": 1, "max_len_a": 1.5, "max_len_b": 10, "batch_size": 256}
 

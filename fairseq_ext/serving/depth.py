@@ -101,9 +101,7 @@ def keep_named_layers(
 
 def _can_differ_by_pair(trained: TrainedModel, stack: Stack) -> bool:
     """A stack without gates would be given some, and those are of a table."""
-    return (
-        trained.args.gates_from == "table" if stack.gates is None else not stack.gates.by_sentence
-    )
+    return not stack.gates.by_sentence if stack.gates else trained.args.gates_from == "table"
 
 
 def _depths_by_row(stack: Stack, depths: Mapping[Pair, int]) -> list[int]:
@@ -158,7 +156,7 @@ def _keep(trained: TrainedModel, name: str, mask: Tensor, pairs: list[Pair]) -> 
 
 
 def _row(stack: Stack, pair: Pair) -> int | None:
-    """Return the index of a pair's row; an untrained pair under ``--gates-from language`` has none."""
+    """Return the index of a pair's row. Under ``--gates-from language`` a pair may have none."""
     if stack.gates is None:
         return 0
     name = row_name(str(pair), stack.cfg.gates_by)

@@ -1,5 +1,6 @@
 """Keeps the reference sentences of ``--gates-from input`` in step with the encoder."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -18,7 +19,7 @@ from fairseq_ext.models.flags import flag, read_flags, values_of
 from fairseq_ext.models.stack import row_names
 from fairseq_ext.models.transformer import is_our_transformer
 
-_INTERVAL = 10  # updates
+_INTERVAL = 10  # updates; it grows with the reference, so that its cost an update does not
 _BATCH_TOKENS = 4096
 
 
@@ -40,16 +41,19 @@ class GateReference(Callback):
 
     def on_model(self, model: BaseFairseqModel) -> None:
         # Drawn now, while no thread of fairseq's is seeding numpy to load its own batches.
-        self.model, settings = model, self.training.settings
+        self.model, self.gates, settings = model, model.decoder.gates, self.training.settings
         text = self.training.task.probe_dataset(settings.train_subset)
         fitting = greedy.fitting_examples(text, model)
-        if not len(fitting):
-            raise UserError("no training sentence is short enough for this model")
-        tokens = settings.max_tokens or _BATCH_TOKENS
-        batches = greedy.spaced_batches(text, fitting, REFERENCE_SENTENCES, tokens)
-        self.sources = [(batch["net_input"]["src_tokens"], batch["pairs"]) for batch in batches]
-        pairs = [pair for batch in batches for pair in batch["pairs"]]
-        self.names = row_names(pairs, model.args.gates_by)
+        rows = row_names(list(map(str, text.pairs)), model.args.gates_by)
+        owners = rows.positions_in(self.gates.names)[text.locate(fitting)[0]]
+        count, tokens = self.gates.reference.size(1), settings.max_tokens or _BATCH_TOKENS
+        self.sources = []
+        for row, name in enumerate(self.gates.names):
+            if not len(own := fitting[owners == row]):
+                raise UserError(f"no training sentence of {name} is short enough for this model")
+            for batch in greedy.spaced_batches(text, own, count, tokens):
+                self.sources.append((batch["net_input"]["src_tokens"], batch["pairs"]))
+        self.interval = _INTERVAL * math.ceil(len(self.gates.names) * count / REFERENCE_SENTENCES)
 
     def on_start(
         self, update: int, criterion: FairseqCriterion, optimizer: FairseqOptimizer
@@ -58,19 +62,19 @@ class GateReference(Callback):
             self._refresh()
 
     def after_update(self, optimizer: FairseqOptimizer, update: int) -> None:
-        if update % _INTERVAL == 0:
+        if update % self.interval == 0:
             self._refresh()
 
     @torch.no_grad()
     def _refresh(self) -> None:
         """Every worker encodes the same sentences, without dropout, and so they agree."""
-        model, gates, was_training = self.model, self.model.decoder.gates, self.model.training
+        model, reference, was_training = self.model, self.gates.reference, self.model.training
         model.eval()
         try:
             summaries = [
-                source_summaries(model.encoder(upload(tokens, gates.phases.device), pairs=pairs))
+                source_summaries(model.encoder(upload(tokens, reference.device), pairs=pairs))
                 for tokens, pairs in self.sources
             ]
         finally:
             model.train(was_training)
-        gates.set_reference(self.names, torch.cat(summaries))
+        reference.copy_(torch.cat(summaries).view_as(reference))

@@ -50,7 +50,7 @@ class RegularisesGates:
             if routing is None:
                 each = {name: term[rows] for name, term in self._terms(gates).items()}
             else:
-                each = self._terms_by_sentence(gates, routing)
+                each = self._terms_by_sentence(gates, rows, routing)
             terms = {name: (term * tokens).sum() for name, term in each.items()}
             ramp = gates.schedule.ramp(gates.update)
             weighted = [weights[name] * term for name, term in terms.items()]
@@ -75,13 +75,14 @@ class RegularisesGates:
             "gate_entropy": losses.entropy(logits),
         }
 
-    def _terms_by_sentence(self, gates: Gates, routing: Routing) -> dict[str, Tensor]:
+    def _terms_by_sentence(self, gates: Gates, rows: Tensor, routing: Routing) -> dict[str, Tensor]:
         """Return each regulariser by name, as a tensor of shape [sentences]."""
         flags, (logits, reference, _) = self.regularisers, routing
-        prior = PRIORS[flags.prior](reference, flags.prior_a, flags.prior_b)
+        prior = PRIORS[flags.prior](reference.flatten(0, 1), flags.prior_a, flags.prior_b)
         error = logits.new_zeros(len(logits))
         if gates.depth:
-            error = losses.mean_depth_error(logits, reference, gates.depth)
+            means = losses.expected_depth(reference).mean(1)
+            error = losses.mean_depth_error(logits, means[rows], gates.depth)
         return {
             "gate_kl": losses.kl_divergence(logits, prior),
             "gate_depth": error,

@@ -46,14 +46,14 @@ def depth_error(logits: Tensor, depth: int) -> Tensor:
     return (expected_depth(logits) - depth).square()
 
 
-def mean_depth_error(logits: Tensor, reference: Tensor, depth: int) -> Tensor:
-    """Return (m - K)^2 for each row, where m is the mean expected depth of the `reference` rows.
+def mean_depth_error(logits: Tensor, mean: Tensor, depth: int) -> Tensor:
+    """Return (m - K)^2 for each sentence, where m is the `mean` expected depth of its kind.
 
-    Its gradient is that of m through the row's own expected depth, so all rows pay one price for
-    a layer, however deep each is.
+    The gradient is that of m through the sentence's own expected depth. So all pay one price for a
+    layer, however deep each is.
     """
     own = expected_depth(logits)
-    return (expected_depth(reference).mean() + own - own.detach() - depth).square()
+    return (mean + (own - own.detach()) - depth).square()
 
 
 def disagreement(logits: Tensor) -> Tensor:

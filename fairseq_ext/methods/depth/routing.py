@@ -1,6 +1,6 @@
 """Gates that choose each sentence's layers from a summary of its source.
 
-There are B sentences in a batch, and N reference sentences; C is the encoder's width.
+There are B sentences in a batch, and N reference sentences for each row; C is the encoder's width.
 """
 
 from collections.abc import Iterable, Sequence
@@ -18,6 +18,8 @@ from fairseq_ext.methods.depth.selection import find_cut, sample_gates, select_a
 from fairseq_ext.methods.rates import with_unscaled_gradient
 
 REFERENCE_SENTENCES = 512
+"""The rows share so many, unless that would leave each too few."""
+_LEAST_FOR_A_ROW = 64
 _HIDDEN = 32
 _LEAST_DEVIATION = 1e-3
 
@@ -44,7 +46,7 @@ class Router(nn.Module):
         self.scaled_votes = nn.Parameter(torch.zeros(layers, _HIDDEN))
 
     def forward(self, summaries: Tensor) -> Tensor:
-        """Map [sentences, C] to [sentences, layers], in fp32: rounding could flip a gate."""
+        """Map [..., C] to [..., layers], in fp32: rounding could flip a gate."""
         votes = with_unscaled_gradient(self.scaled_votes, self.lr_scale) * self.lr_scale
         with torch.autocast(summaries.device.type, enabled=False):
             return linear(linear(summaries, self.features.float()).tanh(), votes) / _HIDDEN
@@ -56,7 +58,7 @@ class Routing(NamedTuple):
     logits: Tensor
     """The batch's logits have the shape [B, layers]."""
     reference: Tensor
-    """Those of the reference sentences are detached, and have the shape [N, layers]."""
+    """Those of the reference sentences are detached, and have the shape [rows, N, layers]."""
     usage: Tensor
     """The batch's probabilities, or its masks after the commit, have the shape [B, layers]."""
 
@@ -64,15 +66,14 @@ class Routing(NamedTuple):
 class InputGates(Gates):
     """A sentence of row n and summary h has the logits a[n] + g(h), and keeps those above a cut.
 
-    The gates hold the summaries of N reference sentences from the training text. Those standardise
-    h, and place the cut so that they keep `depth` layers on average. A batch could do neither: its
-    sentences are of one length, and a sentence must get the same layers in any batch.
+    Each row holds the summaries of N reference sentences from its training text. Those standardise
+    h, and place the row's cut so that they keep `depth` layers on average. A batch could do
+    neither: its sentences are of one length, and a sentence must get the same layers in any batch.
 
     The commit ends the noise and fixes a and g. With `starts_open` they act as `OpeningGates` do.
     """
 
-    reference_summaries: Tensor
-    reference_rows: Tensor
+    reference: Tensor
     by_sentence = True
 
     def __init__(
@@ -99,38 +100,32 @@ class InputGates(Gates):
         )
         self.layers, self.starts_open = layers, starts_open
         self.router = Router(width, layers, lr_scale)
-        self.register_buffer("reference_summaries", torch.zeros(REFERENCE_SENTENCES, width))
-        self.register_buffer("reference_rows", torch.zeros(REFERENCE_SENTENCES, dtype=torch.long))
+        each = max(_LEAST_FOR_A_ROW, REFERENCE_SENTENCES // len(self.names))
+        self.register_buffer("reference", torch.zeros(len(self.names), each, width))
         self._latest: Routing | None = None
 
-    @torch.no_grad()
-    def set_reference(self, names: Sequence[str], summaries: Tensor) -> None:
-        """Take the row's name and the summary [N, C] of each reference sentence."""
-        self.reference_rows.copy_(self.row_indices(names))
-        self.reference_summaries.copy_(summaries)
-
-    def sentence_logits(self, rows: Tensor, summaries: Tensor) -> Tensor:
-        """Map each sentence's row [B] and summary [B, C] to its logits [B, layers]."""
-        deviation, mean = torch.std_mean(self.reference_summaries.float(), 0)
-        standard = (summaries.float() - mean) / deviation.clamp(min=_LEAST_DEVIATION)
-        return self.logits().index_select(0, rows) + self.router(standard)
+    def _shifts(self, summaries: Tensor, rows: Tensor) -> Tensor:
+        """Return g [..., layers] of `summaries` [..., C], each standardised by its row [...]."""
+        deviation, mean = torch.std_mean(self.reference.float(), 1)
+        return self.router((summaries - mean[rows]) / deviation.clamp(min=_LEAST_DEVIATION)[rows])
 
     @torch.no_grad()
-    def reference_logits(self) -> Tensor:
-        return self.sentence_logits(self.reference_rows, self.reference_summaries)
+    def _reference_logits(self) -> Tensor:
+        rows = torch.arange(len(self.names), device=self.reference.device)[:, None]
+        return self.logits()[:, None] + self._shifts(self.reference.float(), rows)
 
     def route(self, names: Sequence[str], summaries: Tensor) -> Gating:
         """Return the gates of a batch, given each sentence's row by name and its summary [B, C]."""
-        is_noisy = self.training and not self.is_committed
+        rows, is_noisy = self.row_indices(names), self.training and not self.is_committed
         with torch.set_grad_enabled(is_noisy and torch.is_grad_enabled()):
-            logits = self.sentence_logits(self.row_indices(names), summaries)
-        reference = self.reference_logits()
+            logits = self.logits().index_select(0, rows) + self._shifts(summaries, rows)
+        reference = self._reference_logits()
         if is_noisy:
             self._latest = Routing(logits, reference, logits.detach().sigmoid())
             hard = self.schedule.is_hard(self.update)
             gating = Gating(sample_gates(logits, self.tau, hard), is_mask=False, is_hard=hard)
             return taking_hold(gating, self.schedule, self.update) if self.starts_open else gating
-        mask = self._select(logits, reference)
+        mask = select_above(logits, self._cuts(reference)[rows, None])
         self._latest = Routing(
             logits, reference, mask.float() if self.is_committed else logits.sigmoid()
         )
@@ -144,26 +139,21 @@ class InputGates(Gates):
         assert latest is not None, "the decoder has not run"
         return latest
 
-    def _select(self, logits: Tensor, reference: Tensor) -> Tensor:
+    def _cuts(self, reference: Tensor) -> Tensor:
+        """Map the reference's logits [rows, N, layers] to each row's cut."""
         if self.starts_open and not self.is_committed:
-            return torch.ones_like(logits, dtype=torch.bool)
-        return select_above(logits, 0.0 if self.depth is None else find_cut(reference, self.depth))
+            return reference.new_full((len(reference),), -torch.inf)
+        if self.depth is None:
+            return reference.new_zeros(len(reference))
+        return find_cut(reference, self.depth)
 
     @torch.no_grad()
     def usage(self) -> Tensor:
-        """Return the mean gates of each row's reference sentences, as [rows, layers].
-
-        A row that has none there gets the gates of its own logits.
-        """
-        reference, own = self.reference_logits(), self.logits()
-        logits = torch.cat([reference, own])
-        values = self._select(logits, reference).float() if self.is_committed else logits.sigmoid()
-        values, fallback = values.split([len(reference), len(own)])
-        counts, totals = (
-            torch.zeros_like(own).index_add(0, self.reference_rows, each)
-            for each in (torch.ones_like(values), values)
-        )
-        return torch.where(counts > 0, totals / counts, fallback)
+        """Return the mean gates of each row's reference sentences, as [rows, layers]."""
+        reference = self._reference_logits()
+        if not self.is_committed:
+            return reference.sigmoid().mean(1)
+        return select_above(reference, self._cuts(reference)[:, None, None]).float().mean(1)
 
     def mask(self) -> Tensor:
         """Return the layers that most sentences of each row use, as [rows, layers]."""

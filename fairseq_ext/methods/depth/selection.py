@@ -29,13 +29,15 @@ def select_above(logits: Tensor, cut: Tensor | float) -> Tensor:
 
 
 def find_cut(logits: Tensor, depth: int) -> Tensor:
-    """Return the cut at which `select_above` keeps `depth` layers a row on average, ties aside.
+    """Map logits [..., N, layers] to the cuts [...] at which N sentences keep `depth` on average.
 
-    It lies midway between two logits, so that rounding moves no known row across it.
+    A cut lies midway between two logits, so that rounding moves none of them across it, and it
+    keeps all that tie.
     """
-    values = logits.masked_fill(select_layers(logits, 1), torch.inf).flatten()
-    last_kept = values.topk(depth * len(logits), sorted=False).values.min()
-    return (last_kept + values.masked_fill(values >= last_kept - _TIE, -torch.inf).max()) / 2
+    values = logits.masked_fill(select_layers(logits, 1), torch.inf).flatten(-2)
+    last_kept = values.topk(depth * logits.size(-2), sorted=False).values.amin(-1, keepdim=True)
+    first_dropped = values.masked_fill(values >= last_kept - _TIE, -torch.inf).amax(-1)
+    return (last_kept[..., 0] + first_dropped) / 2
 
 
 def rank_layers(logits: Tensor) -> Tensor:

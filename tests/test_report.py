@@ -8,6 +8,7 @@ import altair
 import pytest
 from playwright.sync_api import sync_playwright
 
+from fairseq_ext.analysis.charts import render
 from fairseq_ext.analysis.report.panels import SECTIONS
 from fairseq_ext.analysis.report.run import RunFolder
 from fairseq_ext.formats.scores import Evaluation, PairScores
@@ -62,7 +63,9 @@ def test_the_page_shows_every_chart_in_a_browser_with_no_network(runs, tmp_path)
         assert not complaints
 
 
-@pytest.mark.parametrize(("kind", "start"), [("svg", b"<svg"), ("png", b"\x89PNG")])
+@pytest.mark.parametrize(
+    ("kind", "start"), [("svg", b"<svg"), ("png", b"\x89PNG"), ("pdf", b"%PDF")]
+)
 def test_a_page_shows_only_what_its_run_has_and_writes_its_charts(runs, tmp_path, kind, start):
     ok("report", runs[1], "--charts", tmp_path, "--chart-format", kind)
     page = (runs[1] / "report.html").read_text()
@@ -116,12 +119,10 @@ def test_a_chart_replaces_an_earlier_one_but_not_the_users_own_of_altair(tmp_pat
 
 def test_both_losses_are_in_bits_and_the_summary_has_a_score():
     run = RunFolder(STORED)
-    training, validation = (panel.draw(run).to_dict() for panel in SECTIONS["Training"][:2])
-    assert training["encoding"]["y"]["title"] == validation["encoding"]["y"]["title"]
-    assert curve_of(training)[-1]["value"] == pytest.approx(1.60416 / math.log(2), abs=1e-4)
+    training, validation = (render(panel.draw(run), "svg") for panel in SECTIONS["Training"][:2])
+    assert b">loss, bits a token<" in training
+    assert b">loss, bits a token<" in validation
+    last = re.search(rb"update: 200; loss, bits a token: ([\d.]+)", training)
+    assert float(last[1]) == pytest.approx(1.60416 / math.log(2), abs=1e-4)
     assert run.facts()["BLEU on test"] == "3.98"
     assert run.facts()["Best validation loss"] == "2.069 bits a token, at update 200"
-
-
-def curve_of(spec):
-    return spec["data"].get("values") or spec["datasets"][spec["data"]["name"]]

@@ -2,16 +2,15 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from statistics import fmean, stdev
 
 from fairseq_ext.analysis import significance
+from fairseq_ext.analysis.comparable import Comparable
 from fairseq_ext.analysis.degeneracy import OutputShape
 from fairseq_ext.analysis.tables import Cell
-from fairseq_ext.errors import UserError, refuse
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.formats.scores import METRICS, Evaluation
-from fairseq_ext.formats.tokenisers import BY_SPACES, TokeniserChoice, require_tokeniser
 
 logger = logging.getLogger(__name__)
 
@@ -29,10 +28,29 @@ class Figure:
     p_value: float | None
     """The baseline has none, nor has a comparison with degenerate output on either side."""
 
+    @classmethod
+    def of(cls, seeds: Sequence[float]) -> "Figure":
+        error = stdev(seeds) / math.sqrt(len(seeds)) if len(seeds) > 1 else None
+        return cls(mean=fmean(seeds), standard_error=error, p_value=None)
+
     def __str__(self) -> str:
         error = "" if self.standard_error is None else f" ± {self.standard_error:.2f}"
         is_significant = self.p_value is not None and self.p_value < SIGNIFICANT
         return f"{self.mean:.2f}{error}" + " †" * is_significant
+
+
+def figure_cells(column: str, figure: Figure) -> dict[str, Cell]:
+    return {f"{column} {key}".removesuffix(" mean"): value for key, value in asdict(figure).items()}
+
+
+def flops_text(flops: float | None) -> str:
+    if flops is None:
+        return ""
+    return f"{flops / 1e9:.2f}G" if flops >= 1e9 else f"{flops / 1e6:.2f}M"
+
+
+def latency_text(milliseconds: float | None) -> str:
+    return "" if milliseconds is None else f"{milliseconds:.1f} ms"
 
 
 @dataclass
@@ -50,14 +68,16 @@ class System:
     """The output's length over the references', for each pair and as their MEAN."""
     degenerate: dict[str, str] = field(default_factory=dict)
     """What is wrong with the output, for each pair where that of some seed is degenerate."""
+    flops: float | None = None
+    latency_ms: float | None = None
+    """Both are for one sentence, as means over pairs and seeds, if all of those were measured."""
+    conditions: list[str] = field(default_factory=list)
+    """These are the searches and the machines that the latency was measured with."""
 
     def record(self) -> dict[str, Cell]:
         """Return the figures as one flat row, for CSV."""
-        figures = {
-            f"{pair} {key}".removesuffix(" mean"): value
-            for pair, figure in self.scores.items()
-            for key, value in asdict(figure).items()
-        }
+        cells = (figure_cells(pair, figure) for pair, figure in self.scores.items())
+        figures = {name: value for each in cells for name, value in each.items()}
         depths = {f"{stack} layers": depth for stack, depth in self.depths.items()}
         return {
             "system": self.name,
@@ -67,6 +87,8 @@ class System:
             "parameters": self.parameters,
             "length ratio": self.length_ratios.get(MEAN),
             "degenerate": " ".join(self.degenerate),
+            "flops": self.flops,
+            "latency ms": self.latency_ms,
         }
 
 
@@ -82,8 +104,13 @@ class Comparison:
     def table(self) -> tuple[list[str], list[list[str]]]:
         pairs = list(self.systems[0].scores)
         pairs = pairs if len(pairs) > 2 else pairs[:1]  # the mean of one pair is that pair
+        costs = {
+            "FLOPs": [flops_text(system.flops) for system in self.systems],
+            "latency": [latency_text(system.latency_ms) for system in self.systems],
+        }
+        costs = {heading: cells for heading, cells in costs.items() if any(cells)}
         rows = []
-        for system in self.systems:
+        for index, system in enumerate(self.systems):
             p_value = system.scores[MEAN].p_value
             rows.append(
                 [
@@ -95,17 +122,26 @@ class Comparison:
                     + " ‡" * bool(system.degenerate),
                     "/".join(f"{depth:.3g}" for depth in system.depths.values()),
                     f"{system.parameters / 1e6:.2f}M",
+                    *(cells[index] for cells in costs.values()),
                 ]
             )
-        return ["system", "seeds", *pairs, "p", "length ratio", "depth", "parameters"], rows
+        return ["system", "seeds", *pairs, "p", "length ratio", "depth", "parameters", *costs], rows
+
+    def records(self) -> list[dict[str, Cell]]:
+        return [system.record() for system in self.systems]
+
+    def conditions(self) -> list[str]:
+        return list(dict.fromkeys(each for system in self.systems for each in system.conditions))
 
     def caption(self) -> str:
         warning = " ‡ marks degenerate output, which is not tested."
         by_pair = "; ".join(f"{pair} {signature}" for pair, signature in self.signatures.items())
+        measured = "; ".join(self.conditions())
+        costs = f" Costs are for one sentence at a time ({measured})." * bool(measured)
         return (
             f"{METRICS[self.metric]}, mean ± standard error over seeds. † differs from "
             f"{self.baseline} at p < {SIGNIFICANT}, by paired bootstrap between the median seeds; "
-            "p is for all pairs together."
+            f"p is for all pairs together.{costs}"
             f"{warning * any(system.degenerate for system in self.systems)} "
             f"{by_pair if len(set(self.signatures.values())) > 1 else self.signature}"
         )
@@ -117,101 +153,39 @@ def compare(
     baseline: str | None = None,
     tokenize: str | None = None,
 ) -> Comparison:
-    """Compare systems that have an evaluation for each seed; the default baseline is the first.
-
-    `tokenize` names sacreBLEU's tokeniser, with which BLEU is scored anew from the texts.
-    """
-    baseline = next(iter(systems)) if baseline is None else baseline
-    _require_comparable(systems, metric, baseline)
-    evaluations = [seed for seeds in systems.values() for seed in seeds]
-    tokenisers = _common_tokenisers(evaluations, TokeniserChoice.parse(tokenize), metric)
-    systems = {
-        name: [_scored_alike(seed, metric, tokenisers) for seed in seeds]
-        for name, seeds in systems.items()
-    }
-    anchor = _median(systems[baseline], metric)
-    tokenisers = {pair: tokenisers[pair] for pair in anchor.pairs}
-    rows = {name: _describe(name, seeds, metric, tokenisers) for name, seeds in systems.items()}
+    """Compare systems that have an evaluation for each seed; `Comparable.of` has the options."""
+    given = Comparable.of(systems, metric, baseline, tokenize)
+    baseline, tokenisers, anchor = given.baseline, given.tokenisers, given.median(given.baseline)
+    rows = {name: _describe(name, each, metric, tokenisers) for name, each in given.systems.items()}
     for name, row in rows.items():
         untestable = row.degenerate.keys() | rows[baseline].degenerate.keys()
-        median = _median(systems[name], metric)
+        median = given.median(name)
         for column, pairs in _columns(tokenisers).items():
             if name != baseline and untestable.isdisjoint(pairs):
                 row.scores[column].p_value = significance.p_value(median, anchor, metric, pairs)
-    return Comparison(
+    result = Comparison(
         metric=metric,
         signature=anchor.signatures[metric],
         baseline=baseline,
         systems=list(rows.values()),
         signatures={pair: anchor.signature(pair, metric) for pair in anchor.pairs},
     )
+    _warn_of_costs(result)
+    return result
 
 
-def _require_comparable(systems: dict[str, list[Evaluation]], metric: str, baseline: str) -> None:
-    if metric not in METRICS:
-        raise UserError(f"--metric is one of {', '.join(METRICS)}, not {metric}")
-    if baseline not in systems:
-        raise UserError(f"--baseline {baseline} is none of {', '.join(systems)}")
-    for name, seeds in systems.items():
-        if metric == "tokenised_bleu" and any(metric not in seed.signatures for seed in seeds):
-            raise UserError(f"{name} has no {metric}; score it with evaluate --tokenised")
-    problems = (
-        f"{name} {problem}"
-        for name, seeds in systems.items()
-        for seed in seeds
-        if (problem := _mismatch(seed, systems[baseline][0], metric))
-    )
-    refuse(f"cannot compare with {baseline}", dict.fromkeys(problems))
-
-
-def _common_tokenisers(
-    evaluations: list[Evaluation], choice: TokeniserChoice, metric: str
-) -> dict[str, str]:
-    """Give each pair the user's tokeniser, or the one that all systems used, or its default."""
-    targets = {pair: Pair.parse(pair).target for pair in evaluations[0].pairs}
-    choice.require_among(list(targets.values()))
-    tokenisers = {}
-    for pair, target in targets.items():
-        used = sorted({each.pairs[pair].tokeniser or BY_SPACES for each in evaluations})
-        tokenisers[pair] = choice.choose(target, evaluations[0].pairs[pair].texts["references"])
-        if choice.named_for(target) or metric != "bleu":
-            continue
-        if len(used) == 1:
-            require_tokeniser(used[0], f"{pair}, scored with --tokenize")
-            tokenisers[pair] = used[0]
-        else:
-            logger.warning(
-                "%s was scored with different tokenisers (%s), so every system is scored anew "
-                "with %s; --tokenize names another",
-                pair,
-                ", ".join(used),
-                tokenisers[pair],
-            )
-    return tokenisers
-
-
-def _scored_alike(seed: Evaluation, metric: str, tokenisers: dict[str, str]) -> Evaluation:
-    outdated = {
-        pair: tokenisers[pair]
-        for pair, each in seed.pairs.items()
-        if metric not in each.scores
-        or (metric == "bleu" and (each.tokeniser or BY_SPACES) != tokenisers[pair])
-    }
-    return seed.rescored(metric, outdated)
-
-
-def _median(seeds: list[Evaluation], metric: str) -> Evaluation:
-    return sorted(seeds, key=lambda seed: seed.mean(metric))[(len(seeds) - 1) // 2]
-
-
-def _mismatch(seed: Evaluation, anchor: Evaluation, metric: str) -> str | None:
-    if set(seed.pairs) != set(anchor.pairs):
-        return f"has the pairs {', '.join(seed.pairs)}, not {', '.join(anchor.pairs)}"
-    if any(
-        seed.pairs[p].scored(metric)[1] != anchor.pairs[p].scored(metric)[1] for p in seed.pairs
-    ):
-        return "was scored on other references"
-    return None
+def _warn_of_costs(result: Comparison) -> None:
+    unmeasured = [system.name for system in result.systems if system.latency_ms is None]
+    if 0 < len(unmeasured) < len(result.systems):
+        logger.warning(
+            "the scores of %s hold no FLOPs or latency; run evaluate --save again, or pass --data",
+            ", ".join(unmeasured),
+        )
+    if len(conditions := result.conditions()) > 1:
+        logger.warning(
+            "the costs were measured in different ways (%s); --data measures all alike",
+            "; ".join(conditions),
+        )
 
 
 def _columns(tokenisers: dict[str, str]) -> dict[str, dict[str, str]]:
@@ -225,8 +199,7 @@ def _describe(
     scores = {}
     for column, pairs in _columns(tokenisers).items():
         values = [fmean(seed.pairs[pair].scores[metric] for pair in pairs) for seed in seeds]
-        error = stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
-        scores[column] = Figure(mean=fmean(values), standard_error=error, p_value=None)
+        scores[column] = Figure.of(values)
     ratios, faults = {}, {}
     for pair, tokeniser in tokenisers.items():
         shapes = [OutputShape.of(*seed.pairs[pair].scored("bleu"), tokeniser) for seed in seeds]
@@ -241,6 +214,10 @@ def _describe(
                 found[0],
             )
     parts = [each for seed in seeds for each in seed.pairs.values()]
+    costs = [part.cost for part in parts if part.cost is not None]
+    costs = costs if len(costs) == len(parts) else []
+    flops = [cost.flops for cost in costs if cost.flops is not None]
+    sentences = sum(cost.sentences for cost in costs) // len(seeds)
     return System(
         name=name,
         seeds=len(seeds),
@@ -249,4 +226,7 @@ def _describe(
         parameters=fmean(part.parameters for part in parts),
         length_ratios=ratios | {MEAN: fmean(ratios.values())},
         degenerate=faults,
+        flops=fmean(flops) if len(flops) == len(parts) else None,
+        latency_ms=fmean(cost.latency_ms for cost in costs) if costs else None,
+        conditions=sorted({f"{sentences} sentences, {cost.conditions}" for cost in costs}),
     )

@@ -3,36 +3,30 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
-from fairseq_ext.analysis import charts
-from fairseq_ext.analysis.charts import Drawing
+from fairseq_ext.analysis import charts, marks
+from fairseq_ext.analysis.charts import Drawing, Row
 
 Curves = dict[str, list[tuple[int, float]]]
 
 
 def curves(named: Curves, title: str, zero: bool = False) -> Drawing | None:
     """Draw a line for each name, or return None if there is no point to draw."""
-    alt = charts.import_altair()
     points = [
-        {"name": name, "update": update, "value": value}
+        {"series": name, "update": update, "value": value}
         for name, series in named.items()
         for update, value in charts.thinned(series)
         if math.isfinite(value)
     ]
-    if not points:
-        return None
-    colour = alt.Color("name:N", title=None, sort=list(named)).scale(
-        scheme=charts.palette(len(named))
-    )
-    return (
-        charts.chart(points)
-        .mark_line(point=max(map(len, named.values())) < 20)
-        .encode(
-            alt.X("update:Q").scale(zero=True).axis(tickMinStep=1),
-            alt.Y("value:Q", title=title).scale(zero=zero),
-            colour if len(named) > 1 else alt.ColorValue(charts.BLUE),
-        )
-    )
+    return over_updates(points, list(named), title, zero) if points else None
+
+
+def over_updates(points: Sequence[Row], names: list[str], title: str, zero: bool) -> Drawing:
+    """Draw the ``value`` of each ``series`` by ``update``."""
+    alt = charts.import_altair()
+    x = alt.X("update:Q").scale(zero=True).axis(tickMinStep=1, tickCount=5)
+    return marks.lines(points, x, alt.Y("value:Q", title=title).scale(zero=zero), names)
 
 
 def validation_curves(validations: list[tuple[int, dict[str, float]]], *metrics: str) -> Curves:

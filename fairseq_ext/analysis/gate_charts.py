@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from fairseq_ext.analysis import charts
-from fairseq_ext.analysis.charts import Drawing
+from fairseq_ext.analysis import charts, marks
+from fairseq_ext.analysis.charts import Drawing, Row
 from fairseq_ext.analysis.layers import StackUse
+from fairseq_ext.analysis.stability import ALL, StackStability
 
 if TYPE_CHECKING:
     import altair
@@ -15,12 +17,27 @@ Stacks = dict[str, StackUse]
 
 _COLUMNS = 40  # of a heat map over time
 _MAX_ROWS = 12  # drawn over time
-_WIDTH = 560
+_MOST_NUMBERED = 16  # rows, up to which a cell has room for its distance
+_CHANCE = "chance of running"
 
 
-def _chance() -> altair.Color:
+def _ticks(layers: int, step: float, room: float) -> list[int]:
+    """Choose round numbers that are `room` pixels apart, where a layer takes `step`."""
+    every = next((n for n in (1, 2, 5, 10, 20, 50, 100) if n * step >= room), layers)
+    return list(range(0, layers, every))
+
+
+def _grid(cells: Sequence[Row], stack: str, layers: int) -> tuple[altair.Chart, float]:
+    """Lay out cells by their ``row`` and ``layer``, and return the width of one too."""
     alt = charts.import_altair()
-    return alt.Color("chance:Q", title="chance").scale(scheme="blues", domain=[0, 1])
+    step = min(40, charts.room_beside(str(cell["row"]) for cell in cells) / layers)
+    grid = charts.chart(cells, step * layers, alt.Step(16)).encode(
+        alt.X("layer:O", title=f"{stack} layer").axis(
+            labelAngle=0, values=_ticks(layers, step, 18)
+        ),
+        alt.Y("row:N", title=None),
+    )
+    return grid, step
 
 
 def heat_map(stacks: Stacks) -> Drawing | None:
@@ -31,14 +48,9 @@ def heat_map(stacks: Stacks) -> Drawing | None:
             for row, each in stack["rows"].items()
             for layer, chance in enumerate(each["probabilities"])
         ]
-        grid = charts.chart(
-            cells, alt.Step(min(30, _WIDTH / stack["layers"])), alt.Step(22)
-        ).encode(
-            alt.X("layer:O", title=f"{name} layer").axis(labelAngle=0, labelOverlap=True),
-            alt.Y("row:N", title=None),
-        )
-        dots = grid.transform_filter("datum.kept").mark_circle(color="#f2a93b", size=28, opacity=1)
-        drawn.append(grid.mark_rect().encode(_chance()) + dots)
+        grid, step = _grid(cells, name, stack["layers"])
+        dots = marks.flags(grid.transform_filter("datum.kept"), "kept", "circle", min(6, step))
+        drawn.append(grid.mark_rect().encode(marks.shades("chance:Q", _CHANCE)) + dots)
     return alt.vconcat(*drawn) if drawn else None
 
 
@@ -56,16 +68,19 @@ def over_time(records: list[tuple[int, dict[str, dict[str, list[float]]]]]) -> D
             for row in shown
             for layer, chance in enumerate(gates.get(stack, {}).get(row, ()))
         ]
-        height = min(160, 12 * len(last[shown[0]]))
+        layers, columns = len(last[shown[0]]), min(len(shown), 3 if len(shown) > 4 else 2)
+        height = min(120, 12 * layers)
         drawn.append(
-            charts.chart(cells, 130, height)
-            .mark_rect()
+            charts.chart(cells, 276 / columns - 16, height)
+            .mark_rect(x2Offset=0.5)  # or a pale seam shows between two cells
             .encode(
-                alt.X("start:Q", title="update").scale(nice=False).axis(grid=False, tickCount=3),
+                alt.X("start:Q", title="update")
+                .scale(nice=False)
+                .axis(grid=False, tickCount=2, labelExpr=charts.ABBREVIATED),
                 alt.X2("stop:Q"),
-                alt.Y("layer:O", title=f"{stack} layer").axis(labelOverlap=True),
-                _chance(),
-                alt.Facet("row:N", columns=4, title=None),
+                alt.Y("layer:O", title="layer").axis(values=_ticks(layers, height / layers, 12)),
+                marks.shades("chance:Q", _CHANCE),
+                alt.Facet("row:N", columns=columns, title=stack, spacing=8),
             )
         )
     return alt.vconcat(*drawn)
@@ -83,9 +98,43 @@ def distances(stacks: Stacks) -> Drawing | None:
         for b in rows
     }
     cells = [{"row": a, "other": b, "layers": layers} for (a, b), layers in apart.items()]
-    grid = charts.chart(cells, alt.Step(30), alt.Step(22)).encode(
+    grid = charts.chart(cells, height=alt.Step(16)).encode(
         alt.X("other:N", title=None), alt.Y("row:N", title=None)
     )
     domain = [0, max(1, *apart.values())]
-    shades = alt.Color("layers:Q", legend=None).scale(domain=domain, range=["#ffffff", "#eda265"])
-    return grid.mark_rect(stroke="#eee").encode(shades) + grid.mark_text().encode(text="layers:Q")
+    shades = alt.Color("layers:Q").scale(
+        domain=domain, range=["#ffffff", "#eda265"], interpolate="rgb"
+    )
+    if len(rows) > _MOST_NUMBERED:
+        return grid.mark_rect().encode(shades)
+    numbers = grid.mark_text().encode(text="layers:Q")
+    return grid.mark_rect(stroke="#eee").encode(shades.legend(None)) + numbers
+
+
+def stability(stacks: dict[str, StackStability]) -> Drawing:
+    """Draw how many seeds keep each layer, and their distance beside that of random masks."""
+    alt, drawn = charts.import_altair(), []
+    kinds = ["between seeds", "between random masks, with 95%"]
+    for name, stack in stacks.items():
+        cells = [
+            {"row": row, "layer": layer, "share": share}
+            for row, shares in stack.kept.items()
+            for layer, share in enumerate(shares)
+        ]
+        grid, _ = _grid(cells, name, stack.layers)
+        title = f"share of {stack.seeds} seeds that keep it"
+        drawn.append(grid.mark_rect().encode(marks.shades("share:Q", title)))
+        rows = stack.rows | ({ALL: stack.overall} if len(stack.rows) > 1 else {})
+        points = [
+            {"row": row, "series": kind, "layers": layers, "low": each.low, "high": each.high}
+            for row, each in rows.items()
+            for kind, layers in ((kinds[1], each.random), (kinds[0], each.distance))
+        ]
+        base = charts.chart(points, charts.room_beside(rows), alt.Step(16)).encode(
+            alt.Y("row:N", title=None, sort=list(rows))
+        )
+        label = f"Hamming distance in the {name}"
+        spread = base.mark_rule(color="#999999").encode(alt.X("low:Q", title=label), x2="high:Q")
+        drawn.append(spread + marks.symbols(base.encode(alt.X("layers:Q", title=label)), kinds))
+    independent = dict.fromkeys(("color", "fill", "stroke", "shape"), "independent")
+    return alt.vconcat(*drawn).resolve_scale(**independent)

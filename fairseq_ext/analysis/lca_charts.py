@@ -2,36 +2,51 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fairseq_ext.analysis import charts
+from fairseq_ext.analysis import charts, marks
 from fairseq_ext.analysis.charts import Drawing
 from fairseq_ext.analysis.lca import OTHER, View
 
 if TYPE_CHECKING:
     import altair
 
-_COLUMNS = 60  # of a heat map over time
+_COLUMNS = 30  # of a heat map over time
 _NATS = "nats a token (negative helped)"
+_SCIENTIFIC = "datum.value ? format(datum.value, '.1~e') : '0'"
+_VISIBLE = 0.1  # of the darkest shade
 
 
-def _colour(field: str, title: str, limit: float) -> altair.Color:
-    """Blue helped and red hurt, on one scale, so that white is 0."""
-    domain = [-limit, limit] if limit else [-1, 1]
-    colour = charts.import_altair().Color(field, title=title)
-    return colour.scale(scheme="redblue", reverse=True, domain=domain, clamp=True)
+def _heat_map(
+    grid: altair.Chart, field: str, title: str, limit: float, **centre: altair.X
+) -> Drawing:
+    """Blue helped and red hurt, on one scale, so that white is 0.
+
+    Both are equally dark in greyscale, so a cross marks the cells that are visibly red. It lies
+    at `centre` if the cells have no place of their own on an axis.
+    """
+    alt, limit = charts.import_altair(), float(limit) or 1.0
+    colour = alt.Color(f"{field}:Q", title=title).legend(
+        labelExpr=_SCIENTIFIC, values=[-limit, 0, limit]
+    )
+    colour = colour.scale(scheme="redblue", reverse=True, domain=[-limit, limit], clamp=True)
+    hurt = grid.transform_filter(alt.datum[field] > _VISIBLE * limit).encode(**centre)
+    cells = grid.mark_rect(x2Offset=0.5).encode(colour, **({"x2": "stop:Q"} if centre else {}))
+    return cells + marks.flags(hurt, "raised the loss", "cross", 6.5)
 
 
 def totals(view: View) -> altair.Chart:
     alt = charts.import_altair()
-    rows = [row for row in view.rows() if row["group"] != OTHER]
+    sums = zip(view.groups, view.sums.tolist(), strict=True)
+    rows = [{"group": marks.short(group), "sum": total} for group, total in sums if group != OTHER]
     return (
-        charts.chart(rows, height=alt.Step(13))
+        charts.chart(rows, charts.room_beside(map(marks.short, view.groups)), alt.Step(13))
         .mark_bar()
         .encode(
-            alt.X("sum:Q", title=_NATS),
+            alt.X("sum:Q", title=_NATS).axis(titleAnchor="end"),
             alt.Y("group:N", sort=None, title=None),
             color=alt.condition("datum.sum < 0", alt.value(charts.BLUE), alt.value(charts.RED)),
         )
@@ -47,94 +62,80 @@ def over_time(view: View) -> Drawing:
     starts = np.append(first, stops[:-1])
     rates = np.add.reduceat(view.by_window, edges[:-1]) / (stops - starts)[:, None]
     cells = [
-        {"start": int(start), "stop": int(stop), "group": group, "rate": rate}
+        {"start": int(start), "stop": int(stop), "group": marks.short(group), "rate": rate}
         for start, stop, row in zip(starts, stops, rates.tolist(), strict=True)
         for group, rate in zip(view.groups, row, strict=True)
         if group != OTHER
     ]
     # The first windows are far larger than the rest, and would leave those white.
     limit = float(np.quantile(np.abs([cell["rate"] for cell in cells]), 0.9))
-    return (
+    axis = alt.X("start:Q", title="update").scale(nice=False).axis(grid=False, tickCount=4)
+    grid = (
         charts.chart(cells, height=alt.Step(13))
-        .mark_rect()
-        .encode(
-            alt.X("start:Q", title="update").scale(nice=False).axis(grid=False),
-            alt.X2("stop:Q"),
-            alt.Y("group:N", sort=None, title=None),
-            _colour("rate:Q", "nats an update", limit).legend(format=".0e"),
-        )
+        .transform_calculate(middle="(datum.start + datum.stop) / 2")
+        .encode(axis, alt.Y("group:N", sort=None, title=None))
     )
+    return _heat_map(grid, "rate", "nats an update", limit, x=alt.X("middle:Q", title="update"))
 
 
-def cumulative(view: View) -> altair.Chart:
+def cumulative(view: View) -> altair.LayerChart:
+    """Where there are too many groups to name, those that changed the loss most are named."""
     alt = charts.import_altair()
-    sums, groups = view.cumulative, [group for group in view.groups if group != OTHER]
+    sums, groups = view.cumulative, [marks.short(group) for group in view.groups if group != OTHER]
     points = [
-        {"update": int(view.updates[window]), "group": group, "sum": sums[window, index]}
+        {"update": int(view.updates[window]), "series": group, "sum": sums[window, index]}
         for window in charts.thinned(range(len(sums)))
         for index, group in enumerate(groups)
     ]
-    colour = alt.Color("group:N", sort=groups, title=None).scale(scheme="tableau20")
-    return (
-        charts.chart(points, height=260)
-        .mark_line(point=len(sums) == 1)
-        .encode(alt.X("update:Q"), alt.Y("sum:Q", title=_NATS), colour)
-    )
+    if len(groups) > marks.MOST_SERIES:
+        groups = [groups[index] for index in np.argsort(-np.abs(sums[-1, : len(groups)]))]
+    x = alt.X("update:Q").axis(tickCount=4)
+    return marks.lines(points, x, alt.Y("sum:Q", title=_NATS), groups)
 
 
 def heads(view: View) -> Drawing:
     alt = charts.import_altair()
     cells = [
-        {"attention": attention, "head": int(head), "sum": total}
+        {"attention": marks.short(attention), "head": int(head), "sum": total}
         for group, total in zip(view.groups, view.sums.tolist(), strict=True)
         if group != OTHER
         for attention, _, head in [group.rpartition(".")]
     ]
-    return (
-        charts.chart(cells, width=alt.Step(30), height=alt.Step(13))
-        .mark_rect()
-        .encode(
-            alt.X("head:O").axis(labelAngle=0),
-            alt.Y("attention:N", sort=None, title=None),
-            _colour("sum:Q", "nats", max(abs(cell["sum"]) for cell in cells)),
-        )
+    grid = charts.chart(cells, height=alt.Step(13)).encode(
+        alt.X("head:O").axis(labelAngle=0, labelSeparation=3),
+        alt.Y("attention:N", sort=None, title=None),
     )
+    return _heat_map(grid, "sum", "nats", max(abs(cell["sum"]) for cell in cells))
 
 
 def frequency(view: View) -> Drawing:
     alt = charts.import_altair()
     points = [
-        {"table": table, "count": int(counts.partition("-")[0]), "mean": row["per_parameter"]}
+        {"series": table, "count": int(counts.partition("-")[0]), "mean": row["per_parameter"]}
         for row in view.rows()
         if row["group"] != OTHER
         for table, _, counts in [str(row["group"]).rpartition(" ")]
     ]
-    ticks = [0, *(4**power for power in range(10))]
-    return (
-        charts.chart(points)
-        .mark_line(point=True)
-        .encode(
-            alt.X("count:Q", title="times the word was counted, at least")
-            .scale(type="symlog")
-            .axis(values=ticks),
-            alt.Y("mean:Q", title="nats a parameter").axis(format=".1e"),
-            alt.Color("table:N", title=None),
-        )
+    x = alt.X("count:Q", title="times the word was counted, at least").scale(type="symlog")
+    return marks.lines(
+        points,
+        x.axis(values=[0, *(10**power for power in range(10))], labelExpr=charts.ABBREVIATED),
+        alt.Y("mean:Q", title="nats a parameter").axis(labelExpr=_SCIENTIFIC),
+        list(dict.fromkeys(str(point["series"]) for point in points)),
     )
 
 
 def by_pair(views: dict[str, View]) -> Drawing:
     alt = charts.import_altair()
-    cells = [{"pair": pair, **row} for pair, view in views.items() for row in view.rows()]
-    return (
-        charts.chart(cells, width=alt.Step(36), height=alt.Step(13))
-        .mark_rect()
-        .encode(
-            alt.X("pair:N", title=None),
-            alt.Y("group:N", sort=None, title=None),
-            _colour("sum:Q", "nats", max(np.abs(view.sums).max() for view in views.values())),
-        )
+    cells = [
+        {"pair": pair, "group": marks.short(group), "sum": total}
+        for pair, view in views.items()
+        for group, total in zip(view.groups, view.sums.tolist(), strict=True)
+    ]
+    grid = charts.chart(cells, height=alt.Step(13)).encode(
+        alt.X("pair:N", title=None), alt.Y("group:N", sort=None, title=None)
     )
+    return _heat_map(grid, "sum", "nats", max(np.abs(view.sums).max() for view in views.values()))
 
 
 def overview(view: View, by: str, windows: bool) -> Drawing:
@@ -144,6 +145,8 @@ def overview(view: View, by: str, windows: bool) -> Drawing:
     elif by in ("head", "frequency"):
         drawn = heads(view) if by == "head" else frequency(view)
     else:
-        drawn = (totals(view) | cumulative(view)).resolve_scale(color="independent")
-    title = {"text": f"LCA of the {view.loss} loss, by {by}", "subtitle": str(view.errors)}
-    return drawn.properties(title={**title, "anchor": "start"})
+        bars = totals(view)
+        drawn = bars & cumulative(view).properties(width=bars.width)
+    errors = textwrap.wrap(str(view.errors), 58)
+    title = {"text": f"LCA of the {view.loss} loss, by {by}", "subtitle": errors}
+    return drawn.properties(title={**title, "frame": "bounds"})

@@ -4,7 +4,8 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-from fairseq_ext.data.held_out import read_references, read_sources
+from fairseq_ext.analysis.costs import measure_cost
+from fairseq_ext.data.held_out import read_references, read_sources, read_targets
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.languages import Pair, list_pairs
@@ -25,12 +26,14 @@ def evaluate(
     tokenised: bool = False,
     lowercase: bool = False,
     tokenize: str | None = None,
+    cost_sentences: int | None = 0,
     **options: Any,
 ) -> Evaluation:
     """Score `pairs`, by default all of the model's that `data` has.
 
     `tokenised` adds the papers' protocol: BLEU on Moses's tokens, perhaps in `lowercase`.
     `tokenize` names sacreBLEU's tokeniser, and `options` go to `Translator.translate`.
+    FLOPs and latency are measured on `cost_sentences` of each pair; None takes the usual number.
     """
     translator = translator.for_corpus(data)
     choice, chosen = TokeniserChoice.parse(tokenize), choose_pairs(translator, data, pairs)
@@ -47,6 +50,11 @@ def evaluate(
         }
         size = translator.engine.footprint(pair)
         result = PairScores(scores={}, texts=texts, depths=size.depths, parameters=size.parameters)
+        if cost_sentences != 0:
+            targets = read_targets(data, split, pair, translator.splits_words)
+            result.cost = measure_cost(
+                translator, pair, sources, targets, cost_sentences, **options
+            )
         tokeniser = choice.choose(pair.target, references)
         for metric in ("bleu", "chrf", "chrf++"):
             result = result.with_score(metric, tokeniser)

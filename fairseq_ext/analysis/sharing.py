@@ -4,7 +4,7 @@ from typing import TypedDict
 
 import torch
 
-from fairseq_ext.analysis import charts
+from fairseq_ext.analysis import charts, marks
 from fairseq_ext.analysis.charts import Drawing
 from fairseq_ext.errors import UserError
 from fairseq_ext.methods.muir import Pool
@@ -66,16 +66,16 @@ def describe_sharing(pool: Pool, by: str = "layer") -> PoolUse:
 def sharing_chart(description: PoolUse) -> Drawing:
     alt = charts.import_altair()
     cells = [
-        {"group": group, "other": other, "share": share}
+        {"group": marks.short(group), "other": marks.short(other), "share": share}
         for group, each in description["groups"].items()
         for other, share in each["shares"].items()
     ]
     return (
-        charts.chart(cells, width=alt.Step(20), height=alt.Step(20))
+        charts.chart(cells, height=alt.Step(14))
         .mark_rect()
         .encode(
             alt.X("other:N", sort=None, title="share a module with"),
             alt.Y("group:N", sort=None, title="locations of"),
-            alt.Color("share:Q", title=None).scale(scheme="blues", zero=True).legend(format=".0%"),
+            marks.shades("share:Q", None, most=None).legend(format=".0%"),
         )
     )

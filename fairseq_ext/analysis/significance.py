@@ -10,21 +10,25 @@ from fairseq_ext.formats.scoring import Scorer, make_metric
 RESAMPLES = 1000
 
 
+def pooled(
+    evaluation: Evaluation, metric: str, tokenisers: Mapping[str, str]
+) -> tuple[list[str], list[str]]:
+    """Join the hypotheses and the references of the pairs in `tokenisers`, split for BLEU."""
+    hypotheses, references = [], []
+    for pair, tokeniser in tokenisers.items():
+        split = Scorer(tokeniser).split if metric == "bleu" else list
+        outputs, expected = evaluation.pairs[pair].scored(metric)
+        hypotheses += split(outputs)
+        references += split(expected)
+    return hypotheses, references
+
+
 def p_value(
     system: Evaluation, baseline: Evaluation, metric: str, tokenisers: Mapping[str, str]
 ) -> float:
     """Test the sentences of the pairs in `tokenisers` together, each split by its own tokeniser."""
-
-    def texts(evaluation: Evaluation) -> tuple[list[str], list[str]]:
-        hypotheses, references = [], []
-        for pair, tokeniser in tokenisers.items():
-            split = Scorer(tokeniser).split if metric == "bleu" else list
-            outputs, expected = evaluation.pairs[pair].scored(metric)
-            hypotheses += split(outputs)
-            references += split(expected)
-        return hypotheses, references
-
-    (first, references), (second, _) = texts(baseline), texts(system)
+    first, references = pooled(baseline, metric, tokenisers)
+    second, _ = pooled(system, metric, tokenisers)
     metrics = {metric: make_metric(metric, "none")}
     test = PairedTest(
         [("baseline", first), ("system", second)], metrics, [references], "bs", RESAMPLES

@@ -27,7 +27,9 @@ def find_systems(arguments: list[str]) -> dict[str, list[Path]]:
     return systems
 
 
-def scores_of(path: Path, split: str, data: Path | None, tokenised: bool) -> Evaluation:
+def scores_of(
+    path: Path, split: str, data: Path | None, tokenised: bool, cost_sentences: int | None = None
+) -> Evaluation:
     """Return the scores saved at `path`, or with `data` those that the model there gets now."""
     if data is None:
         saved = Evaluation.find(path, split)
@@ -40,4 +42,5 @@ def scores_of(path: Path, split: str, data: Path | None, tokenised: bool) -> Eva
     from fairseq_ext.formats.databin import DataBin
     from fairseq_ext.serving.loading import load_translator
 
-    return evaluate(load_translator(path, None, data), DataBin(data), split, tokenised=tokenised)
+    model = load_translator(path, None, data)
+    return evaluate(model, DataBin(data), split, tokenised=tokenised, cost_sentences=cost_sentences)

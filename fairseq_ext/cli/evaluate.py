@@ -18,6 +18,14 @@ Tokenize = Annotated[
         "Default: the right one for each target language.",
     ),
 ]
+CostSentences = Annotated[
+    int | None,
+    Option(
+        min=0,
+        help="Measure FLOPs and latency on so many sentences of each pair. "
+        "Default, where they are saved or compared: a tenth, up to 20.",
+    ),
+]
 
 
 def evaluate(
@@ -42,6 +50,7 @@ def evaluate(
     max_len_a: shared.MaxLenA = None,
     max_len_b: shared.MaxLenB = None,
     no_repeat_ngram_size: shared.NoRepeat = 0,
+    cost_sentences: CostSentences = None,
 ) -> None:
     """Score each pair with BLEU, chrF and chrF++, on detokenised text."""
     from fairseq_ext.formats.databin import DataBin
@@ -67,6 +76,7 @@ def evaluate(
         require_model(path, device, depth)
     named, data_bin = parse_pairs(lang_pairs) if lang_pairs else None, DataBin(data)
 
+    from fairseq_ext.analysis.comparison import flops_text, latency_text
     from fairseq_ext.analysis.scores import choose_pairs, evaluate
 
     translator = load_translator(model, device, data, depth=depth, dtype=dtype)
@@ -84,6 +94,7 @@ def evaluate(
         tokenize=tokenize,
         tokenised=tokenised,
         lowercase=lowercase,
+        cost_sentences=cost_sentences if save is not None else cost_sentences or 0,
         **vars(decoding),
     )
     if save is not None:
@@ -91,10 +102,15 @@ def evaluate(
     if as_json:
         shared.print_json(result.to_json())
         return
-    table = shared.new_table("pair", *map(METRICS.__getitem__, result.signatures), "sentences")
+    headings = [*map(METRICS.__getitem__, result.signatures), "sentences"]
+    has_costs = any(each.cost for each in result.pairs.values())
+    table = shared.new_table("pair", *headings, *["FLOPs", "latency"] * has_costs)
     for pair, each in result.pairs.items():
         scores = (f"{each.scores[metric]:.2f}" for metric in result.signatures)
-        table.add_row(pair, *scores, f"{len(each.texts['hypotheses']):,}")
+        costs = (
+            (flops_text(cost.flops), latency_text(cost.latency_ms)) if (cost := each.cost) else ()
+        )
+        table.add_row(pair, *scores, f"{len(each.texts['hypotheses']):,}", *costs)
     table.add_row("mean", *(f"{result.mean(metric):.2f}" for metric in result.signatures))
     shared.print_table(table)
     print("", *result.signature_lines(), sep="\n")

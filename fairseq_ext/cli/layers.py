@@ -1,14 +1,18 @@
 from __future__ import annotations
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from fairseq_ext.cli.shared import AsJson, new_table, print_json, print_table
+from fairseq_ext.analysis.chart_files import kind_of
+from fairseq_ext.cli.shared import AsJson, Chart, new_table, print_json, print_table
+from fairseq_ext.errors import UserError
 
 if TYPE_CHECKING:
     from fairseq_ext.analysis.layers import StackUse
+    from fairseq_ext.analysis.stability import StackStability
 
 _STATES = {
     "committed": "committed",
@@ -18,18 +22,37 @@ _STATES = {
 
 
 def layers(
-    checkpoint: Annotated[Path, Argument(help="A checkpoint, or a folder that holds one.")],
+    checkpoint: Annotated[
+        list[Path],
+        Argument(help="A checkpoint, or a folder that holds one; several are compared as seeds."),
+    ],
     as_json: AsJson = False,
+    chart: Chart = None,
 ) -> None:
-    """Show which pair uses which layer."""
+    """Show which pair uses which layer, or how stable that is across seeds."""
     from fairseq_ext.serving.loading import require_model
 
-    require_model(checkpoint)
+    for path in checkpoint:
+        require_model(path)
+    if chart is not None:
+        kind_of(chart)
 
+    from fairseq_ext.analysis import gate_charts
+    from fairseq_ext.analysis.charts import save_chart
     from fairseq_ext.analysis.layers import describe_layers
-    from fairseq_ext.checkpoints.finding import open_model
+    from fairseq_ext.checkpoints.finding import find_checkpoint, open_model
 
-    stacks = describe_layers(open_model(checkpoint).model)
+    if len({find_checkpoint(path).resolve() for path in checkpoint}) < len(checkpoint):
+        raise UserError("a checkpoint is named twice, which would make the masks look stable")
+    seeds = {str(path): describe_layers(open_model(path).model) for path in checkpoint}
+    if len(seeds) > 1:
+        _show_stability(seeds, as_json, chart)
+        return
+    (stacks,) = seeds.values()
+    if chart is not None:
+        if (drawn := gate_charts.heat_map(stacks)) is None:
+            raise UserError(f"{checkpoint[0]} has no gates, so there is nothing to draw")
+        save_chart(drawn, chart)
     if as_json:
         print_json(stacks)
     elif not stacks:
@@ -37,6 +60,43 @@ def layers(
     else:
         for name, stack in stacks.items():
             _print_stack(name, stack)
+
+
+def _show_stability(
+    seeds: dict[str, dict[str, StackUse]], as_json: bool, chart: Path | None
+) -> None:
+    from fairseq_ext.analysis import gate_charts
+    from fairseq_ext.analysis.charts import save_chart
+    from fairseq_ext.analysis.stability import describe_stability
+
+    stacks = describe_stability(seeds)
+    if chart is not None:
+        save_chart(gate_charts.stability(stacks), chart)
+    if as_json:
+        print_json({name: asdict(stack) for name, stack in stacks.items()})
+        return
+    for name, stack in stacks.items():
+        _print_stability(name, stack)
+    print(
+        "Distance: the layers that only one of two seeds keeps. Random: the same for random masks "
+        "of those depths.\nAgreement is 1 for equal masks and 0 at chance; p is the share of "
+        "random masks that are at least as close."
+    )
+
+
+def _print_stability(name: str, stack: StackStability) -> None:
+    from fairseq_ext.analysis.stability import ALL
+
+    depths = ", ".join(map(str, stack.trained_depths))
+    note = f"; distances are sums over the depths {depths}" * bool(depths)
+    print(f"{name}: {stack.layers} layers, {stack.seeds} seeds{note}\n")
+    table = new_table("row", "distance", "random", "agreement", "p")
+    for row, each in (stack.rows | ({ALL: stack.overall} if len(stack.rows) > 1 else {})).items():
+        agreement = "" if each.agreement is None else f"{each.agreement:.2f}"
+        figures = f"{each.distance:.2f}", f"{each.random:.2f}", agreement, f"{each.p_value:.4f}"
+        table.add_row(row, *figures)
+    print_table(table)
+    print()
 
 
 def _print_stack(name: str, stack: StackUse) -> None:

@@ -13,7 +13,7 @@ def report(
     ] = None,
     data: Annotated[Path | None, Option(help="The data-bin for samples, if it has moved.")] = None,
     charts: Annotated[Path | None, Option(help="Also write each chart into this folder.")] = None,
-    chart_format: Annotated[str, Option(help="svg or png.")] = "svg",
+    chart_format: Annotated[str, Option(help="svg, png or pdf.")] = "svg",
 ) -> None:
     """Write one offline HTML page of all that a run recorded."""
     if out is None:

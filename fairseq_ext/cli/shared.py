@@ -19,7 +19,7 @@ Models = Annotated[
     typer.Argument(help="A checkpoint, a run folder or an exported folder; a:b for an ensemble."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Chart = Annotated[Path | None, typer.Option(help="Also draw it, to this .svg or .png file.")]
+Chart = Annotated[Path | None, typer.Option(help="Also draw it, to this .svg, .png or .pdf file.")]
 Beam = Annotated[int, typer.Option(help="Width of the beam.")]
 LengthPenalty = Annotated[
     float, typer.Option("--lenpen", "--length-penalty", help="Above 1 favours longer output.")

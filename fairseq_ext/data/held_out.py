@@ -23,6 +23,12 @@ def read_sources(data: DataBin, split: str, pair: Pair, as_raw_text: bool) -> li
     return _from_tokens(data, split, pair, 0, as_raw_text, "<unk>") if raw is None else raw
 
 
+def read_targets(data: DataBin, split: str, pair: Pair, as_raw_text: bool) -> list[str]:
+    """Return the references in the form that `read_sources` gives the sources."""
+    raw = data.raw_text(split, pair, pair.target) if as_raw_text else None
+    return _from_tokens(data, split, pair, 1, as_raw_text, "<unk>") if raw is None else raw
+
+
 def read_references(data: DataBin, split: str, pair: Pair) -> list[str]:
     """Return the raw references, or else rebuild them from the data-bin's tokens."""
     raw = data.raw_text(split, pair, pair.target)

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 
@@ -22,6 +22,19 @@ METRICS = {"bleu": "BLEU", "chrf": "chrF", "chrf++": "chrF++", "tokenised_bleu":
 
 
 @dataclass
+class Cost:
+    """What one sentence costs when it is translated on its own."""
+
+    flops: float | None
+    """This is a mean over the sentences. CTranslate2's operations cannot be counted."""
+    latency_ms: float
+    """This is their median."""
+    sentences: int
+    conditions: str
+    """It names the search and the machine."""
+
+
+@dataclass
 class PairScores:
     """The scores of one language pair by metric, with the texts exactly as they were scored."""
 
@@ -33,6 +46,8 @@ class PairScores:
     tokeniser: str | None = None
     """BLEU used this tokeniser of sacreBLEU. The first release stored none, and used 13a."""
     signatures: dict[str, str] = field(default_factory=dict)
+    cost: Cost | None = None
+    """Earlier releases measured none."""
 
     def scored(self, metric: str) -> tuple[list[str], list[str]]:
         """Return the hypotheses and the references that `metric` takes."""
@@ -103,6 +118,7 @@ class Evaluation:
                 "parameters": each.parameters,
                 "tokeniser": each.tokeniser,
                 "signatures": self.signatures | each.signatures,
+                **({"cost": asdict(each.cost)} if each.cost else {}),
             }
             for name, each in self.pairs.items()
         }
@@ -150,6 +166,7 @@ class Evaluation:
                 parameters=each["parameters"],
                 tokeniser=each.get("tokeniser"),
                 signatures=each.get("signatures", {}),
+                cost=Cost(**each["cost"]) if each.get("cost") else None,
             )
         return cls(split=split, pairs=pairs, signatures=metrics)._with_right_tokenisers(path)
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fairseq_ext.analysis.chart_files import KINDS
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.folders import require_replaceable
 
@@ -9,8 +10,8 @@ _FOOTER = b"<p><small>Written by fairseq-ext "
 
 
 def check_outputs(out: Path, chart_format: str) -> None:
-    if chart_format not in ("svg", "png"):
-        raise UserError(f"--chart-format is svg or png, not {chart_format}")
+    if chart_format not in KINDS:
+        raise UserError(f"--chart-format is svg, png or pdf, not {chart_format}")
     if out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"the report is a web page, so --out must end in .html, unlike {out}")
     require_replaceable(out, lambda page: _FOOTER in page.read_bytes()[-200:])

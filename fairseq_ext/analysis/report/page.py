@@ -39,8 +39,7 @@ def write_report(
         svg = charts.render(drawn, "svg")
         if chart_folder is not None:
             stem = _slug(f"{name} {panel.title}" if len(runs) > 1 else panel.title)
-            content = svg if chart_format == "svg" else charts.svg_to_png(svg)
-            chart_files[chart_folder / f"{stem}.{chart_format}"] = content
+            chart_files[chart_folder / f"{stem}.{chart_format}"] = charts.convert(svg, chart_format)
         return base64.b64encode(svg).decode()
 
     sections = []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,8 +11,6 @@ from fairseq_ext.analysis.curves import curves, validation_curves
 from fairseq_ext.analysis.report.run import RunFolder
 from fairseq_ext.analysis.sharing import describe_sharing, sharing_chart
 from fairseq_ext.analysis.tradeoff.chart import tradeoff_chart
-
-_BITS_A_TOKEN = "loss, bits a token"
 
 
 class Panel(NamedTuple):
@@ -26,10 +23,8 @@ class Panel(NamedTuple):
 
 
 def _training_loss(run: RunFolder) -> Drawing | None:
-    if not run.loss_is_per_token:
-        return curves({"": run.series("loss")}, "loss, as the criterion computes it")
-    in_bits = [(update, nats / math.log(2)) for update, nats in run.series("loss")]
-    return curves({"": in_bits}, _BITS_A_TOKEN)
+    series, unit = run.training_loss()
+    return curves({"": series}, unit)
 
 
 def _validation_loss(run: RunFolder) -> Drawing | None:
@@ -38,10 +33,8 @@ def _validation_loss(run: RunFolder) -> Drawing | None:
     if domains:
         named = {n: validation_curves(validations, f"{n}_loss").get("", []) for n in domains}
         return curves(named, "each domain's own loss")
-    if likelihoods := validation_curves(validations, "nll_loss"):
-        return curves(likelihoods, _BITS_A_TOKEN)
-    title = _BITS_A_TOKEN if run.loss_is_per_token else "loss, as the criterion logs it"
-    return curves(validation_curves(validations, "loss"), title)
+    key, unit = run.validation_loss()
+    return curves(validation_curves(validations, key), unit)
 
 
 def _validation_bleu(run: RunFolder) -> Drawing | None:
@@ -135,7 +128,7 @@ SECTIONS = {
         ),
         Panel(
             "LCA over time",
-            "Blue shows when a layer was lowering the loss, and red when it was raising it.",
+            "Blue shows when a layer lowered the loss, and red with a cross when it raised it.",
             _lca("layer", lca_charts.over_time),
         ),
         Panel(

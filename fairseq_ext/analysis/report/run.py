@@ -1,6 +1,7 @@
 """All that a run folder holds. Each part is read when it is first asked for, and may be missing."""
 
 import logging
+import math
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +27,9 @@ from fairseq_ext.serving.translator import Translator
 logger = logging.getLogger(__name__)
 
 _SAMPLES = 8  # shared among the pairs, of which each gets at least one
+_BITS_A_TOKEN = "loss, bits a token"
+
+Series = list[tuple[int, float]]
 
 
 class SampleTranslation(NamedTuple):
@@ -90,6 +94,18 @@ class RunFolder:
         criterion = self.setting("criterion", "_name", "criterion")
         has_perplexity = any("ppl" in stats for _, stats in self.series("valid"))
         return has_perplexity or criterion.endswith(("cross_entropy", "masked_lm"))
+
+    def training_loss(self) -> tuple[Series, str]:
+        """Return the curve and its unit. The history has it in nats, and validations in bits."""
+        if not self.loss_is_per_token:
+            return self.series("loss"), "loss, as the criterion computes it"
+        return [(update, nats / math.log(2)) for update, nats in self.series("loss")], _BITS_A_TOKEN
+
+    def validation_loss(self) -> tuple[str, str]:
+        """Return the key of the loss among the validations' statistics, and its unit."""
+        if any("nll_loss" in stats for _, stats in self.series("valid")):
+            return "nll_loss", _BITS_A_TOKEN
+        return "loss", _BITS_A_TOKEN if self.loss_is_per_token else "loss, as the criterion logs it"
 
     @cached_property
     def gates(self) -> dict[str, StackUse]:

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
-from fairseq_ext.analysis import charts
+from fairseq_ext.analysis import charts, marks
 from fairseq_ext.analysis.charts import Drawing
 from fairseq_ext.formats.tradeoff import ENGINES, Tradeoff
-
-_DEPTH_KINDS = ["trained", "never trained"]
 
 
 def tradeoff_chart(tradeoff: Tradeoff) -> Drawing:
     """Draw a line for each engine through its depths, with the mean over the pairs."""
     alt = charts.import_altair()
-    points = [asdict(m) | {"kind": _DEPTH_KINDS[not m.trained]} for m in tradeoff.means()]
-    engines = [engine for engine in ENGINES if any(p["engine"] == engine for p in points)]
+    points = [
+        asdict(each) | {"series": each.engine + ", depth never trained" * (not each.trained)}
+        for each in tradeoff.means()
+    ]
+    kinds = (engine + ending for ending in ("", ", depth never trained") for engine in ENGINES)
+    names = [kind for kind in kinds if any(point["series"] == kind for point in points)]
     speed = f"sentences a second ({tradeoff.device}, beam {tradeoff.beam})"
     base = charts.chart(points).encode(
-        alt.X("sentences_per_second:Q", title=speed).scale(zero=True),
-        alt.Y("bleu:Q", title=f"BLEU on {tradeoff.split}").scale(zero=False),
-        alt.Color("engine:N", title=None).scale(domain=engines, range=[charts.BLUE, charts.RED]),
+        alt.X("sentences_per_second:Q", title=speed).scale(zero=True).axis(tickCount=5),
+        alt.Y("bleu:Q", title=f"BLEU on {tradeoff.split}").scale(zero=False, padding=16),
     )
-    shape = alt.Shape("kind:N", title="depth").scale(domain=_DEPTH_KINDS, range=["circle", "cross"])
     return alt.layer(
-        base.mark_line(strokeWidth=1).encode(order="depth:Q"),
-        base.mark_point(filled=True, size=70, opacity=1).encode(shape),
-        base.mark_text(dx=9, dy=-8).encode(text="depth:Q"),
+        base.mark_line(strokeWidth=1, color="#999999").encode(order="depth:Q", detail="engine:N"),
+        marks.symbols(base, names),
+        base.mark_text(dx=8, dy=-8).encode(text="depth:Q"),
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import TracebackType
 
 import fairseq_ext.callbacks.builtin
+import fairseq_ext.criterions.awd_lstm
 import fairseq_ext.criterions.distillation
 import fairseq_ext.criterions.latent_depth
 import fairseq_ext.criterions.multitask
@@ -13,6 +14,7 @@ import fairseq_ext.models.presets
 import fairseq_ext.tasks.example
 import fairseq_ext.tasks.language_modeling
 import fairseq_ext.tasks.multitask
+import fairseq_ext.tasks.stream_lm
 import fairseq_ext.tasks.translation  # noqa: F401
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.errors import UserError, user_error_behind

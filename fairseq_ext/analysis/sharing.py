@@ -1,5 +1,6 @@
 """Which layers and tasks share MUiR's modules."""
 
+from itertools import product
 from typing import TypedDict
 
 import torch
@@ -41,14 +42,16 @@ def describe_sharing(pool: Pool, by: str = "layer") -> PoolUse:
     if by not in GROUPINGS:
         raise UserError(f"--by is one of {', '.join(GROUPINGS)}, not {by}")
     counts: dict[str, torch.Tensor] = {}
-    for site, modules in zip(pool.sites, pool.search.alignment().split(pool.sizes), strict=True):
-        group = GROUPINGS[by](site.name)
+    sites = list(product(pool.sharing.copies, pool.sites))
+    alignments = pool.search.alignment().split(pool.sizes * len(pool.sharing.copies))
+    for (copy, site), modules in zip(sites, alignments, strict=True):
+        group = copy if copy and by == "task" else GROUPINGS[by](site.name)
         counts[group] = counts.get(group, 0) + modules.bincount(minlength=pool.search.slots)
     return {
-        "locations": sum(pool.sizes),
+        "locations": sum(map(len, alignments)),
         "modules": pool.modules_in_use(),
         "parameters": pool.parameters_in_use(),
-        "plain_parameters": sum(site.shape.numel() for site in pool.sites),
+        "plain_parameters": sum(site.shape.numel() for _, site in sites),
         "groups": {
             group: {
                 "locations": int(own.sum()),

@@ -141,6 +141,10 @@ class Callback:
         """Return entries for ``history.jsonl``, which gets a line at each ``--log-interval``."""
         return {}
 
+    def is_settled(self) -> bool:
+        """Will each weight keep its meaning from now on, so that it has a mean over updates?"""
+        return True
+
     def around_probe(self) -> AbstractContextManager[None]:
         """Brackets a measurement of the loss, which should be smooth in the weights."""
         return nullcontext()

@@ -1,5 +1,7 @@
 """Registers the callbacks that come with the plugin. A new method of ours is one line here."""
 
+import fairseq_ext.callbacks.awd_lstm.averaging
+import fairseq_ext.callbacks.awd_lstm.carrying
 import fairseq_ext.callbacks.compiling
 import fairseq_ext.callbacks.depth.callback
 import fairseq_ext.callbacks.depth.reference

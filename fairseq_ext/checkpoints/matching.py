@@ -95,7 +95,7 @@ def _shown(value: object) -> object:
 
 
 def data_conflicts(origin: Origin, old: Description, new: Description) -> Iterator[str]:
-    if old.domains != new.domains:
+    if old.domains != new.domains and (origin.resuming or not new.earlier_tasks):
         yield f"{origin.path} has other domains or data, {old.domains}: use a new --save-dir"
     if not origin.resuming:
         return

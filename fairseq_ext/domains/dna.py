@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
+from torch.nn.functional import conv1d, mse_loss
 from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_ext.domains.base import Domain, hold_out
@@ -27,7 +27,11 @@ class DeepBind(nn.Module):
 
     def forward(self, bases: Tensor) -> Tensor:
         """Map sequences of bases [B, T] to how strongly each binds [B]."""
-        motifs = self.conv(self.embedding(bases).transpose(1, 2)).amax(-1).relu()
+        # The same as the convolution of the embeddings, over 5 channels in place of 256.
+        alphabet = torch.arange(self.embedding.num_embeddings, device=bases.device)
+        kernels = self.embedding(alphabet) @ self.conv.weight
+        present = (bases[:, None] == alphabet[:, None]).to(kernels.dtype)
+        motifs = conv1d(present, kernels, self.conv.bias).amax(-1).relu()
         return self.output(self.dense(motifs).relu())[:, 0]
 
 

@@ -19,7 +19,7 @@ from fairseq_ext.formats.versions import check_version
 logger = logging.getLogger(__name__)
 
 VERSION = 2
-"""Version 2 adds converted and pruned models. Any other model is still stored as version 1."""
+"""A model that needs nothing of version 2 is still stored as version 1."""
 _SINCE_VERSION_2 = ("framing", "target_subword_model", "layer_sizes", "gates_from")
 STATE_KEY = "fairseq_ext"
 EOS = "</s>"
@@ -27,6 +27,7 @@ SPECIAL_SYMBOLS = (BOS, "<pad>", EOS, "<unk>")  # implied by a fairseq dictionar
 MASK = "<mask>"
 TRANSLATION = "ext_translation"
 MULTITASK = "ext_multitask"
+STREAM_LM = "ext_stream_lm"
 EXAMPLE_TASK = "multilingual_translation_latent_depth"
 UNNAMED = Pair("source", "target")
 """This stands for the languages of a converted model that needs no tags, if nobody names them."""
@@ -96,6 +97,11 @@ class Description:
     def languages(self) -> list[str]:
         return sorted({language for pair in self.pairs for language in pair})
 
+    @property
+    def earlier_tasks(self) -> list[str]:
+        """List the pairs or domains that earlier runs taught the model, and that it keeps."""
+        return [task for stage in (self.muir or {}).get("stages", [])[:-1] for task in stage]
+
     def symbols(self, side: str) -> list[str]:
         """List the vocabulary of the ``encoder`` or the ``decoder``, in the order of its rows."""
         words = self.source_words if side == "encoder" else self.target_words
@@ -121,12 +127,17 @@ class Description:
             return symbol_at(self.framing, self.framing["source_end"], pair)
         if self.encoder_langtok is None:
             return EOS
-        return language_token(pair.source if self.encoder_langtok == "src" else pair.target)
+        return self._token_of(pair.source if self.encoder_langtok == "src" else pair.target)
 
     def decoder_start(self, pair: Pair) -> str:
         if self.framing is not None:
             return symbol_at(self.framing, self.framing["decoder_start"], pair)
-        return language_token(pair.target) if self.decoder_langtok else EOS
+        return self._token_of(pair.target) if self.decoder_langtok else EOS
+
+    def _token_of(self, language: str) -> str:
+        """A language that a later run added with weights of its own has no token."""
+        token = language_token(language)
+        return token if token in self.language_tokens else EOS
 
     def pairs_among(self, candidates: Iterable[Pair]) -> list[Pair]:
         """List the trained pairs, or if it names none, those `candidates` that it can do."""
@@ -175,7 +186,7 @@ class Description:
         for name in ("bpe_codes", "moses", *_SINCE_VERSION_2):
             if stored[name] is None:
                 del stored[name]  # so that release 0.1 still opens such a checkpoint
-        version = VERSION if any(map(stored.get, _SINCE_VERSION_2)) else 1
+        version = VERSION if any(map(stored.get, _SINCE_VERSION_2)) or self.earlier_tasks else 1
         return {STATE_KEY: {"format_version": version, **stored}}
 
     @classmethod

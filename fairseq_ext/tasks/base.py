@@ -131,6 +131,7 @@ class CallbackTask(FairseqTask):
         refuse("cannot train with these flags", conflicts)
         for callback in runner.callbacks:
             callback.describe(self.description)
+        self._adopt(self.description)  # a callback may have changed its language tokens
         model = self._build(cfg, from_checkpoint)
         if restoration is not None:
             refuse(f"cannot start from {restoration.origin.path}", restoration.conflicts(cfg))
@@ -259,7 +260,7 @@ class CallbackTask(FairseqTask):
         stored = Description.from_state(state_dict) or self._description_of_data
         if stored.task != self.description.task:
             raise UserError(f"this checkpoint needs --task {stored.task}")
-        if stored.domains != self.description.domains:
+        if not self.description.domains.items() <= stored.domains.items():
             raise UserError(f"this checkpoint has other domains or data: {stored.domains}")
         words = stored.source_words, stored.target_words
         if any(

@@ -45,10 +45,16 @@ class ExtMultitaskTask(CallbackTask):
             raise UserError("name the domains and their data, as in --domains image=cifar,dna=sp1")
         domains = {name: _kind(name)(Path(paths[name]).expanduser()) for name in sorted(paths)}
         for name, size in _assignments("--domain-batch-sizes", self.cfg.domain_batch_sizes).items():
-            if name not in domains or not size.isdecimal() or not int(size):
+            if name not in DOMAINS or not size.isdecimal() or not int(size):
                 raise UserError(f"--domain-batch-sizes {name}={size} needs a domain and a count")
-            domains[name].batch_size = int(size)
+            if name in domains:  # a model may be scored on fewer domains than it was trained on
+                domains[name].batch_size = int(size)
         return domains
+
+    @property
+    def _domains_to_learn(self) -> dict[str, Domain]:
+        earlier = self.description.earlier_tasks
+        return {name: domain for name, domain in self.domains.items() if name not in earlier}
 
     def networks(self) -> dict[str, nn.Module]:
         return {name: _kind(name).network(n) for name, n in self.description.domains.items()}
@@ -64,11 +70,12 @@ class ExtMultitaskTask(CallbackTask):
     def make_dataset(self, split: str, epoch: int, combine: bool) -> Steps:
         if split not in ("train", "valid", "test"):
             raise UserError(f"a domain has the splits train, valid and test, not '{split}'")
-        training = self.is_training and split == "train"
-        return Steps(self.domains, split, self.cfg.seed if training else None, augment=training)
+        if self.is_training and split == "train":
+            return Steps(self._domains_to_learn, split, self.cfg.seed, augment=True)
+        return Steps(self.domains, split, None)
 
     def probe_dataset(self, split: str) -> Steps:
-        return Steps(self.domains, split, self.cfg.seed + 1)
+        return Steps(self._domains_to_learn, split, self.cfg.seed + 1)
 
     def has_sharded_data(self, split: str) -> bool:
         return False

@@ -60,6 +60,8 @@ class ExtTranslationTask(CallbackTask):
         model = super().build_model(cfg, from_checkpoint)
         languages = self.cfg.source_lang, self.cfg.target_lang
         self.pairs = self.description.find_pairs(*languages, gates_by(model))
+        if self.is_training:
+            self.pairs = [p for p in self.pairs if str(p) not in self.description.earlier_tasks]
         command = self.whole_configuration()
         if command is not None and command.generation.replace_unk is not None:
             lexicon = utils.load_align_dict(command.generation.replace_unk)

@@ -8,6 +8,8 @@ from fairseq.models.lstm_lm import LSTMLanguageModel
 
 from fairseq_ext.callbacks.context import Training
 from fairseq_ext.callbacks.muir.flags import MuirFlags, pool_shape
+from fairseq_ext.callbacks.muir.sequence import FLAG
+from fairseq_ext.models.awd_lstm import AwdLstm
 from fairseq_ext.models.config import ROW_OWNERS, STACKS
 from fairseq_ext.models.flags import flag, values_of
 from fairseq_ext.models.multitask import MultitaskModel
@@ -18,9 +20,13 @@ def run_conflicts(flags: MuirFlags, training: Training) -> Iterator[str]:
     settings = training.settings
     if training.description is None:
         yield f"--muir needs one of our tasks, such as ext_translation, not --task {settings.task}"
+    if flags.muir_keep_earlier and training.origin is None:
+        yield f"{FLAG} needs the earlier run: name it with --finetune-from-model"
     if flags.muir_mode in ("classical", "adapters"):
         if flags.muir_contexts_by:
             yield f"--muir-mode {flags.muir_mode} has no contexts for --muir-contexts-by"
+        if flags.muir_context_lr_scale != 1:
+            yield f"--muir-mode {flags.muir_mode} has no contexts for --muir-context-lr-scale"
     elif not (settings.max_update or settings.max_epoch) and flags.muir_stop_update is None:
         yield (
             "MUiR's search ends at a fraction of the run: "
@@ -31,8 +37,8 @@ def run_conflicts(flags: MuirFlags, training: Training) -> Iterator[str]:
 def model_conflicts(flags: MuirFlags, training: Training) -> Iterator[str]:
     arch, given = architecture_of(training.model_flags), values_of(training.model_flags)
     kind = ARCH_MODEL_REGISTRY.get(arch)
-    if kind not in (DeepTransformer, LSTMModel, LSTMLanguageModel, MultitaskModel):
-        yield f"--muir works with our Transformers and fairseq's LSTMs, not with --arch {arch}"
+    if kind not in (DeepTransformer, AwdLstm, LSTMModel, LSTMLanguageModel, MultitaskModel):
+        yield f"--muir works with our models and fairseq's LSTMs, not with --arch {arch}"
     elif flags.muir_contexts_by and kind is not DeepTransformer:
         yield "--muir-contexts-by needs one of our Transformers"
     if flags.muir_contexts_by and given.get("checkpoint_activations"):
@@ -51,8 +57,10 @@ def origin_conflicts(flags: MuirFlags, training: Training) -> Iterator[str]:
         yield f"{origin.path} has plain weights, which --muir cannot start from"
     elif not flags.muir:
         yield f"{origin.path} was trained with --muir: pass it, or export plain weights first"
+    elif "stages" in old and not flags.muir_keep_earlier:
+        yield f"{origin.path} was trained with {FLAG}: pass it, or export plain weights first"
     else:
         for name, new in pool_shape(flags, description.pairs).items():
-            if old[name] != new:
+            if old[name] != new and not (name == "rows" and flags.muir_keep_earlier):
                 what = "the languages with contexts" if name == "rows" else flag(f"muir_{name}")
                 yield f"{what}: {old[name]} in {origin.path}, but {new} here"

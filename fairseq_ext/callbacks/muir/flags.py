@@ -27,6 +27,12 @@ class MuirFlags(FairseqDataclass):
     muir_lr_scale: float = _option(
         4.0, "how many times faster than plain weights the modules move", above=0
     )
+    muir_context_lr_scale: float = _option(
+        1.0, "how many times faster than plain weights the contexts move", at_least=0
+    )
+    muir_keep_earlier: bool = _option(
+        False, "add pairs or domains to --finetune-from-model, and keep its own bit for bit"
+    )
     muir_adapter_rank: int = _option(4, "rank of an adapter, with --muir-mode adapters", above=0)
     muir_selection: str = _option(
         "learned", "random is the control for the search", choices=SELECTIONS

@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Iterator
+from typing import cast
 
 from torch import nn
 
+from fairseq_ext.callbacks.muir.earlier_pairs import EarlierPairs
 from fairseq_ext.callbacks.muir.flags import PoolShape
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.languages import Pair
@@ -20,14 +22,22 @@ def pool_of(model: nn.Module) -> Pool | None:
     return getattr(model, "muir", None)
 
 
+def _earlier_pairs(model: nn.Module) -> EarlierPairs:
+    return cast(EarlierPairs, model.earlier_pairs)
+
+
 def parameters_in_use(model: nn.Module) -> int:
     """Count a model's parameters; of a pool's, only those that a compact file holds."""
     plain = sum(p.numel() for name, p in model.named_parameters() if not name.startswith("muir."))
+    if hasattr(model, "earlier_pairs"):
+        plain *= len(_earlier_pairs(model).stages)
     return plain + (pool.parameters_in_use() if (pool := pool_of(model)) else 0)
 
 
 def share_parameters(model: nn.Module, settings: PoolShape) -> Pool:
     """Each layer, or each domain's network, is one of MUiR's models."""
+    # A later domain brings its own network, but a later pair needs a copy of the same one.
+    stages = [] if isinstance(model, MultitaskModel) else cast(dict, settings).get("stages", [])
     if isinstance(model, MultitaskModel):
         models = dict(model.named_children())
         outputs = [network.output for network in models.values() if hasattr(network, "output")]
@@ -42,12 +52,15 @@ def share_parameters(model: nn.Module, settings: PoolShape) -> Pool:
         adapter_rank=settings["adapter_rank"],
         lr_scale=settings["lr_scale"],
         rows=tuple(settings["rows"]),
+        copies=tuple(map(",".join, stages)) or ("",),
     )
     try:
         pool = reparameterise(models, sharing, exclude=outputs)
     except ValueError as error:
         raise UserError(f"{error}; choose a --muir-block that divides the model's widths") from None
     model.muir = pool
+    if stages:
+        model.earlier_pairs = EarlierPairs(model, pool, stages)
     if by is not None:
         for stack in stacks_of(model).values():
             stack.rows_of_weights = RowsOfWeights(pool, by)
@@ -77,14 +90,17 @@ def expand(model: nn.Module, pair: Pair | None) -> None:
     pool = pool_of(model)
     if pool is None:
         return
+    if pair is None and len(pool.rows) * len(pool.sharing.copies) > 1:
+        raise UserError(
+            "each language of this model has its own weights: "
+            "export one with --pair, or all with --compact"
+        )
+    if hasattr(model, "earlier_pairs"):
+        _earlier_pairs(model).select([str(pair)])
+        del model.earlier_pairs, stacks_of(model)["encoder"].forward
     for stack in stacks_of(model).values():
         rows = getattr(stack, "rows_of_weights", None)
         if rows is not None and len(pool.sharing.rows) > 1:
-            if pair is None:
-                raise UserError(
-                    "each language of this model has its own weights: "
-                    "export one with --pair, or all with --compact"
-                )
             rows.select(str(pair))
         stack.rows_of_weights = None
     pool.expand()

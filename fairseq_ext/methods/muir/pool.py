@@ -60,6 +60,8 @@ class Pool(WeightGenerator):
         self.sites, self.plain, self.sharing = sites, plain, sharing
         self.rows, self.row = sharing.rows, sharing.rows[0]
         """The contexts of this row generate the weights."""
+        self.copy = len(sharing.copies) - 1
+        """The locations of this copy generate the weights."""
         self._cache: dict[str, list[Tensor]] = {}
         self._cached_for: object = None
         self._given: Mapping[str, ByIndex] | None = None
@@ -68,20 +70,21 @@ class Pool(WeightGenerator):
         blocks = [cut(weight, sharing.block) for weight in weights]
         self.sizes = [len(each) for each in blocks]
         """This counts the locations of each site."""
-        alignment = self._first_alignment()
+        first, copies = self._first_alignment(), len(sharing.copies)
+        alignment = torch.cat([first + copy * len(first) for copy in range(copies)])
         if sharing.has_contexts:
             self.lr_scale, c = sharing.lr_scale, sharing.context
             modules = torch.randn(len(alignment), c, blocks[0].size(1)).to(blocks[0]) * c**-0.5
             spreads = torch.cat([each.std(correction=0).expand(len(each)) for each in blocks])
             self.contexts: Tensor | None = nn.Parameter(
-                spreads[None, :, None].repeat(len(sharing.rows), 1, c)
+                spreads[None, :, None].repeat(len(sharing.rows), copies, c)
             )
         else:
             self.lr_scale, self.contexts = 1.0, None
             first_users = torch.zeros(int(alignment.max()) + 1, dtype=torch.long).scatter_reduce(
                 0, alignment, torch.arange(len(alignment)), "amin", include_self=False
             )
-            modules = torch.cat(blocks)[first_users, None]
+            modules = torch.cat(blocks * copies)[first_users, None]
         self.scaled_modules = nn.Parameter(modules / self.lr_scale)
         self.search = AlignmentSearch(alignment, len(modules), sharing.challengers, plan).to(
             modules.device
@@ -128,6 +131,7 @@ class Pool(WeightGenerator):
     def generate(self, row: str, mixed: bool = False) -> list[Tensor]:
         """Return the weight of each site, with the challengers `mixed` in on request."""
         blocks = self.blocks(row, mixed).to(self.scaled_modules.dtype)
+        blocks = blocks.chunk(len(self.sharing.copies))[self.copy]
         if blocks.requires_grad:
             blocks.register_hook(lambda _: self.forget())  # the backward pass frees their graph
         weights = [
@@ -143,7 +147,7 @@ class Pool(WeightGenerator):
         if self._given is not None:
             return self._given[self.row]
         own = self.parameters(recurse=False)
-        state = self.training, [(p._version, p.data_ptr()) for p in own]
+        state = self.training, self.copy, [(p._version, p.data_ptr()) for p in own]
         # Weights with a graph serve as well where none is needed, as for a closed layer.
         has_graph = torch.is_grad_enabled()
         is_at_hand = self._cached_for == (True, state) and self.row in self._cache

@@ -139,7 +139,8 @@ class AlignmentSearch(nn.Module):
         plan, rng = self.plan, self.random(0)
         incumbents = self.candidates[:, 0].cpu().numpy()
         locations, rivals = len(incumbents), self.candidates.size(1) - 1
-        picked = rng.permutation(locations)[: math.ceil(plan.fraction * locations)]
+        searching = locations - plan.kept
+        picked = plan.kept + rng.permutation(searching)[: math.ceil(plan.fraction * searching)]
         challengers = incumbents[rng.integers(locations, size=len(picked) * rivals)]
         free = np.flatnonzero(np.bincount(incumbents, minlength=self.slots) == 0)
         lucky = np.flatnonzero(rng.random(len(challengers)) < plan.fresh)[: len(free)]

@@ -20,6 +20,8 @@ class Sharing:
     """The modules move so many times faster than the optimiser's rate."""
     rows: tuple[str, ...] = ("",)
     """Each row, such as a language, has its own contexts."""
+    copies: tuple[str, ...] = ("",)
+    """Each copy, such as a pair that is learned later, has its own locations for every weight."""
 
     def __post_init__(self) -> None:
         if self.mode not in MODES:
@@ -46,6 +48,8 @@ class Plan:
     rate: float = 0.1
     selection: str = "learned"
     seed: int = 1
+    kept: int = 0
+    """So many of the first locations are never challenged, though their modules challenge."""
 
     def __post_init__(self) -> None:
         if self.selection not in SELECTIONS:

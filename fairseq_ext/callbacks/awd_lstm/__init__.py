@@ -1,0 +1,1 @@
+"""What training an AWD-LSTM needs beyond its model: averaged SGD, and its streams' state."""

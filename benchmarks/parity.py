@@ -70,7 +70,7 @@ def in_transformers(source: str, is_masked: bool) -> list[Output]:
             max_new_tokens=_STEPS + 1,
         )
         scores = log_probs.gather(-1, labels[..., None]).flatten()[1:]
-        outputs.append(Output(ids, scores, tokenizer.decode(greedy, True).strip()))
+        outputs.append(Output(ids, scores, str(tokenizer.decode(greedy, True)).strip()))
     return outputs
 
 
@@ -121,7 +121,8 @@ def main() -> None:
         ]
         for name, converted, exported, peak in zip(names, ours, back, peaks, strict=True):
             _peak_bytes("export", converted, "--format", "huggingface", "--out", exported)
-            is_masked = (read_export(converted) or {}).get("task") == "ext_masked_lm"
+            manifest = read_export(converted)
+            is_masked = manifest is not None and manifest.get("task") == "ext_masked_lm"
             size = sum(path.stat().st_size for path in exported.glob("*.safetensors"))
             expected = in_transformers(name, is_masked)
             memory = f"{peak / size:.2f} times {size / 1e6:,.0f} MB"

@@ -1,84 +1,41 @@
-"""The studies of docs/results.md. A finished run in OUT is not trained again."""
+"""The studies of the docs. A finished run in OUT is not trained again."""
 
-import subprocess
-import sys
+from importlib import import_module
 from pathlib import Path
 
 import typer
 
-from benchmarks.runs import run_recipes
-from benchmarks.studies import defaults, halving_roberta, halving_stock, kinship, nesting
-from benchmarks.studies.trials import SEEDS
-
-NORMS = ("layernorm", "simple", "detach", "adanorm")
-NORM_SIZE = (
-    "bpe.vocab_size=2000 model.decoder_layers=2 optimization.max_update=1500 task.eval_bleu=false"
-)
+_TATOEBA = "RAW holds Tatoeba's es, fr, de and nl."
+_SEVEN = "RAW holds Tatoeba's seven languages, as train.es-en.tsv.xz and so on."
+_MULTI30K = "RAW holds Multi30k."
+_STUDIES = {
+    "depth": ("nesting", f"Nested depths against their baselines. {_TATOEBA}"),
+    "defaults": ("defaults", f"The gates' defaults against tuned flags. {_TATOEBA}"),
+    "kinship": ("kinship", f"Do related languages keep the same layers? {_SEVEN}"),
+    "gate-sources": ("gate_sources", f"Gates from the languages and the input. {_MULTI30K}"),
+    "very-deep": ("very_deep", f"Do gates train 100 layers where static depth fails? {_TATOEBA}"),
+    "halve-stock": ("halving_stock", f"Halve a model that plain fairseq trains. {_SEVEN}"),
+    "halve-roberta": ("halving_roberta", f"Download roberta-base, and halve it. {_MULTI30K}"),
+    "pruning": ("pruning", f"Pruning by LCA against its controls. {_MULTI30K}"),
+    "frozen": ("frozen_embeddings", f"What frozen embeddings cost, and why. {_TATOEBA}"),
+    "norms": ("adanorm", f"AdaNorm against LayerNorm, both tuned. {_MULTI30K}"),
+    "muir-transformer": ("muir_transformer", f"MUiR against plain Transformers. {_MULTI30K}"),
+    "muir-domains": ("muir_domains", "MUiR across domains. RAW holds cifar10, ptb and binding."),
+    "muir-sequence": ("muir_sequence", f"A second pair, after the first. {_MULTI30K}"),
+    "awd-lstm": ("awd_lstm", "AWD-LSTM with and without MUiR. RAW holds the Penn Treebank."),
+}
 
 app = typer.Typer()
 
 
-@app.command()
-def depth(raw: Path, out: Path) -> None:
-    """Compare nested depths with their baselines. RAW holds Tatoeba's es, fr, de and nl."""
-    nesting.run(raw, out)
+def _add_study(name: str, module: str, summary: str) -> None:
+    @app.command(name, help=summary)
+    def study(raw: Path, out: Path) -> None:
+        import_module(f"benchmarks.studies.{module}").run(raw, out)
 
 
-@app.command("defaults")
-def gate_defaults(raw: Path, out: Path) -> None:
-    """Compare the gates' defaults with tuned flags. RAW holds Tatoeba's es, fr, de and nl."""
-    defaults.run(raw, out)
-
-
-@app.command("kinship")
-def mask_kinship(raw: Path, out: Path) -> None:
-    """Test the masks' kinship. RAW holds train.es-en.tsv.xz and so on, for seven languages."""
-    kinship.run(raw, out)
-
-
-@app.command()
-def halve_stock(raw: Path, out: Path) -> None:
-    """Halve a model that plain fairseq trains. RAW holds Tatoeba's seven languages."""
-    halving_stock.run(raw, out)
-
-
-@app.command()
-def halve_roberta(raw: Path, out: Path) -> None:
-    """Halve roberta-base, which is downloaded. RAW holds Multi30k."""
-    halving_roberta.run(raw, out)
-
-
-@app.command()
-def norms(raw: Path, out: Path) -> None:
-    """RAW holds Multi30k."""
-    _train("multi30k", raw, out, {norm: f"norm={norm}" for norm in NORMS}, NORM_SIZE)
-    _compare(out, list(NORMS), baseline="layernorm")
-
-
-def _train(recipe: str, raw: Path, out: Path, systems: dict[str, str], shared: str) -> None:
-    runs = {
-        f"{name}-seed{seed}": [
-            str(raw),
-            "--small",
-            "generation.beam=1",
-            *f"{shared} {overrides}".split(),
-            f"common.seed={seed}",
-        ]
-        for seed in SEEDS
-        for name, overrides in systems.items()
-    }
-    run_recipes(recipe, out, runs)
-
-
-def _compare(out: Path, systems: list[str], baseline: str) -> None:
-    runs = (f"{name}={out}/{name}-seed*/" for name in systems)
-    print(_ext("compare", *runs, "--baseline", baseline, "--format", "markdown"))
-
-
-def _ext(*arguments: object) -> str:
-    command = [sys.executable, "-m", "fairseq_ext", *map(str, arguments)]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-
+for _name, (_module, _summary) in _STUDIES.items():
+    _add_study(_name, _module, _summary)
 
 if __name__ == "__main__":
     app()

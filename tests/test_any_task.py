@@ -108,5 +108,5 @@ def test_a_stock_run_freezes_and_its_checkpoint_loads_in_plain_fairseq(places, t
 def test_what_needs_our_tasks_is_refused_with_all_other_mistakes(places, tmp_path):
     with pytest.raises(UserError) as refusal:
         run(places, "translation", tmp_path, "--muir --lca --lca-by-pair --lca-rule best")
-    for part in ("--muir needs one of our", "--lca-by-pair needs", "--lca-rule is one of window"):
+    for part in ("--muir needs one of our", "--lca-by-pair needs", "--lca-rule is one of gauss"):
         assert part in str(refusal.value)

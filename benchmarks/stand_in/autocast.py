@@ -19,7 +19,7 @@ _IN_WIDEST = (
     "addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put scatter_add tensordot"
 ).split()
 
-_KEY = torch._C.DispatchKey.AutocastPrivateUse1
+_KEY = torch._C.DispatchKey.AutocastPrivateUse1  # type: ignore[attr-defined]
 _kernels, _others = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
 
 

@@ -24,7 +24,7 @@ def register(runtime: object) -> None:
         is_ours = storage.device.type == NAME
         return _storage_over(clone(storage.host)) if is_ours else clone(storage)
 
-    torch.UntypedStorage.clone = clone_anywhere  # type: ignore[method-assign, assignment]
+    torch.UntypedStorage.clone = clone_anywhere  # type: ignore[method-assign]
     convert = torch.nn.Module._apply
 
     def convert_in_place(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
@@ -32,7 +32,8 @@ def register(runtime: object) -> None:
         earlier = dict(module._parameters)
         convert(module, *args, **kwargs)
         for name, old in earlier.items():
-            if old is not None and (new := module._parameters[name]) is not old:
+            new = module._parameters[name]
+            if old is not None and new is not None and new is not old:
                 torch._C._swap_tensor_impl(old, new)
                 module._parameters[name] = old
         return module

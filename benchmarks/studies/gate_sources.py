@@ -9,7 +9,6 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-import typer
 
 import fairseq_ext
 from benchmarks.common import print_markdown
@@ -40,8 +39,7 @@ def plan(data: Path, out: Path) -> dict[str, list[Trial]]:
     return {each.folder.name: list(map(each.with_seed, SEEDS)) for each in trials}
 
 
-def main(raw: Path, out: Path) -> None:
-    """RAW holds Multi30k. A finished run in OUT is not trained again."""
+def run(raw: Path, out: Path) -> None:
     torch.set_num_threads(1)
     folder = prepare(raw, f"{TRAINED},{UNSEEN}", out / "data-bin")
     data, trials = DataBin(folder), plan(folder, out)
@@ -121,7 +119,3 @@ def _print_by_length(seeds: Sequence[dict[str, PairUse]]) -> None:
         rows.append([seed, *(f"{depth:.2f}" for depth in depths), masks])
     spans = [f"{low + 1} to {high}" for low, high in zip((0, *LENGTHS), LENGTHS, strict=False)]
     print_markdown(["Seed", *spans, f"over {LENGTHS[-1]}", "Masks in each pair"], rows)
-
-
-if __name__ == "__main__":
-    typer.run(main)

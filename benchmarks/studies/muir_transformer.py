@@ -1,6 +1,6 @@
 """MUiR on a Transformer against plain ones, with six trials for each and then three seeds.
 
-The plain models try six pairs of a rate and a warm-up. MUiR starts from the best of those, and tries
+The plain models try six pairs of a rate and a warm-up. MUiR starts from the best pair, and tries
 one change after another, keeping each that helps. Its settings change its size, so a trial counts
 by how far its validation loss lies above that of a plain model of its size.
 """
@@ -11,17 +11,19 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 
-import typer
-
-import fairseq_ext
 from benchmarks.common import print_markdown, size_flags
-from benchmarks.studies.muir_trials import Run, prepare, remembered, train_each
-from benchmarks.studies.trials import SEEDS, with_error
-from fairseq_ext.analysis.scores import evaluate
+from benchmarks.studies.forking import (
+    Run,
+    column,
+    greedy_bleu,
+    linear_decay,
+    train_forked,
+    train_seeds,
+)
+from benchmarks.studies.trials import SMALL_TRANSLATOR, prepare, with_error
 from fairseq_ext.callbacks.muir.sharing import parameters_in_use
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.checkpoints.trained import TrainedModel
-from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.models.flags import flag
 
 UPDATES, FULL, NARROW = 600, 48, 40
@@ -52,26 +54,18 @@ CHANGES: list[Callable[[Setting], Setting]] = [
 ]
 
 
-def command(data: Path, width: int, setting: Setting, seed: int = 1) -> str:
+def command(data: Path, width: int, setting: Setting) -> str:
+    rates = linear_decay(setting["lr"], int(setting["warmup_updates"]), UPDATES)
+    own = [f"{flag(name)} {value:g}" for name, value in setting.items() if name in FIRST]
     return (
-        f"{data} --task ext_translation --arch deep_transformer --share-all-embeddings --dropout 0 "
-        f"{size_flags(2, 2, width, 4 * width, heads=2)} --criterion latent_depth_cross_entropy "
-        "--label-smoothing 0.1 --optimizer adam --adam-betas 0.9,0.98 --clip-norm 1 "
-        f"--lr-scheduler polynomial_decay --total-num-update {UPDATES} --max-update {UPDATES} "
-        "--max-tokens 700 --max-tokens-valid 4000 --required-batch-size-multiple 1 "
-        f"--validate-interval 99 --save-interval 99 --seed {seed} "
-        + ("--muir " if "muir_block" in setting else "")
-        + " ".join(f"{flag(name)} {value:g}" for name, value in setting.items())
+        f"{data} {SMALL_TRANSLATOR} {size_flags(2, 2, width, 4 * width, heads=2)} {rates} "
+        f"--share-all-embeddings --max-tokens 700 {' '.join(['--muir', *own]) if own else ''}"
     )
 
 
-def _train(data: Path, width: int, settings: list[Setting], seed: int = 1) -> list[Run]:
-    commands = {(width, *s.values(), seed): command(data, width, s, seed) for s in settings}
-    return list(train_each(data.parent, commands).values())
-
-
-def _loss(run: Run) -> float:
-    return run.valid["nll_loss"]
+def _train(data: Path, width: int, settings: list[Setting]) -> list[Run]:
+    commands = dict(enumerate(command(data, width, setting) for setting in settings))
+    return list(train_forked(commands, data.parent).values())
 
 
 def tune_plain(data: Path) -> dict[int, tuple[Setting, Run]]:
@@ -80,24 +74,24 @@ def tune_plain(data: Path) -> dict[int, tuple[Setting, Run]]:
     runs = {width: _train(data, width, settings) for width in (FULL, NARROW)}
     print_markdown(
         ["Width", *(f"{s['lr']}, {s['warmup_updates']}" for s in settings)],
-        [[width, *map(_loss, own)] for width, own in runs.items()],
+        [[width, *(each.loss for each in own)] for width, own in runs.items()],
     )
     return {
-        width: min(zip(settings, own, strict=True), key=lambda trial: _loss(trial[1]))
+        width: min(zip(settings, own, strict=True), key=lambda trial: trial[1].loss)
         for width, own in runs.items()
     }
 
 
 def tune_muir(data: Path, first: Setting, full: Run, narrow: Run) -> Setting:
-    slope = (_loss(narrow) - _loss(full)) / math.log(narrow.parameters / full.parameters)
+    slope = (narrow.loss - full.loss) / math.log(narrow.parameters / full.parameters)
     best, least, rows = first, math.inf, []
     for change in (lambda _: {}, *CHANGES):
         setting = best | change(best)
         (run,) = _train(data, FULL, [setting])
-        excess = _loss(run) - _loss(full) - slope * math.log(run.parameters / full.parameters)
+        excess = run.loss - full.loss - slope * math.log(run.parameters / full.parameters)
         if excess < least and run.parameters <= (1 - LEAST_SAVING) * full.parameters:
             best, least = setting, excess
-        rows.append([*setting.values(), f"{run.parameters:,}", _loss(run), f"{excess:+.3f}"])
+        rows.append([*setting.values(), f"{run.parameters:,}", run.loss, f"{excess:+.3f}"])
     print_markdown([*map(flag, first), "Parameters", "Loss", "Above plain"], rows)
     return best
 
@@ -120,39 +114,25 @@ def _is_width(name: str) -> bool:
     return name.endswith("embed_dim") or name in ("decoder_input_dim", "decoder_output_dim")
 
 
-def main(raw: Path, out: Path) -> None:
-    """RAW holds Multi30k."""
-    data = prepare(raw, "--lang-pairs de-en --vocab-size 1500", out / "data-bin")
+def run(raw: Path, out: Path) -> None:
+    data = prepare(raw, "de-en", out / "data-bin")
     plain = tune_plain(data)
     (rate, full), (narrow_rate, narrow) = plain[FULL], plain[NARROW]
     tuned = tune_muir(data, rate | FIRST, full, narrow)
-
-    def with_seeds(width: int, setting: Setting) -> list[Run]:
-        return [_train(data, width, [setting], seed)[0] for seed in SEEDS]
-
-    def bleu(run: Run) -> float:
-        return evaluate(fairseq_ext.load(run.last, "cpu"), DataBin(data), beam=1).mean("bleu")
-
-    systems = {
-        "Plain, full": with_seeds(FULL, rate),
-        "MUiR, tuned": with_seeds(FULL, tuned),
-    }
-    width = equal_width(full, fmean(run.parameters for run in systems["MUiR, tuned"]))
-    systems[f"Plain, width {width}"] = with_seeds(width, narrow_rate)
+    commands = {"Plain, full": command(data, FULL, rate), "MUiR": command(data, FULL, tuned)}
+    systems = train_seeds(commands, out, greedy_bleu)
+    width = equal_width(full, fmean(each.parameters for each in systems["MUiR"]))
+    equal = {f"Plain, width {width}": command(data, width, narrow_rate)}
+    systems |= train_seeds(equal, out, greedy_bleu)
     print_markdown(
-        ["", "Parameters", "Validation loss", "Test BLEU", "CPU seconds"],
+        ["", "Parameters", "Validation loss", "Test BLEU"],
         [
             [
                 name,
-                f"{fmean(run.parameters for run in runs):,.0f}",
-                with_error([_loss(run) for run in runs], 3),
-                with_error([remembered(run, "bleu", bleu) for run in runs]),
-                f"{fmean(run.cpu_seconds for run in runs):.0f}",
+                f"{fmean(each.parameters for each in runs):,.0f}",
+                with_error([each.loss for each in runs], 3),
+                with_error(column(runs, "bleu")),
             ]
             for name, runs in systems.items()
         ],
     )
-
-
-if __name__ == "__main__":
-    typer.run(main)

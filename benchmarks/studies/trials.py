@@ -22,6 +22,11 @@ SEEDS = (1, 2, 3)
 # Each system takes the one of these that was better on the validation set.
 LOW_RATE = "optimization.lr=[0.012] lr_scheduler.warmup_updates=200"
 HIGH_RATE = "optimization.lr=[0.02] lr_scheduler.warmup_updates=400"
+SMALL_TRANSLATOR = (
+    "--task ext_translation --arch deep_transformer --dropout 0 --clip-norm 1 "
+    "--criterion latent_depth_cross_entropy --label-smoothing 0.1 "
+    "--max-tokens-valid 4000 --required-batch-size-multiple 1"
+)
 
 _SHARED = "size=small checkpoint.save_interval_updates=0 common.log_format=json"
 _VOCABULARY = 2000

@@ -39,8 +39,12 @@ class ByLength:
 
     def records(self) -> list[dict[str, Cell]]:
         return [
-            {"system": name, "length": span, "sentences": self.sentences[span]}
-            | figure_cells(self.metric, figure)
+            {
+                "system": name,
+                "length": span,
+                "sentences": self.sentences[span],
+                **figure_cells(self.metric, figure),
+            }
             for name, figures in self.systems.items()
             for span, figure in figures.items()
         ]

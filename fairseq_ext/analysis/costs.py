@@ -46,7 +46,8 @@ def count_flops(work: Callable[[], object]) -> int:
     """Count two operations for each multiply-add in the matrix products that `work` runs."""
     counter = FlopCounterMode(display=False, custom_mapping=_FORMULAS)
     # These libraries run a whole LSTM as one kernel, which the counter cannot see into.
-    mkldnn, cudnn = torch.backends.mkldnn, torch.backends.cudnn
+    mkldnn: Any = torch.backends.mkldnn
+    cudnn = torch.backends.cudnn
     were_on = mkldnn.enabled, cudnn.enabled
     mkldnn.enabled = cudnn.enabled = False
     try:

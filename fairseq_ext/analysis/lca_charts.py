@@ -21,7 +21,7 @@ _VISIBLE = 0.1  # of the darkest shade
 
 
 def _heat_map(
-    grid: altair.Chart, field: str, title: str, limit: float, **centre: altair.X
+    grid: altair.Chart, field: str, title: str, limit: float, centre: altair.X | None = None
 ) -> Drawing:
     """Blue helped and red hurt, on one scale, so that white is 0.
 
@@ -33,8 +33,10 @@ def _heat_map(
         labelExpr=_SCIENTIFIC, values=[-limit, 0, limit]
     )
     colour = colour.scale(scheme="redblue", reverse=True, domain=[-limit, limit], clamp=True)
-    hurt = grid.transform_filter(alt.datum[field] > _VISIBLE * limit).encode(**centre)
-    cells = grid.mark_rect(x2Offset=0.5).encode(colour, **({"x2": "stop:Q"} if centre else {}))
+    hurt = grid.transform_filter(alt.datum[field] > _VISIBLE * limit)
+    cells = grid.mark_rect(x2Offset=0.5).encode(colour)
+    if centre is not None:
+        hurt, cells = hurt.encode(centre), cells.encode(x2="stop:Q")
     return cells + marks.flags(hurt, "raised the loss", "cross", 6.5)
 
 
@@ -75,7 +77,7 @@ def over_time(view: View) -> Drawing:
         .transform_calculate(middle="(datum.start + datum.stop) / 2")
         .encode(axis, alt.Y("group:N", sort=None, title=None))
     )
-    return _heat_map(grid, "rate", "nats an update", limit, x=alt.X("middle:Q", title="update"))
+    return _heat_map(grid, "rate", "nats an update", limit, alt.X("middle:Q", title="update"))
 
 
 def cumulative(view: View) -> altair.LayerChart:

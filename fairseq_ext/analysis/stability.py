@@ -70,7 +70,7 @@ def _outline(stacks: dict[str, StackUse]) -> str:
 def _masks(row: RowUse, depths: list[int]) -> np.ndarray:
     """Return the mask of each nested depth, or else the only one, as [depths, layers]."""
     places = np.argsort(row["ranking"])
-    return np.array([places < depth for depth in depths] or [row["mask"]], dtype=int)
+    return np.array([places < depth for depth in depths] if depths else [row["mask"]], dtype=int)
 
 
 def _distances(masks: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The sizes of each layer, which pruning by heads and feed-forward units makes unequal."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -66,7 +67,7 @@ def sizes_of(model: nn.Module) -> dict[str, list[LayerSizes]]:
 
 def resize(model: nn.Module, sizes: Mapping[str, list[LayerSizes]]) -> None:
     """Give a new model the `sizes` of the pruned one whose weights it is about to load."""
-    kept = {}
+    kept: dict[str, Tensor] = {}
     for name, stack in stacks_of(model).items():
         layers = sizes.get(name, [])
         chosen = getattr(stack.cfg, name).layers_to_keep
@@ -83,7 +84,7 @@ def uncut_scalars(model: nn.Module) -> dict[str, int]:
     """Count the scalars that each tensor with pruned units had before any of them went."""
     counts = {}
     for block in blocks_of(model):
-        owner = model.get_submodule(block.name.removesuffix(f".{FFN}"))
+        owner: Any = model.get_submodule(block.name.removesuffix(f".{FFN}"))
         whole = owner.uncut_ffn if isinstance(owner, Layer) else owner.embed_dim // block.width
         for name in block.dims if whole != block.units else ():
             counts[name] = model.get_parameter(name).numel() // block.units * whole

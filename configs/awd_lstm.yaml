@@ -3,6 +3,7 @@
 defaults:
   - _self_
   - lstm_size: null
+  - lstm_sharing: null
 
 common:
   user_dir: fairseq_ext

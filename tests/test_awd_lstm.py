@@ -1,5 +1,6 @@
 """AWD-LSTM: its dropouts and penalties, its streams, averaged SGD, and its recipe."""
 
+import json
 import re
 import shutil
 from types import SimpleNamespace
@@ -7,16 +8,18 @@ from types import SimpleNamespace
 import pytest
 import torch
 from fairseq.data import Dictionary
+from fairseq.data.data_utils import load_indexed_dataset
 from torch import nn
 
 from fairseq_ext import UserError
 from fairseq_ext.callbacks.awd_lstm.averaging import AveragedSgd, AveragingFlags
-from fairseq_ext.criterions.awd_lstm import AwdLstmLoss
+from fairseq_ext.checkpoints.finding import open_model
+from fairseq_ext.criterions.awd_lstm import AwdLstmLoss, one_in_each_word
 from fairseq_ext.data.streams import Streams
 from fairseq_ext.methods.muir import Sharing, reparameterise
 from fairseq_ext.models.awd_lstm import AwdLstm, AwdLstmConfig, AwdLstmDecoder, layer_widths
 from tests import toy
-from tests.commands import SEED, fairseq, logged, ok, train
+from tests.commands import ROOT, SEED, fairseq, logged, ok, spawn, train
 
 TASK = "--user-dir fairseq_ext --task ext_stream_lm"
 AWD = (
@@ -152,3 +155,29 @@ def test_mistakes_are_named(text, tmp_path):
     ):
         with pytest.raises(UserError, match=message):
             train(text, tmp_path, AWD, "--max-update 1", flags, sizes="")
+
+
+@pytest.mark.parametrize("line", ["▁the ▁c at ▁s a t", "the c@@ at s@@ a@@ t", "the cat sat"])
+def test_words_are_counted_however_they_were_split(line):
+    symbols = Dictionary()
+    tokens = symbols.encode_line(line).tolist()
+    assert one_in_each_word(symbols)[[*tokens, symbols.pad()]].sum() == 4
+
+
+def test_the_recipe_trains_three_rows_and_scores_whole_words(raw, tmp_path, quick_starts):
+    lines = [line for line in (raw / "train.en").read_text().splitlines() if line]
+    for split, own in (("train", lines), ("valid", lines[:20]), ("test", lines[20:50])):
+        (tmp_path / f"wiki.{split}.tokens").write_text("".join(f" {each} \n" for each in own))
+    sizes = "model.decoder_embed_dim=16 model.decoder_hidden_size=32 optimization.max_update=2"
+    out = tmp_path / "out"
+    flags = [*sizes.split(), "--small", "--name", "r", "--out", out]
+    run = spawn(ROOT / "scripts/awd_lstm.sh", tmp_path, *flags)
+    assert run.returncode == 0, run.stderr
+    scores = [json.loads(line) for line in re.findall(r"\| test \| (.*)", run.stdout)]
+    assert len(scores) == 3
+    words = sum(len(line.split()) + 1 for line in lines[20:50])
+    tokens = sum(map(len, load_indexed_dataset(str(out / "data-bin/test"))))
+    bits = float(scores[0]["test_loss"]) * tokens / words
+    assert float(scores[0]["test_word_ppl"]) == pytest.approx(2**bits, rel=0.01)
+    shared = json.loads(ok("sharing", out / "r/muir", "--json").out)["parameters"]
+    assert open_model(out / "r/plain").model.decoder.cfg.lstm_parameters == shared

@@ -64,7 +64,7 @@ def test_an_update_keeps_its_tokens_on_any_number_of_gpus(config):
 def test_mistakes_in_overrides_are_named():
     assert "latent_both" in ext("flags ted system=latent").error
     assert "model.layers" in ext("flags ted model.layers=3").error
-    assert "there are demo, iwslt14" in ext("flags wmt").error
+    assert "there are awd_lstm, demo, iwslt14" in ext("flags wmt").error
     assert "fp32, fp16, bf16, amp" in ext("flags ted --precision half").error
     assert "at least 1" in ext("flags ted --gpus 0").error
     assert "cannot be split over 2" in ext("flags muir_domains --gpus 2").error

@@ -1,11 +1,16 @@
 """The criterion of AWD-LSTM."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+from fairseq import metrics, utils
 from fairseq.criterions import register_criterion
 from fairseq.criterions.cross_entropy import CrossEntropyCriterion
+from fairseq.data import Dictionary
 from fairseq.dataclass import FairseqDataclass
+from fairseq.logging.meters import MetersDict
 from fairseq.models import BaseFairseqModel
 from fairseq.tasks import FairseqTask
 from torch import Tensor
@@ -27,13 +32,16 @@ class AwdLstmLossConfig(FairseqDataclass):
 class AwdLstmLoss(CrossEntropyCriterion):
     """Training adds a mean(dropout(h_t)^2) + b mean((h_t - h_{t-1})^2) to each token's loss.
 
-    Here h is the last layer's output. The loss in the log is the cross-entropy alone.
+    Here h is the last layer's output. The loss in the log is the cross-entropy alone, and
+    ``word_ppl`` spreads it over whole words and line ends, as published perplexities do.
     """
 
     def __init__(self, task: FairseqTask, output_penalty: float, change_penalty: float) -> None:
         super().__init__(task, sentence_avg=False)
         self.flags = AwdLstmLossConfig(output_penalty=output_penalty, change_penalty=change_penalty)
         refuse("cannot train with these flags", broken_rules(self.flags))
+        self.counts_a_word: Tensor
+        self.register_buffer("counts_a_word", one_in_each_word(task.target_dictionary), False)
 
     def forward(
         self, model: BaseFairseqModel, sample: dict[str, Any], reduce: bool = True
@@ -43,15 +51,39 @@ class AwdLstmLoss(CrossEntropyCriterion):
             raise UserError(f"--criterion {AWD_LSTM} needs --arch {AWD_LSTM}")
         loss, _ = self.compute_loss(model, output, sample, reduce=True)
         sizes = {"ntokens": tokens, "sample_size": tokens, "nsentences": len(sample["target"])}
-        log = {"loss": loss.detach(), **sizes}
+        log = {"loss": loss.detach(), "words": self.counts_a_word[sample["target"]].sum(), **sizes}
         if self.training:
             loss = loss + tokens * self._penalty(output[1], sample["target"] != self.padding_idx)
         return loss, tokens, log
+
+    @staticmethod
+    def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
+        CrossEntropyCriterion.reduce_metrics(logging_outputs)
+        tokens = sum(log.get("ntokens", 0) for log in logging_outputs)
+        words = sum(log.get("words", 0) for log in logging_outputs)
+        metrics.log_scalar("_words_a_token", words / tokens, tokens)
+        metrics.log_derived("word_ppl", _word_perplexity)
 
     def _penalty(self, extras: dict[str, Tensor], is_real: Tensor) -> Tensor:
         size = _mean_square(extras["dropped_output"], is_real)
         change = _mean_square(extras["output"].diff(dim=1), is_real[:, 1:])
         return self.flags.output_penalty * size + self.flags.change_penalty * change
+
+
+def one_in_each_word(dictionary: Dictionary) -> Tensor:
+    """Mark the symbols [vocabulary] of which each word has one, and the end of a line."""
+    symbols = dictionary.symbols
+    if any(symbol.startswith("▁") for symbol in symbols):
+        marked = torch.tensor([symbol.startswith("▁") for symbol in symbols])
+    else:
+        marked = torch.tensor([not symbol.endswith("@@") for symbol in symbols])
+    marked[dictionary.eos()], marked[dictionary.pad()] = True, False
+    return marked
+
+
+def _word_perplexity(meters: MetersDict) -> float:
+    words_a_token = float(meters["_words_a_token"].avg)
+    return utils.get_perplexity(meters["loss"].avg / words_a_token) if words_a_token else math.inf
 
 
 def _mean_square(x: Tensor, is_real: Tensor) -> Tensor:

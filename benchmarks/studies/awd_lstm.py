@@ -1,0 +1,65 @@
+"""The three rows of scripts/awd_lstm.sh at its small size: three rates each, then three seeds."""
+
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+from benchmarks.common import print_markdown
+from benchmarks.studies.forking import (
+    Run,
+    best,
+    column,
+    train_forked,
+    train_seeds,
+    validate_on_test,
+)
+from benchmarks.studies.halving import once
+from benchmarks.studies.trials import with_error
+from fairseq_ext import recipes
+from fairseq_ext.analysis.sharing import describe_sharing
+from fairseq_ext.checkpoints.finding import open_model
+
+RATES = (5, 10, 20)
+
+
+def run(raw: Path, out: Path) -> None:
+    data = once("prepare", raw, out / "text-bin", "--langs", "en", *_flags("prepare"))
+    scoring = f"{data} --task ext_stream_lm --batch-size 10 --tokens-per-sample 200"
+    rows = []
+
+    def add_row(name: str, *overrides: str) -> list[Run]:
+        commands = {
+            rate: " ".join([str(data), *_flags("train", *overrides, f"optimization.lr=[{rate}]")])
+            for rate in RATES
+        }
+        trials = train_forked(commands, out)
+        rate = best(trials)
+        (runs,) = train_seeds({0: commands[rate]}, out, partial(validate_on_test, scoring)).values()
+        rows.append(
+            [
+                name,
+                f"{fmean(map(_lstm_parameters, runs)):,.0f}",
+                *(each.valid.get("word_ppl", "diverged") for each in trials.values()),
+                with_error(column(runs, "word_ppl"), 1),
+            ]
+        )
+        return runs
+
+    add_row("Full")
+    shared = add_row("MUiR", "lstm_sharing=muir_small")
+    add_row("Plain", f"+model.lstm_parameters={fmean(map(_lstm_parameters, shared)):.0f}")
+    header = ["", "LSTM's weights", *(f"Validation, rate {rate}" for rate in RATES), "Test"]
+    print_markdown(header, rows)
+
+
+def _flags(command: str, *overrides: str) -> list[str]:
+    config = recipes.compose("awd_lstm", ["lstm_size=small", *overrides])
+    return recipes.command_flags(config, command)
+
+
+def _lstm_parameters(run: Run) -> int:
+    """Count the weights of the layers' matrices, as the paper does."""
+    trained = open_model(run.last)
+    if trained.pool is not None:
+        return int(describe_sharing(trained.pool, "layer")["parameters"])
+    return sum(each.numel() for each in trained.model.decoder.layers.parameters() if each.dim() > 1)

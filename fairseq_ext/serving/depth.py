@@ -53,7 +53,7 @@ def set_depth(
             )
     refuse("cannot run at this depth", sorted(problems))
 
-    untrained: set[str] = set()
+    untrained: set[Pair] = set()
     for name, depths in wanted.items():
         stack, least = stacks_of(trained.model)[name], min(depths.values())
         if stack.gates and stack.gates.by_sentence:

@@ -13,7 +13,7 @@ data=${source:?name the folder that holds cifar10, ptb and binding}
 
 domains=() sizes=()
 [[ ! -d $data/cifar10 ]] || domains+=("image=$data/cifar10") sizes+=(image=64)
-[[ ! -d $data/binding ]] || domains+=("dna=$data/binding") sizes+=(dna=16)
+[[ ! -d $data/binding ]] || domains+=("dna=$data/binding") sizes+=(dna=64)
 if [[ -d $data/ptb ]]; then
   source=$data/ptb
   prepare muir_domains --langs en

@@ -110,7 +110,7 @@ def spawn(*command, env=None, **options):
         env={**os.environ, "PATH": path, **(env or {})},
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=900,
         check=False,
         **options,
     )

@@ -15,8 +15,8 @@ from benchmarks.studies.forking import (
 from benchmarks.studies.trials import SMALL_TRANSLATOR, prepare, with_error
 
 SCOPES, SCALES, RATES = ("all", "final"), (0.3, 0.5, 1, 2), (0.008, 0.016)
-LAYERNORM_RATES, WARM_UPS = (0.004, 0.008, 0.012, 0.016), (50, 100, 200, 300)
-SEARCH, FINAL = (500, 700), (1000, 1024)
+LAYERNORM_RATES, WARM_UPS = (0.004, 0.008, 0.012, 0.016), (50, 100, 150, 200)
+SEARCH, FINAL = (400, 600), (800, 1024)
 """These are the updates, and the tokens in each."""
 
 
@@ -48,9 +48,10 @@ def run(raw: Path, out: Path) -> None:
         ["LayerNorm's rate", *(f"Warm-up {each}" for each in WARM_UPS)],
         [[rate, *(plain[rate, each].loss for each in WARM_UPS)] for rate in LAYERNORM_RATES],
     )
-    untuned = best({key: each for key, each in ours.items() if key[:2] == ("all", 1)})
-    systems = {f"LayerNorm {best(plain)}": layernorm(*best(plain), FINAL)}
-    systems |= {f"AdaNorm {key}": adanorm(*key, FINAL) for key in (best(ours), untuned)}
+    systems = {
+        f"LayerNorm {best(plain)}": layernorm(*best(plain), FINAL),
+        f"AdaNorm {best(ours)}": adanorm(*best(ours), FINAL),
+    }
     print_markdown(
         ["", "Validation loss", "Test BLEU"],
         [

@@ -1,4 +1,4 @@
-"""The three rows of scripts/awd_lstm.sh at its small size: three rates each, then three seeds."""
+"""The three rows of scripts/awd_lstm.sh at its small size: three trials each, then three seeds."""
 
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,9 @@ from fairseq_ext import recipes
 from fairseq_ext.analysis.sharing import describe_sharing
 from fairseq_ext.checkpoints.finding import open_model
 
-RATES = (5, 10, 20)
+RATES = [f"optimization.lr=[{rate}]" for rate in (10, 20, 40)]
+SCALES = [f"task.muir_lr_scale={scale}" for scale in (32, 64, 128)]
+"""MUiR takes the full model's rate, and spends its trials on these."""
 
 
 def run(raw: Path, out: Path) -> None:
@@ -27,28 +29,28 @@ def run(raw: Path, out: Path) -> None:
     scoring = f"{data} --task ext_stream_lm --batch-size 10 --tokens-per-sample 200"
     rows = []
 
-    def add_row(name: str, *overrides: str) -> list[Run]:
+    def add_row(name: str, choices: list[str], *overrides: str) -> tuple[str, list[Run]]:
         commands = {
-            rate: " ".join([str(data), *_flags("train", *overrides, f"optimization.lr=[{rate}]")])
-            for rate in RATES
+            choice: " ".join([str(data), *_flags("train", *overrides, choice)])
+            for choice in choices
         }
         trials = train_forked(commands, out)
-        rate = best(trials)
-        (runs,) = train_seeds({0: commands[rate]}, out, partial(validate_on_test, scoring)).values()
+        chosen = best(trials)
+        (runs,) = train_seeds({0: commands[chosen]}, out, partial(validate_on_test, scoring)).values()
         rows.append(
             [
                 name,
                 f"{fmean(map(_lstm_parameters, runs)):,.0f}",
-                *(each.valid.get("word_ppl", "diverged") for each in trials.values()),
-                with_error(column(runs, "word_ppl"), 1),
+                ", ".join(str(each.loss) for each in trials.values()),
+                *(with_error(column(runs, figure), 1) for figure in ("ppl", "word_ppl")),
             ]
         )
-        return runs
+        return chosen, runs
 
-    add_row("Full")
-    shared = add_row("MUiR", "lstm_sharing=muir_small")
-    add_row("Plain", f"+model.lstm_parameters={fmean(map(_lstm_parameters, shared)):.0f}")
-    header = ["", "LSTM's weights", *(f"Validation, rate {rate}" for rate in RATES), "Test"]
+    rate, _ = add_row("Full", RATES)
+    _, shared = add_row("MUiR", SCALES, "lstm_sharing=muir_small", rate)
+    add_row("Plain", RATES, f"+model.lstm_parameters={fmean(map(_lstm_parameters, shared)):.0f}")
+    header = ["", "LSTM's weights", "Trials' losses", "Test perplexity, a subword", "A word"]
     print_markdown(header, rows)
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.common import print_markdown, size_flags
-from benchmarks.studies.forking import column, greedy_bleu, linear_decay, train_forked, train_seeds
-from benchmarks.studies.trials import SMALL_TRANSLATOR, prepare, with_error
+from benchmarks.studies.forking import greedy_bleu, linear_decay, train_forked
+from benchmarks.studies.trials import SMALL_TRANSLATOR, prepare
 
 UPDATES = 600
 RATES = {64: 0.008, 192: 0.003}
@@ -34,12 +34,11 @@ def run(raw: Path, out: Path) -> None:
         for name, command in settings.items()
         for frozen in ("", _FROZEN)
     }
-    runs = train_seeds(commands, out, greedy_bleu)
+    runs = train_forked(commands, out, greedy_bleu)
     rows = []
     for name in settings:
-        learned, frozen = (column(runs[name, flag], "bleu") for flag in ("", _FROZEN))
-        cost = [a - b for a, b in zip(learned, frozen, strict=True)]
-        rows.append([name, *map(with_error, (learned, frozen, cost))])
+        learned, frozen = (runs[name, flag].test["bleu"] for flag in ("", _FROZEN))
+        rows.append([name, *(f"{bleu:.1f}" for bleu in (learned, frozen, learned - frozen))])
     print_markdown(["Test BLEU", "Learned", "Frozen", "Cost"], rows)
 
 

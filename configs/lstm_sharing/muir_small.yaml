@@ -5,4 +5,4 @@ task:
   muir_lr_scale: 1.0
   muir_context_lr_scale: 0.001
   muir_generation: 10
-  muir_stop_update: 500
+  muir_stop_update: 400

@@ -4,7 +4,7 @@ bpe:
   vocab_size: 1000
 task:
   tokens_per_sample: 20
-  asgd_update: 700
+  asgd_update: 520
 model:
   decoder_embed_dim: 64
   decoder_hidden_size: 128
@@ -15,7 +15,7 @@ model:
   weight_dropout: 0.1
 optimization:
   lr: [20.0]
-  max_update: 800
+  max_update: 600
 dataset:
   max_tokens: 640
   max_tokens_valid: 2000

@@ -14,6 +14,7 @@ MISTAKES = {
     f"prepare {RAW} --lang-pairs en-de --subword-type word --out o": "--subword-type",
     "flags": "name a config",
     "layers nowhere": "nowhere",
+    f"depths {RUN} --data {DATA} --lengths 0,5": "--lengths",
     f"lca {RUN} --by nothing": "nothing",
     "sharing nowhere": "nowhere",
     f"evaluate {RUN} --data {DATA} --lowercase": "--tokenised",

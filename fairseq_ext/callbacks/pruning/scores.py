@@ -52,7 +52,7 @@ class Score:
         return {block.name: part for block, part in zip(self.blocks, parts, strict=True)}
 
 
-class Allocation(Score):
+class AllocatedLoss(Score):
     """A unit is worth the fall of the loss that LCA has allocated to its weights so far.
 
     A checkpoint holds the weights at which the open window began, so no save has to end one.
@@ -141,7 +141,7 @@ class Chance(Score):
 
 
 SCORES: dict[str, type[Score]] = {
-    "lca": Allocation,
+    "lca": AllocatedLoss,
     "gradient": GradientTimesWeight,
     "magnitude": Magnitude,
     "random": Chance,

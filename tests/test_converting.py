@@ -49,7 +49,8 @@ def test_a_converted_masked_model_predicts_as_its_original(family, models):
     ours = open_model(converted)
     assert ours.task.dictionary.index("<mask>") == tokenizer.mask_token_id
     real = batch.attention_mask.bool()
-    expected, actual = model(**batch).logits, ours.model(batch.input_ids)[0]
+    # In fp32, rounding alone moves transformers' own logits by nearly 1e-4 on some processors.
+    expected, actual = model.double()(**batch).logits, ours.model.double()(batch.input_ids)[0]
     torch.testing.assert_close(actual[real], expected[real], atol=1e-4, rtol=0)
 
 

@@ -55,13 +55,11 @@ def main(data: Path, text: Path, out: Path, updates: int = 300, masked_updates: 
 
     depths = sorted(DEPTHS)
     rows = [[method, *(_loss(_folder(out, method, d)) for d in depths)] for method in METHODS]
-    blind = _frequency_loss(data / "train.en-es.es", data / "valid.en-es.es")
+    blind = frequency_loss(data / "train.en-es.es", data / "valid.en-es.es")
     rows.append(["word frequencies alone", *[f"{blind:.2f}"] * len(depths)])
     common.print_markdown(["Validation loss, bits a token", *(f"{d} layers" for d in depths)], rows)
     rows = [[folder.name, _loss(folder)] for folder in masked]
-    rows.append(
-        ["word frequencies alone", f"{_frequency_loss(text / 'train', text / 'valid'):.2f}"]
-    )
+    rows.append(["word frequencies alone", f"{frequency_loss(text / 'train', text / 'valid'):.2f}"])
     common.print_markdown(["Masked language model", "Bits a hidden token"], rows)
     save_chart(_gradient_chart(out, updates), out / "gradient-by-layer.png")
 
@@ -75,7 +73,7 @@ def _loss(folder: Path) -> str:
     return "diverged" if stats is None else f"{float(stats['valid_nll_loss']):.2f}"
 
 
-def _frequency_loss(train: Path, valid: Path) -> float:
+def frequency_loss(train: Path, valid: Path) -> float:
     """Of a model that has learned how often each token comes, and nothing else."""
     seen, held_out = (
         np.concatenate([tokens.numpy() for tokens in data_utils.load_indexed_dataset(str(path))])

@@ -1,4 +1,4 @@
-"""The figures behind the five findings of Zhu et al. (2020), from one run and its frozen twin."""
+"""The figures behind four findings of Zhu et al. (2020), from one run."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import typer
 
 from benchmarks import common
-from benchmarks.runs import mean_bleu, train_all
+from benchmarks.runs import train_all
 from fairseq_ext.analysis import charts, lca, lca_charts
 
 TRAINING = (
@@ -18,10 +18,10 @@ TRAINING = (
 
 
 def main(data: Path, out: Path, updates: int = 1200) -> None:
-    """DATA is a data-bin with es-en. OUT gets the runs and the charts."""
+    """DATA is a data-bin with es-en. OUT gets the run and the charts."""
     flags = f"{data} {TRAINING.format(updates=updates)}"
-    run, twin = out / "lca", out / "frozen-embeddings"
-    train_all({run: f"{flags} --lca", twin: f"{flags} --freeze-embeddings"})
+    run = out / "lca"
+    train_all({run: f"{flags} --lca"})
     layers, words = lca.view(run), lca.view(run, "frequency")
     rows = [
         [row["group"], f"{row['sum']:.3f}", f"{row['settled_by']:.0f}"]
@@ -32,9 +32,6 @@ def main(data: Path, out: Path, updates: int = 1200) -> None:
     print(f"{layers.errors}\nThe ranking holds from update {layers.ranking_settled}.\n")
     rows = [[row["group"], f"{row['per_parameter']:.1e}"] for row in words.rows()]
     common.print_markdown(["Rows, by count", "Nats a parameter"], rows)
-    common.print_markdown(
-        ["", "Test BLEU"], [[r.name, f"{mean_bleu(r, data):.2f}"] for r in (run, twin)]
-    )
     charts.save_chart(lca_charts.overview(layers, "layer", False), out / "lca-by-layer.png")
     charts.save_chart(lca_charts.frequency(words), out / "lca-by-frequency.png")
 

@@ -13,7 +13,7 @@ _STUDIES = {
     "defaults": ("defaults", f"The gates' defaults against tuned flags. {_TATOEBA}"),
     "kinship": ("kinship", f"Do related languages keep the same layers? {_SEVEN}"),
     "gate-sources": ("gate_sources", f"Gates from the languages and the input. {_MULTI30K}"),
-    "very-deep": ("very_deep", f"Do gates train 100 layers where static depth fails? {_TATOEBA}"),
+    "very-deep": ("very_deep", "Gates against 100 static layers. RAW holds tatoeba and ptb."),
     "halve-stock": ("halving_stock", f"Halve a model that plain fairseq trains. {_SEVEN}"),
     "halve-roberta": ("halving_roberta", f"Download roberta-base, and halve it. {_MULTI30K}"),
     "pruning": ("pruning", f"Pruning by LCA against its controls. {_MULTI30K}"),

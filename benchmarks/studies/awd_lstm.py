@@ -36,7 +36,9 @@ def run(raw: Path, out: Path) -> None:
         }
         trials = train_forked(commands, out)
         chosen = best(trials)
-        (runs,) = train_seeds({0: commands[chosen]}, out, partial(validate_on_test, scoring)).values()
+        (runs,) = train_seeds(
+            {0: commands[chosen]}, out, partial(validate_on_test, scoring)
+        ).values()
         rows.append(
             [
                 name,

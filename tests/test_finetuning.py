@@ -50,6 +50,17 @@ def test_adding_a_pair_to_a_gated_model(raw, learned, tmp_path):
         assert_close(*rows)
 
 
+def test_one_pair_of_a_multilingual_model_still_translates_and_resumes(data, learned, tmp_path):
+    flags = "--lang-pairs en-es --target-layers 2 --share-all-embeddings", STILL, learned.best
+    train(data, tmp_path, GATED, *flags)
+    run = train(data, tmp_path, GATED, *flags, "--max-update 3")
+    before, after = (
+        ok("translate", model, "-s en -t es", stdin="red cat sings\nblue dog runs\n").out
+        for model in (learned.best, run.last)
+    )
+    assert "gato" in before and after == before
+
+
 def test_another_network_is_refused_by_its_flags(data, stock, tmp_path):
     flags = "--decoder-attention-heads 4 --share-all-embeddings --encoder-normalize-before"
     with pytest.raises(UserError) as refusal:

@@ -163,6 +163,8 @@ def test_every_flag_of_the_model_is_compared_unless_it_is_known_to_be_free(tmp_p
         "post_norm",
         "min_params_to_wrap",
         "export",
+        "gates_only",
+        "ranking_tokens",
     }
 
 

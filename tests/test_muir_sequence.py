@@ -77,7 +77,7 @@ def test_commands_and_exports_give_each_pair_its_own_weights(runs, data, tmp_pat
     toy.assert_same_weights(tmp_path / "first/model.pt", tmp_path / "second/model.pt")
     ok("export", second.last, "--pair en-de --out", tmp_path / "new")
     plain, both = (fairseq_ext.load(path, "cpu") for path in (tmp_path / "new", second.last))
-    options = {"source": "en", "target": "de", "max_length": 4}
+    options = {"source": "en", "target": "de", "max_len_b": 4}
     assert plain.translate(["one two"], **options) == both.translate(["one two"], **options)
     with pytest.raises(UserError, match="a batch cannot mix them"):
         whole(**toy.batch(["en-es", "en-de"] * 2 + ["en-es"])["net_input"])

@@ -60,7 +60,7 @@ def tuned(models, data_for, tmp_path_factory):
         original,
         PLUGIN,
         flags,
-        "--max-update 40 --validate-interval 99 --teacher",
+        "--max-update 120 --validate-interval 99 --teacher",
         original,
     )
     run.data = data
@@ -143,8 +143,12 @@ def test_a_card_translates_as_the_tuned_model_does(kind, tuned, tmp_path, monkey
     flags = kind.replace("DATA", str(tuned.data))
     ok("export", tuned.last, "--depth 2 --format", flags, "--out", tmp_path / "out")
     translator = fairseq_ext.load(tuned.last, "cpu", depth=2)
-    beam = 1 if kind == "huggingface" else 5  # which keeps the original's greedy search
-    expected = translator.translate(SOURCES[0], *Pair.parse(translator.pairs[0]), beam=beam)
+    asked = SOURCES[0], *Pair.parse(translator.pairs[0])
+    expected = translator.translate(*asked, beam=1)
+    if kind != "huggingface":  # this card has a beam, and the engines' beams stop differently
+        exported = fairseq_ext.load(tmp_path / "out", "cpu")
+        assert exported.translate(*asked, beam=1) == expected
+        expected = exported.translate(*asked, beam=5)
     assert expected and run_card(tmp_path / "out", monkeypatch, capsys, SOURCES[0]) == expected
 
 

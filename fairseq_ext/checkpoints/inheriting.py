@@ -8,7 +8,12 @@ from dataclasses import replace
 from fairseq_ext.callbacks.context import Origin
 from fairseq_ext.checkpoints.matching import completed_flags, fixed_flags
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.description import TRANSLATION, Description, language_token
+from fairseq_ext.formats.description import (
+    TRANSLATION,
+    Description,
+    language_token,
+    language_tokens_for,
+)
 from fairseq_ext.formats.framing import (
     TARGET,
     Framing,
@@ -50,10 +55,12 @@ def inherit_shape(args: Namespace, origin: Origin) -> None:
 
 
 def inherit_framing(new: Description, origin: Origin) -> Description:
-    """Give a run the tags and the tokenisation of the converted model that it starts from."""
+    """Give a run the tags of the model that it starts from, and a converted one's subwords."""
     old = origin.description
-    if old is None or old.framing is None:
+    if old is None:
         return new
+    if old.framing is None:
+        return _with_language_tokens_of(old, new)
     if old.task != new.task:
         raise UserError(f"{origin.path} needs --task {old.task}")
     if new.task == TRANSLATION and new.encoder_langtok is not None:
@@ -77,6 +84,16 @@ def inherit_framing(new: Description, origin: Origin) -> Description:
         bpe_codes=old.bpe_codes,
         moses=old.moses,
     )
+
+
+def _with_language_tokens_of(old: Description, new: Description) -> Description:
+    """A model that has learned to read its target from a token needs it for a lone pair too."""
+    if not old.task == new.task == TRANSLATION:
+        return new
+    decoder = new.decoder_langtok or old.decoder_langtok
+    encoder = new.encoder_langtok or old.encoder_langtok
+    tokens = language_tokens_for(new.pairs, decoder, encoder)
+    return replace(new, language_tokens=tokens, decoder_langtok=decoder, encoder_langtok=encoder)
 
 
 def _words(given: list[str], old: list[str], framing: Framing, origin: Origin) -> list[str]:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, dictionary_path
-from fairseq_ext.formats.description import EOS, Description, language_token
+from fairseq_ext.formats.description import EOS, Description, language_tokens_for
 from fairseq_ext.formats.dictionaries import unescaped
 from fairseq_ext.formats.languages import Pair
 
@@ -71,15 +71,13 @@ def describe(
     sources = sorted({pair.source for pair in pairs})
     targets = sorted({pair.target for pair in pairs})
     decoder_langtok = decoder_langtok or len(targets) > 1
-    marked = set(targets if decoder_langtok or encoder_langtok == "tgt" else ())
-    marked.update(sources if encoder_langtok == "src" else ())
     return Description(
         pairs=pairs,
         source_words=_union_of_words(data, sources),
         target_words=_union_of_words(data, targets),
         subword_model=data.subword_model(),
         target_subword_model=data.target_subword_model(),
-        language_tokens=[language_token(language) for language in sorted(marked)],
+        language_tokens=language_tokens_for(pairs, decoder_langtok, encoder_langtok),
         decoder_langtok=decoder_langtok,
         encoder_langtok=encoder_langtok,
     )

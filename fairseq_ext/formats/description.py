@@ -37,6 +37,14 @@ def language_token(language: str) -> str:
     return f"__{language}__"
 
 
+def language_tokens_for(
+    pairs: list[Pair], decoder_langtok: bool, encoder_langtok: str | None
+) -> list[str]:
+    marked = {pair.target for pair in pairs if decoder_langtok or encoder_langtok == "tgt"}
+    marked.update(pair.source for pair in pairs if encoder_langtok == "src")
+    return [language_token(language) for language in sorted(marked)]
+
+
 class MosesOptions(TypedDict):
     """How fairseq's ``--tokenizer moses`` was set."""
 

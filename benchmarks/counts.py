@@ -10,7 +10,7 @@ from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEn
 from torch import Tensor
 
 from benchmarks import common, stand_in
-from benchmarks.trainers import Turn, trainers
+from benchmarks.trainers import Turn, take_turns, trainers
 from benchmarks.training import OURS
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.criterions.config import LatentDepthCriterionConfig
@@ -21,8 +21,9 @@ from fairseq_ext.formats.languages import parse_pairs
 # With so few words, the ratio owes nothing to the fused loss, which never holds the logits.
 WORDS, SENTENCES, LENGTH = 64, 8, 128
 PRECISIONS = {"fp32": "", "bf16": "--bf16", "fp16": "--fp16", "AMP": "--amp"}
-SHORT_RUN = f"{OURS} --max-tokens 200 --commit-update 4 --fp16-init-scale 1"
-PHASES = ("While the gates learn", "After the commit")
+SHORT_RUN = f"{OURS} --max-tokens 200 --fp16-init-scale 1"
+# Committed at once, the masks and so the work are the same in each precision.
+PHASES = {"While the gates learn": "", "After the commit": "--soft-update 0 --commit-update 0"}
 
 
 def main(data: Path) -> None:
@@ -95,10 +96,11 @@ def _batch() -> dict[str, Any]:
 
 
 def _in_each_phase(data: Path, precision: str, on_stand_in: bool = False) -> list[Turn]:
-    """Count an update of each phase, away from the start, the commit and a line of the log."""
-    with trainers(data, {"": f"{SHORT_RUN} {PRECISIONS[precision]}"}, on_stand_in) as running:
-        turns = [running[""].run(n, count_operations=not on_stand_in) for n in (2, 1, 2, 1)]
-    return turns[1::2]
+    """Count an update of each phase, away from the start and from a line of the log."""
+    commands = {name: f"{SHORT_RUN} {PRECISIONS[precision]} {own}" for name, own in PHASES.items()}
+    with trainers(data, commands, on_stand_in) as running:
+        take_turns(running, 1, 2)
+        return [each.run(1, count_operations=not on_stand_in) for each in running.values()]
 
 
 def _operations(data: Path) -> None:

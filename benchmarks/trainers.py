@@ -90,6 +90,7 @@ def _serve() -> None:
     if _ON_STAND_IN in sys.argv:
         sys.argv.remove(_ON_STAND_IN)
         stand_in.install()
+    import torch
     from fairseq_cli import train
     from torch.utils._python_dispatch import TorchDispatchMode
     from torch.utils.flop_counter import FlopCounterMode
@@ -134,7 +135,8 @@ def _serve() -> None:
                 if name.endswith("layer_logits"):
                     parameter.data.zero_()  # the example's are uninitialised, and may be NaN
                 elif name.endswith("scaled_logits"):
-                    parameter.data.normal_(std=0.01)  # pairs then differ: our slowest case
+                    # Pairs then differ, which is our slowest case, and alike in each precision.
+                    parameter.data.copy_(0.01 * torch.randn(parameter.shape))
         batches = [b for each in samples for b in ([each] if "ntokens" in each else each.values())]
         next(schedule).append(sum(batch["ntokens"] for batch in batches))
         return step(trainer, samples)

@@ -29,9 +29,18 @@ def run(raw: Path, out: Path) -> None:
             f"{linear_decay(rate, warm_up, size[0])} --max-tokens {size[1]}"
         )
 
+    plain = train_forked(
+        {k: layernorm(*k, SEARCH) for k in product(LAYERNORM_RATES, WARM_UPS)}, out
+    )
+    print_markdown(
+        ["LayerNorm's rate", *(f"Warm-up {each}" for each in WARM_UPS)],
+        [[rate, *(plain[rate, each].loss for each in WARM_UPS)] for rate in LAYERNORM_RATES],
+    )
+    _, warm_up = best(plain)  # AdaNorm takes it too, and spends its trials on its own flags
+
     def adanorm(scope: str, scale: float, rate: float, size: tuple[int, int]) -> str:
         flags = f"--norm-type adanorm --norm-scope {scope} --adanorm-scale {scale}"
-        return f"{layernorm(rate, 100, size)} {flags}"
+        return f"{layernorm(rate, warm_up, size)} {flags}"
 
     ours = train_forked({k: adanorm(*k, SEARCH) for k in product(SCOPES, SCALES, RATES)}, out)
     print_markdown(
@@ -40,13 +49,6 @@ def run(raw: Path, out: Path) -> None:
             [f"`{scope}`, {rate}", *(ours[scope, scale, rate].loss for scale in SCALES)]
             for scope, rate in product(SCOPES, RATES)
         ],
-    )
-    plain = train_forked(
-        {k: layernorm(*k, SEARCH) for k in product(LAYERNORM_RATES, WARM_UPS)}, out
-    )
-    print_markdown(
-        ["LayerNorm's rate", *(f"Warm-up {each}" for each in WARM_UPS)],
-        [[rate, *(plain[rate, each].loss for each in WARM_UPS)] for rate in LAYERNORM_RATES],
     )
     systems = {
         f"LayerNorm {best(plain)}": layernorm(*best(plain), FINAL),

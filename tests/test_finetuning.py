@@ -73,3 +73,17 @@ def test_resuming_with_other_pairs_is_refused(data, tmp_path):
     train(data, tmp_path, GATED, "--max-update 1 --lang-pairs en-es")
     with pytest.raises(UserError, match=r"is a run on en-es.*--finetune-from-model"):
         train(data, tmp_path, GATED, "--max-update 2 --lang-pairs en-de")
+
+
+def test_the_adanorm_preset_sets_the_scale_of_new_runs_only(data, tmp_path):
+    def scale(folder, *flags):
+        preset = "--arch adanorm_transformer --disable-validation --max-update 1"
+        return open_model(
+            train(data, tmp_path / folder, PLUGIN, preset, *flags).last
+        ).args.adanorm_scale
+
+    assert scale("new") == 0.5
+    assert scale("other norm", "--norm-type simple") == 1
+    assert scale("old", "--adanorm-scale 1") == 1
+    assert scale("old", "--max-update 2") == 1
+    assert scale("tuned", "--finetune-from-model", tmp_path / "old/checkpoint_last.pt") == 1

@@ -28,7 +28,13 @@ _WAY_OUT = "use a new --save-dir, with --finetune-from-model to start from it"
 
 
 def inherit_flags(args: Namespace, origin: Origin) -> None:
-    """DeepNorm's alpha follows from the depth at which a model began, which pruning changes."""
+    """Keep the constants that were chosen for the model at its start, unless they are given.
+
+    A preset's AdaNorm scale depends on the version, and DeepNorm's alpha on the first depth.
+    """
+    was_adanorm = origin.model_flags.get("norm_type") == "adanorm"
+    if was_adanorm and args.norm_type == "adanorm" and "adanorm_scale" not in args.given_flags:
+        args.adanorm_scale = origin.model_flags["adanorm_scale"]
     for name in (f"{stack}_deepnorm_alpha" for stack in STACKS):
         if args.residual == "deepnorm" and vars(args)[name] is None:
             vars(args)[name] = origin.model_flags.get(name)

@@ -15,7 +15,7 @@ INHERITED = "pretrained_transformer"
 """It is the default with ``--finetune-from-model``, and takes all that it can from that model."""
 
 _LATENT: Preset = {"decoder_latent_layer": True}
-_ADANORM: Preset = {"norm_type": "adanorm"}
+_ADANORM: Preset = {"norm_type": "adanorm", "adanorm_scale": 0.5}
 _IWSLT: Preset = {"dropout": 0.3, "attention_dropout": 0.1, "activation_dropout": 0.1}
 
 
@@ -60,6 +60,8 @@ def apply_preset(args: Namespace, preset: Preset) -> None:
     given = [name for name, value in vars(args).items() if name.startswith(STACKS) and value]
     vars(args).setdefault("stack_flags", given)
     vars(args).setdefault("given_flags", [name for name in vars(args) if name != "stack_flags"])
+    if vars(args).get("norm_type", "adanorm") != "adanorm":
+        preset = {name: value for name, value in preset.items() if name not in _ADANORM}
     for name, value in (ours | preset).items():
         vars(args).setdefault(name, value)
     args.norm_type = args.norm_type or ("none" if args.residual == "fixup" else "layernorm")

@@ -20,7 +20,9 @@ LOCATIONS = 100_000
 def main(data: Path, rounds: int = 8) -> None:
     """DATA is any data-bin of parallel text. Both runs see the same batches."""
     common.print_machine()
-    with trainers(data, {"plain": MODEL, "MUiR": f"{MODEL} --muir --muir-warmup 0"}) as runs:
+    with trainers(
+        data, {"plain": MODEL, "MUiR": f"{MODEL} --muir --muir-context 4 --muir-warmup 0"}
+    ) as runs:
         take_turns(runs, 1, 2)
         turns = take_turns(runs, rounds, 1)
     plain, muir = ([turn.seconds for turn in each] for each in turns.values())

@@ -49,6 +49,17 @@ def test_a_run_resumed_in_mid_generation_equals_an_uninterrupted_one(by_language
         train(data, tmp_path, EVERYTHING, "--muir-context 2")
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"), [("", (1, 16, 2)), ("--muir-context 4", (4, 4, 100))]
+)
+def test_the_defaults_follow_the_context_and_outlast_a_resume(data, tmp_path, flags, expected):
+    common = PLUGIN, "--arch deep_transformer --muir --muir-block 8 --disable-validation"
+    for more in (f"{flags} --max-update 10", "--max-update 15"):
+        stored = open_model(train(data, tmp_path, *common, more).last).description
+        pool, schedule = stored.muir, stored.muir_schedule
+        assert (pool["context"], pool["lr_scale"], schedule["generation"]) == expected
+
+
 def test_each_language_has_its_own_weights_also_in_a_mixed_batch(by_language):
     mixed = logits(by_language.last)
     alone = {pair: logits(by_language.last, [pair] * 5) for pair in set(PAIRS)}

@@ -24,7 +24,7 @@ RATES = (0.005, 0.01, 0.02)
 _MODEL = (
     f"{SMALL_TRANSLATOR} {size_flags(2, 2, 48, 192, 2)} --share-all-embeddings --max-tokens 700"
 )
-_MUIR = "--muir --muir-generation 10"
+_MUIR = "--muir"
 
 
 def run(raw: Path, out: Path) -> None:

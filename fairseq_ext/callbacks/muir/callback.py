@@ -65,7 +65,7 @@ class MuirSearch(Callback):
     def describe(self, description: Description) -> None:
         self.description = description
         stages = {"stages": self.sequence.describe()} if self.sequence else {}
-        description.muir = {**pool_shape(self.flags, description.pairs), **stages}
+        description.muir = {**pool_shape(self.flags, self.training, description.pairs), **stages}
 
     def on_model(self, model: BaseFairseqModel) -> None:
         self.pool: Pool = model.muir
@@ -79,15 +79,17 @@ class MuirSearch(Callback):
             self.sequence.restore(weights)
 
     def on_length(self, updates: int) -> None:
-        if self.flags.muir_stop_update is None:
-            self._plan(updates)
+        self._plan(updates)
 
     def _plan(self, updates: int) -> None:
         resumed = self.training.resumed
         stored = resumed.description.muir_schedule if resumed and resumed.description else None
-        plan = search_plan(self.flags, updates, self.training.settings.seed, stored)
+        context, seed = self.pool.sharing.context, self.training.settings.seed
+        plan = search_plan(self.flags, context, updates, seed, stored)
         self.search.plan = replace(plan, kept=self._kept)
-        self.description.muir_schedule = {"warmup": plan.warmup, "stop": plan.stop}
+        self.description.muir_schedule = {
+            name: getattr(plan, name) for name in ("warmup", "generation", "stop")
+        }
 
     def on_start(
         self, update: int, criterion: FairseqCriterion, optimizer: FairseqOptimizer

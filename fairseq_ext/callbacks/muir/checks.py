@@ -60,7 +60,7 @@ def origin_conflicts(flags: MuirFlags, training: Training) -> Iterator[str]:
     elif "stages" in old and not flags.muir_keep_earlier:
         yield f"{origin.path} was trained with {FLAG}: pass it, or export plain weights first"
     else:
-        for name, new in pool_shape(flags, description.pairs).items():
+        for name, new in pool_shape(flags, training, description.pairs).items():
             if old[name] != new and not (name == "rows" and flags.muir_keep_earlier):
                 what = "the languages with contexts" if name == "rows" else flag(f"muir_{name}")
                 yield f"{what}: {old[name]} in {origin.path}, but {new} here"

@@ -1,4 +1,4 @@
-"""What frozen embeddings cost in a small model, by their tying, their scale and the width."""
+"""What frozen embeddings cost, by tying, scale, width and the length of the run."""
 
 from pathlib import Path
 
@@ -17,10 +17,10 @@ _FROZEN, _TIED = "--freeze-embeddings", "--share-decoder-input-output-embed"
 def run(raw: Path, out: Path) -> None:
     data = prepare(raw, "es-en", out / "data-bin")
 
-    def model(width: int) -> str:
+    def model(width: int, updates: int = UPDATES) -> str:
         return (
             f"{data} {SMALL_TRANSLATOR} {size_flags(2, 2, width, 256)} --max-tokens 700 "
-            f"{linear_decay(RATES[width], 100, UPDATES)}"
+            f"{linear_decay(RATES[width], 100, updates)}"
         )
 
     settings = {
@@ -28,6 +28,7 @@ def run(raw: Path, out: Path) -> None:
         "The output layer tied": f"{model(64)} {_TIED}",
         "Embeddings 4 times as large": f"{model(64)} {_scaled_start(model(64), 4, out)}",
         "Width 192": model(192),
+        "The same, 4 times as long": model(192, 4 * UPDATES),
     }
     commands = {
         (name, frozen): f"{command} {frozen}"

@@ -5,17 +5,18 @@ from pathlib import Path
 
 from benchmarks.common import print_markdown, size_flags
 from benchmarks.depth_study import frequency_loss
-from benchmarks.studies.forking import Run, linear_decay, train_forked
+from benchmarks.studies.forking import Run, linear_decay, train_forked, train_seeds
 from benchmarks.studies.halving import once
-from benchmarks.studies.trials import prepare
+from benchmarks.studies.trials import prepare, with_error
 
 UPDATES, KEPT = 200, 12
+UNGUARDED = "Pre-norm, 0.03, unguarded"
+"""Such a run has neither warm-up nor clipping."""
 SETTINGS = {
     "Post-norm, 0.002": f"--post-norm {linear_decay(0.002, 40, UPDATES)} --clip-norm 1",
     "Pre-norm, 0.005": f"{linear_decay(0.005, 40, UPDATES)} --clip-norm 1",
-    "Pre-norm, 0.03, unguarded": linear_decay(0.03, 1, UPDATES),
+    UNGUARDED: linear_decay(0.03, 1, UPDATES),
 }
-"""An unguarded run has neither warm-up nor clipping."""
 _SHARED = "--arch deep_transformer --criterion latent_depth_cross_entropy --dropout 0"
 _MASKED = (
     "--task ext_masked_lm --sample-break-mode none --tokens-per-sample 16 --mask-prob 0.25 "
@@ -53,8 +54,16 @@ def run(raw: Path, out: Path) -> None:
         for system, flags in decoders.items()
     }
     runs = train_forked(commands, out)
-    rows = [[system, *(_loss(runs[system, each]) for each in SETTINGS)] for system in decoders]
-    print_markdown(["Decoder layers", *SETTINGS], rows)
+    seeds = train_seeds({system: commands[system, UNGUARDED] for system in decoders}, out)
+    rows = [
+        [
+            system,
+            *(_loss(runs[system, each]) for each in SETTINGS),
+            with_error([each.loss for each in seeds[system]]),
+        ]
+        for system in decoders
+    ]
+    print_markdown(["Decoder layers", *SETTINGS, "The same, three seeds"], rows)
     blind = frequency_loss(data / "train.en-es.es", data / "valid.en-es.es")
     print(f"Word frequencies alone: {blind:.2f}\n", flush=True)
     _masked(once("prepare", raw / "ptb", out / "text-bin", "--langs", "en", "--vocab-size", 1000))

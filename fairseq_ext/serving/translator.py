@@ -276,14 +276,18 @@ def _lines(text: Iterable[str]) -> Iterable[str]:
 def _in_step(
     sentences: Iterable[str], translations: Iterable[str]
 ) -> Iterator[tuple[int, str, str]]:
+    """Pair the lines up. Either side may end in further blank ones."""
     missing: Any = object()
-    for number, both in enumerate(zip_longest(sentences, translations, fillvalue=missing), 1):
-        if missing in both:
+    paired = 0
+    for both in zip_longest(sentences, translations, fillvalue=missing):
+        if missing not in both:
+            paired += 1
+            yield paired, *both
+        elif any(line is not missing and line.strip() for line in both):
             fewer = "sentences" if both[0] is missing else "translations"
             raise UserError(
-                f"each sentence needs one translation, but the {fewer} end after {number - 1}"
+                f"each sentence needs one translation, but the {fewer} end after {paired}"
             )
-        yield number, *both
 
 
 def _batches(

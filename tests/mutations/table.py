@@ -23,7 +23,7 @@ MUTATIONS = {
         ],
         "test_model.py::test_the_gates_take_their_start_and_temperature_from_the_flags": [
             ("            tau=flags.sampling_tau,", ""),
-            ("initial_logit=flags.gate_init,", ""),
+            ("initial_logit=flags.gate_init,\n            soft_select", "soft_select"),
         ],
         "test_model.py::test_skipping_a_layer_equals_multiplying_it_by_zero": [
             ("x = norm(self._residual(x))", "pass"),
@@ -37,7 +37,7 @@ MUTATIONS = {
             ("math.log(a / b)", "math.log(b / a)"),
         ],
         "test_criterion.py::test_each_token_pays_its_own_rows_ramped_term": [
-            ("(term[rows] * tokens)", "(term.mean() * tokens)"),
+            ("(term * tokens)", "(term.mean() * tokens)"),
             ("penalties.append(ramp * sum(", "penalties.append(sum("),
             ('"gate_entropy": flags.entropy_weight', '"gate_entropy": -flags.entropy_weight'),
         ],

@@ -14,7 +14,7 @@ model:
   output_dropout: 0.05
   weight_dropout: 0.1
 optimization:
-  lr: [20.0]
+  lr: [40.0]
   max_update: 600
 dataset:
   max_tokens: 640

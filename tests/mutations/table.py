@@ -37,7 +37,7 @@ MUTATIONS = {
             ("math.log(a / b)", "math.log(b / a)"),
         ],
         "test_criterion.py::test_each_token_pays_its_own_rows_ramped_term": [
-            ("(term * tokens)", "(term.mean() * tokens)"),
+            ("name: term[rows] for", "name: term.mean() for"),
             ("penalties.append(ramp * sum(", "penalties.append(sum("),
             ('"gate_entropy": flags.entropy_weight', '"gate_entropy": -flags.entropy_weight'),
         ],

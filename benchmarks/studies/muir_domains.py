@@ -25,7 +25,7 @@ METRICS = {
 """Each has a heading, and so many digits."""
 RATES = (0.002, 0.008)
 """The second is what MUiR's modules get from the first."""
-UPDATES = 200
+UPDATES = 500
 TESTED = ("single", "muir")
 """These then take three seeds at their better rate."""
 

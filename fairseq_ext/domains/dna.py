@@ -1,8 +1,10 @@
 """DeepBind on tables of DNA sequences, as ``SP1.train.seq.gz`` and ``SP1.test.seq.gz``."""
 
+from collections import defaultdict
+from itertools import pairwise
 from pathlib import Path
+from random import Random
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv1d, mse_loss
@@ -57,8 +59,8 @@ class Binding(Domain, key="dna"):
         if split != "test":
             rows = [rows[index] for index in hold_out(split, len(rows))]
             if all(bound == 1 for _, bound in rows):
-                rng = np.random.default_rng(0)
-                rows += [(bases[rng.permutation(len(bases))], 0.0) for bases, _ in rows]
+                rng = Random(0)
+                rows += [(shuffle_dinucleotides(bases, rng), 0.0) for bases, _ in rows]
         padded = pad_sequence([torch.zeros(_MOTIF).long(), *(b for b, _ in rows)], batch_first=True)
         return padded[1:], torch.tensor([bound for _, bound in rows])
 
@@ -66,6 +68,44 @@ class Binding(Domain, key="dna"):
         return mse_loss(outputs, targets.to(outputs))
 
     score = loss
+
+
+def shuffle_dinucleotides(bases: Tensor, rng: Random) -> Tensor:
+    """Draw a sequence [T] in which each base follows each other one as often as in `bases`.
+
+    DeepBind's test sets are shuffled so. After a plain shuffle, counting CG would tell the copies
+    apart, and the network would learn no motif.
+    """
+    if len(bases) < 2:
+        return bases
+    sequence = bases.tolist()
+    followers: dict[int, list[int]] = defaultdict(list)
+    for base, follower in pairwise(sequence):
+        followers[base].append(follower)
+    last_exits = _exits_towards(sequence[-1], followers, rng)
+    for base, own in followers.items():
+        rng.shuffle(own)
+        if base in last_exits:
+            own.insert(0, own.pop(own.index(last_exits[base])))
+    walk = sequence[:1]
+    while followers[walk[-1]]:
+        walk.append(followers[walk[-1]].pop())
+    return torch.tensor(walk)
+
+
+def _exits_towards(end: int, followers: dict[int, list[int]], rng: Random) -> dict[int, int]:
+    """Draw a tree of steps that leads to `end`. A walk that takes these last uses every step."""
+    exits, in_tree = {}, {end}
+    for start in followers:
+        base = start
+        while base not in in_tree:  # coming back to a base erases the loop
+            exits[base] = rng.choice(followers[base])
+            base = exits[base]
+        base = start
+        while base not in in_tree:
+            in_tree.add(base)
+            base = exits[base]
+    return exits
 
 
 def _read(path: Path) -> list[tuple[Tensor, float]]:

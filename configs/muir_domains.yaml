@@ -26,8 +26,8 @@ lr_scheduler:
   warmup_updates: 20
   total_num_update: ${optimization.max_update}
 optimization:
-  lr: [0.002]
-  max_update: 300
+  lr: [0.008]
+  max_update: 500
 dataset:
   batch_size: 1
   num_workers: 0

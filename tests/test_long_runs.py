@@ -219,7 +219,7 @@ def test_the_modules_rate_is_linear_in_its_scale_too():
 
 def test_a_run_of_the_first_release_resumes_with_its_moments_converted(data, tmp_path):
     flags = f"{GATED} --gate-lr-scale 16 --commit-update 9 --disable-validation --muir"
-    flags += " --muir-warmup 9 --muir-stop-update 9"
+    flags += " --muir-context 4 --muir-warmup 9 --muir-stop-update 9"
     new = train(data, tmp_path / "new", flags, "--max-update 2").last
     state = copy.deepcopy(torch.load(new))
     del state["task_state"]["fairseq_ext_run"]

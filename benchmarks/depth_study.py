@@ -29,21 +29,11 @@ TRAINING = (
     "--max-update {updates} --total-num-update {updates} --validate-interval 999 --no-save "
     "--log-gradient-stats --log-interval 50"
 )
-MASKED = (
-    "--task ext_masked_lm --sample-break-mode none --tokens-per-sample 16 --mask-prob 0.25 "
-    "--max-tokens 1024 --max-tokens-valid 8192 --encoder-embed-dim 32 --encoder-ffn-embed-dim 64 "
-    "--encoder-attention-heads 2 --encoder-latent-layer --encoder-learned-pos"
-)
 
 
-def main(data: Path, text: Path, out: Path, updates: int = 300, masked_updates: int = 600) -> None:
-    """DATA is a data-bin with en-es, TEXT one of a single language. OUT gets runs and a chart."""
+def main(data: Path, out: Path, updates: int = 300) -> None:
+    """DATA is a data-bin with en-es. OUT gets runs and a chart."""
     common.print_machine()
-    masked = {
-        out / f"masked-{depth}": f"{text} {TRAINING.format(updates=masked_updates)} {MASKED} "
-        f"--encoder-layers {depth} --target-layers {depth // 2}"
-        for depth in (96, 6)
-    }
     translation = {
         _folder(out, method, depth): f"{data} {TRAINING.format(updates=updates)} --max-tokens 500 "
         f"--task ext_translation -s en -t es {common.size_flags(2, depth, 32, 64, heads=2)} "
@@ -51,16 +41,13 @@ def main(data: Path, text: Path, out: Path, updates: int = 300, masked_updates: 
         for depth in DEPTHS
         for method, flags in METHODS.items()
     }
-    train_all(masked | translation)
+    train_all(translation)
 
     depths = sorted(DEPTHS)
     rows = [[method, *(_loss(_folder(out, method, d)) for d in depths)] for method in METHODS]
     blind = frequency_loss(data / "train.en-es.es", data / "valid.en-es.es")
     rows.append(["word frequencies alone", *[f"{blind:.2f}"] * len(depths)])
     common.print_markdown(["Validation loss, bits a token", *(f"{d} layers" for d in depths)], rows)
-    rows = [[folder.name, _loss(folder)] for folder in masked]
-    rows.append(["word frequencies alone", f"{frequency_loss(text / 'train', text / 'valid'):.2f}"])
-    common.print_markdown(["Masked language model", "Bits a hidden token"], rows)
     save_chart(_gradient_chart(out, updates), out / "gradient-by-layer.png")
 
 

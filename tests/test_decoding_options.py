@@ -113,6 +113,8 @@ def test_scoring_copes_with_blank_long_and_missing_lines(model, caplog):
     assert long.log_probs == pytest.approx(model.score("w1", "w2 " * 15).log_probs[:-1], abs=1e-4)
     assert "translation 3 is too long" in caplog.text
     with pytest.raises(UserError, match="the translations end after 1"):
+        model.score(["w1", "w2"], ["w3"])
+    with pytest.raises(UserError, match="the translations end after 1"):
         model.score(["w1", "", "w2"], ["w3"])
     assert model.score(["w1"], ["w3", "", " "]) == model.score(["w1"], ["w3"])
 

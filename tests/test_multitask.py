@@ -63,6 +63,7 @@ def test_unbound_sequences_are_shuffles_and_held_out_ones_stay_out(folders):
     domain = DOMAINS["dna"](folders["dna"])
     (train_x, bound), (valid_x, _) = domain.examples("train"), domain.examples("valid")
     positives, negatives = train_x[bound == 1], train_x[bound == 0]
+    assert (positives.sort().values == negatives.sort().values).all()
     pairs, shuffled = (5 * each[:, :-1] + each[:, 1:] for each in (positives, negatives))
     assert (pairs.sort().values == shuffled.sort().values).all()
     assert (positives != negatives).any(1).all()

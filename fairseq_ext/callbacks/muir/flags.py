@@ -113,15 +113,14 @@ def search_plan(
     flags: MuirFlags, context: int, updates: int, seed: int, stored: dict[str, int] | None
 ) -> Plan:
     """`stored` is the schedule of the run that is resumed: a larger --max-update leaves it be."""
-    times = stored or {"warmup": updates // 10, "stop": updates * 4 // 5}
-    # With a context of 1, one generation saves as much as about ten do with 4.
-    generation = (
-        max(1, updates // 5) if context == 1 and updates and not stored else Plan.generation
-    )
+    new = {"warmup": updates // 10, "stop": updates * 4 // 5}
+    if context == 1 and updates:  # one generation then saves as much as about ten do with 4
+        new["generation"] = max(1, updates // 5)
+    times = stored or new
     return Plan(
         warmup=times["warmup"] if flags.muir_warmup is None else flags.muir_warmup,
         stop=times["stop"] if flags.muir_stop_update is None else flags.muir_stop_update,
-        generation=flags.muir_generation or times.get("generation", generation),
+        generation=flags.muir_generation or times.get("generation", Plan.generation),
         fraction=flags.muir_fraction,
         challenger_mass=flags.muir_challenger_mass,
         rate=flags.muir_logit_lr,

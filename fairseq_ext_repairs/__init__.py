@@ -19,6 +19,7 @@ REPAIRS = (
     ("fairseq", "python", "find_module"),
     ("fairseq", "libraries", "jit_script"),
     ("fairseq.data.data_utils", "libraries", "numpy_int"),
+    ("fairseq.data.data_utils", "threads", "numpy_seed_lock"),
     ("fairseq.data.token_block_dataset", "libraries", "numpy_compat"),
     ("fairseq.data.language_pair_dataset", "libraries", "numpy_compat"),
     ("fairseq.modules.transformer_layer", "libraries", "encoder_fast_path"),

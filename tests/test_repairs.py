@@ -52,6 +52,16 @@ CASES = {
         "TokenBlockDataset([[4, 2]], [2], 8, pad=1, eos=2, break_mode='eos')",
         "has no attribute 'compat'",
     ),
+    "numpy_seed_lock": (
+        True,
+        "import numpy, threading, time; from fairseq.data import data_utils\n"
+        "def intrude():\n"
+        "    with data_utils.numpy_seed(2): time.sleep(0.6)\n"
+        "with data_utils.numpy_seed(1):\n"
+        "    threading.Thread(target=intrude).start(); time.sleep(0.3)\n"
+        "    assert numpy.random.rand() == numpy.random.RandomState(1).rand(), 'reseeded'",
+        "reseeded",
+    ),
     "encoder_fast_path": (
         True,
         "import torch; from fairseq.models.transformer import TransformerConfig\n"

@@ -1,10 +1,6 @@
 """Gives probes data of their own, so that drawing one never disturbs training."""
 
 import copy
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
 
 import numpy as np
 from fairseq import utils
@@ -18,7 +14,6 @@ _UNREACHED_EPOCH = 10_000  # so that a masked model's probes hide other tokens t
 
 
 def sampler_of(training: Training, model: BaseFairseqModel, split: str) -> Sampler:
-    _take_turns_at_numpy_seeds()
     settings, dataset = training.settings, _own_copy(training, split)
     limits = training.task.max_positions(), model.max_positions(), settings.max_tokens
     indices = np.arange(len(dataset))
@@ -36,16 +31,3 @@ def _own_copy(training: Training, split: str) -> FairseqDataset:
         twin.load_dataset(split, epoch=1, combine=split == training.settings.train_subset)
         twin.dataset(split).set_epoch(_UNREACHED_EPOCH)
     return twin.dataset(split)
-
-
-@cache
-def _take_turns_at_numpy_seeds() -> None:
-    """Datasets seed numpy's global generator, and probes read while fairseq's loader does."""
-    numpy_seed, lock = data_utils.numpy_seed, threading.RLock()
-
-    @contextmanager
-    def locked(*seeds: int) -> Iterator[None]:
-        with lock, numpy_seed(*seeds):
-            yield
-
-    data_utils.numpy_seed = locked

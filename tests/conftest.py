@@ -106,10 +106,11 @@ def models(tmp_path_factory):
     from tests import pretrained
 
     @functools.cache
-    def of(family):
+    def of(family, noise=pretrained.LOUD):
         folder = tmp_path_factory.mktemp(family)
-        ok("convert", pretrained.build(family, folder / "original"), "--out", folder / "converted")
-        return folder / "original", folder / "converted"
+        original = pretrained.build(family, folder / "original", noise)
+        ok("convert", original, "--out", folder / "converted")
+        return original, folder / "converted"
 
     return of
 

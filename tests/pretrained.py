@@ -22,6 +22,9 @@ CODES = {
     "bart": ("en", "es", "de"),
 }
 TRANSLATORS, MASKED = tuple(CODES), ("roberta", "xlm-roberta")
+# The spread of the weights. A loud model's output depends on its input, but it also magnifies
+# the rounding to int8 so much that export may rightly refuse it.
+LOUD, QUIET = 0.4, 0.1
 _SIZES = {
     "d_model": 32,
     "encoder_layers": 2,
@@ -135,7 +138,7 @@ def _model(family, tokenizer, changes):
     return kind(kind.config_class(**settings | changes))
 
 
-def build(family, folder, **changes):
+def build(family, folder, noise=LOUD, **changes):
     """Save a model of `family` in `folder`, with these `changes` to its configuration."""
     transformers.logging.disable_progress_bar()
     (draft := folder.with_suffix(".draft")).mkdir(parents=True)
@@ -145,7 +148,8 @@ def build(family, folder, **changes):
     with torch.no_grad():  # so that no norm, bias or layer can go missing unnoticed
         for name, parameter in model.named_parameters():
             if parameter.requires_grad and not ("marian" in family and "positions" in name):
-                parameter.add_(torch.randn_like(parameter) * (0.4 if parameter.dim() > 1 else 0.03))
+                spread = noise if parameter.dim() > 1 else 0.03
+                parameter.add_(torch.randn_like(parameter) * spread)
         if family.startswith("marian"):
             model.final_logits_bias.normal_(std=0.3)
             model.get_input_embeddings().weight[tokenizer.pad_token_id] = 0

@@ -1,5 +1,6 @@
 """The Hydra configs, as flags and under fairseq-hydra-train."""
 
+import gc
 import shlex
 
 import pytest
@@ -43,6 +44,7 @@ def test_a_paper_size_config_takes_an_update(config, overrides, is_gated, data, 
     assert stats["train_num_updates"] == "1"
     assert 0 < float(stats["train_gnorm"]) < float("inf")
     assert ("train_decoder_depth" in stats) == is_gated
+    gc.collect()  # a trainer is held by cycles, and these take gigabytes
 
 
 @pytest.mark.parametrize("config", ["ted", "iwslt14", "multi30k"])

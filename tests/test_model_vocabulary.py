@@ -19,7 +19,7 @@ from fairseq_ext.pretrained.rows import their_symbols
 from fairseq_ext.serving.text import TextRules
 from tests import pretrained, toy
 from tests.commands import ROOT, ext, ok, spawn
-from tests.pretrained import CODES, MASKED
+from tests.pretrained import CODES, MASKED, QUIET
 
 ODD = ["red  cat, 42 ☃ runs?", "▁red Ġdog x@@ y", "ﬁve Жук"]
 
@@ -140,7 +140,7 @@ def test_a_dictionary_file_survives_odd_symbols(tmp_path):
 def test_the_script_shrinks_a_model_and_then_has_nothing_to_do(
     models, text, tmp_path, quick_starts
 ):
-    original, converted = models("nllb")
+    original, converted = models("nllb", QUIET)
     command = ROOT / "scripts/shrink.sh", original, text, "--out", tmp_path, "--num-workers", "0"
     settings = {"PAIRS": "eng_Latn-spa_Latn", "UPDATES": "12", "DEPTHS": "1,4", "DEPTH": "1"}
     run = spawn(*command, env=settings)

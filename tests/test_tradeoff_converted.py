@@ -10,6 +10,7 @@ from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.formats.languages import Pair
 from fairseq_ext.serving.loading import load_translator
 from tests.commands import PLUGIN, ok, train
+from tests.pretrained import QUIET
 
 PAIR = Pair("eng_Latn", "spa_Latn")
 QUICK = f"--lang-pairs {PAIR} --sentences 1 --beam 1 --latency-sentences 1 --max-loss 100 --json"
@@ -21,7 +22,7 @@ def scores(translator):
 
 
 def test_a_converted_model_is_measured_and_shipped_at_the_chosen_depth(models, data_for, tmp_path):
-    model, data = shutil.copytree(models("nllb")[1], tmp_path / "model"), data_for("nllb")
+    model, data = shutil.copytree(models("nllb", QUIET)[1], tmp_path / "model"), data_for("nllb")
     result = json.loads(ok("tradeoff", model, QUICK, "--depths 2 --data", data).out)
     assert [each["engine"] for each in result["measurements"]] == ["torch", "int8"]
     ok("export", model, f"--pair {PAIR} --depths-from", model, "--out", tmp_path / "small")

@@ -16,6 +16,7 @@ from benchmarks.studies.trials import SMALL_TRANSLATOR, prepare, with_error
 
 SCOPES, SCALES, RATES = ("all", "final"), (0.3, 0.5, 1, 2), (0.008, 0.016)
 LAYERNORM_RATES, WARM_UPS = (0.004, 0.008, 0.012, 0.016), (50, 100, 150, 200)
+ABLATIONS = ("simple", "detach")
 SEARCH, FINAL = (400, 600), (800, 1024)
 """These are the updates, and the tokens in each."""
 
@@ -53,6 +54,9 @@ def run(raw: Path, out: Path) -> None:
     systems = {
         f"LayerNorm {best(plain)}": layernorm(*best(plain), FINAL),
         f"AdaNorm {best(ours)}": adanorm(*best(ours), FINAL),
+    } | {
+        f"`{norm}`, as LayerNorm": f"{layernorm(*best(plain), FINAL)} --norm-type {norm}"
+        for norm in ABLATIONS
     }
     print_markdown(
         ["", "Validation loss", "Test BLEU"],

@@ -89,7 +89,7 @@ def _gradient_chart(out: Path, updates: int) -> Any:
             alt.Y("norm:Q", title="gradient norm")
             .scale(type="log")
             .axis(format=".0e", tickCount=6),
-            alt.Color("update:N"),
+            alt.Color("update:O").scale(scheme="viridis"),  # it reads in greyscale
             alt.Facet("method:N", columns=4, title=None, sort=list(METHODS)),
         )
     )

@@ -24,6 +24,7 @@ def numpy_seed_lock(run: Run) -> None:
 
     vars(module)["numpy_seed"] = locked
     # A loading process that was forked in another thread's turn would wait for ever.
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )

@@ -8,7 +8,7 @@ import pytest
 from fairseq_ext.analysis import lca
 from fairseq_ext.checkpoints.reading import Checkpoint
 from tests.commands import ROOT, ok, train
-from tests.stored import make, make_converted
+from tests.stored import make, make_converted, make_methods
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def expected(stored, key):
     return json.loads((stored / "expected.json").read_text())[key]
 
 
-@pytest.mark.parametrize("stored", ["v1", "v2"], indirect=True)
+@pytest.mark.parametrize("stored", ["v1", "v2", "v2/methods"], indirect=True)
 def test_checkpoints_and_exports_translate_as_they_did(stored):
     for model, translations in expected(stored, "translations").items():
         assert make.translations(stored / model) == pytest.approx(translations, abs=1e-4), model
@@ -52,3 +52,19 @@ def test_the_run_of_a_converted_model_resumes(stored):
     flags = make_converted.TRAINING, f"--max-update {updates}"
     run = train(stored / "data-bin", stored / "run", *flags, sizes="")
     assert Checkpoint(run.last).updates == updates
+
+
+@pytest.mark.parametrize("stored", ["v2/methods"], indirect=True)
+@pytest.mark.parametrize("name", make_methods.RUNS)
+def test_the_run_of_each_later_method_resumes(stored, name):
+    updates = make_methods.UPDATES + 2
+    flags = make_methods.COMMON, make_methods.RUNS[name], f"--max-update {updates}"
+    run = train(stored / "data-bin", stored / name, *flags, sizes=make_methods.SIZES)
+    assert Checkpoint(run.last).updates == updates
+
+
+@pytest.mark.parametrize("stored", ["v2/methods"], indirect=True)
+def test_a_stored_tradeoff_chooses_the_depths_that_it_did(stored):
+    ok("export", stored / "nested", "--depths-from", stored / "nested", "--out", stored / "again")
+    then = expected(stored, "translations")["chosen-depths"]
+    assert make.translations(stored / "again") == pytest.approx(then, abs=1e-4)

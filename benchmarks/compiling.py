@@ -15,9 +15,9 @@ from torch._inductor.codecache import PyCodeCache
 
 from benchmarks import common
 from fairseq_ext.allocator import keep_freed_memory
-from fairseq_ext.models.compiled import run_compiled
-from fairseq_ext.models.layer import Context, Layer
 from fairseq_ext.models.presets import apply_preset
+from fairseq_ext.nn.compiled import run_compiled
+from fairseq_ext.nn.layer import Context, Layer
 
 WIDTH = 128
 BATCHES = ((176, 8), (140, 10), (100, 14), (58, 24))  # sentences and their length

@@ -16,7 +16,7 @@ from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.criterions.config import LatentDepthCriterionConfig
 from fairseq_ext.criterions.latent_depth import LatentDepthCriterion
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.languages import parse_pairs
+from fairseq_ext.text.languages import parse_pairs
 
 # With so few words, the ratio owes nothing to the fused loss, which never holds the logits.
 WORDS, SENTENCES, LENGTH = 64, 8, 128

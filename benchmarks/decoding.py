@@ -16,10 +16,10 @@ from fairseq_ext.checkpoints.conversion import convert
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.prepare import prepare
 from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.formats.languages import Pair, parse_pairs
-from fairseq_ext.formats.subwords import Subwords
 from fairseq_ext.serving.engine import SearchSettings
 from fairseq_ext.serving.export import ExportOptions, export
+from fairseq_ext.text.languages import Pair, parse_pairs
+from fairseq_ext.text.subwords import Subwords
 
 PAIR = Pair("en", "es")
 BEAM, LENGTH, BATCH = 5, 10, 64  # every output has LENGTH tokens and EOS

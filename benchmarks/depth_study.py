@@ -11,7 +11,7 @@ from fairseq.data import data_utils
 
 from benchmarks import common
 from benchmarks.runs import last_validation, train_all
-from fairseq_ext.analysis.charts import import_altair, save_chart
+from fairseq_ext.analysis.charts.drawing import import_altair, save_chart
 
 DEPTHS = (100, 24, 6)
 METHODS = {

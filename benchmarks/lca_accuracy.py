@@ -10,10 +10,10 @@ import typer
 from benchmarks import common
 from benchmarks.runs import train_all
 from fairseq_ext.analysis import lca
+from fairseq_ext.corpus.discovery.raw_folder import RawFolder
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.prepare import prepare
-from fairseq_ext.corpus.raw_folder import RawFolder
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.languages import Pair
 
 PAIR, SENTENCES = Pair("en", "es"), 768
 ACROSS_A_WINDOW = ("gauss", "window")

@@ -7,7 +7,9 @@ import typer
 
 from benchmarks import common
 from benchmarks.runs import train_all
-from fairseq_ext.analysis import charts, lca, lca_charts
+from fairseq_ext.analysis import lca
+from fairseq_ext.analysis.charts import drawing
+from fairseq_ext.analysis.charts import lca as lca_charts
 
 TRAINING = (
     f"{common.PLUGIN} -s es -t en --arch deep_transformer {common.size_flags(4, 4, 64, 256)} "
@@ -32,8 +34,8 @@ def main(data: Path, out: Path, updates: int = 1200) -> None:
     print(f"{layers.errors}\nThe ranking holds from update {layers.ranking_settled}.\n")
     rows = [[row["group"], f"{row['per_parameter']:.1e}"] for row in words.rows()]
     common.print_markdown(["Rows, by count", "Nats a parameter"], rows)
-    charts.save_chart(lca_charts.overview(layers, "layer", False), out / "lca-by-layer.png")
-    charts.save_chart(lca_charts.frequency(words), out / "lca-by-frequency.png")
+    drawing.save_chart(lca_charts.overview(layers, "layer", False), out / "lca-by-layer.png")
+    drawing.save_chart(lca_charts.frequency(words), out / "lca-by-frequency.png")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from benchmarks.common import print_machine, print_markdown
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.formats.description import UNNAMED
 from fairseq_ext.formats.exported import read_export
-from fairseq_ext.formats.subwords import open_subwords
+from fairseq_ext.text.subwords import open_subwords
 
 MODELS = ("facebook/bart-large-cnn", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base")
 TEXTS = (

@@ -11,7 +11,7 @@ from sacrebleu import corpus_bleu
 
 import fairseq_ext
 from benchmarks import common
-from fairseq_ext.analysis.scores import read_split
+from fairseq_ext.analysis.scoring.scores import read_split
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.serving.export import ExportOptions, export
 from fairseq_ext.serving.translator import Translator

@@ -7,8 +7,8 @@ from importlib import import_module
 from os import PathLike
 from typing import TYPE_CHECKING
 
-from fairseq_ext import aliases
 from fairseq_ext.errors import UserError
+from fairseq_ext.lazy import submodule
 from fairseq_ext.version import __version__
 from fairseq_ext_repairs import install
 from fairseq_ext_repairs.hooks import Run, watch
@@ -45,7 +45,7 @@ def load(
 def __getattr__(name: str) -> object:
     if name in ("TargetScore", "Translation", "Translator"):
         return vars(import_module("fairseq_ext.serving.translator"))[name]
-    return aliases.submodule(__name__, name)
+    return submodule(__name__, name)
 
 
 def _register_after(import_fairseq: Run) -> None:
@@ -56,7 +56,6 @@ def _register_after(import_fairseq: Run) -> None:
 # Register as soon as both packages are loaded, in either order, so that the
 # methods and the command line's help never pay for importing fairseq.
 install()
-aliases.install()
 if "fairseq" in sys.modules:
     import_module("fairseq_ext.plugin")
 else:

@@ -1,4 +1,4 @@
-"""The public API, the import paths of the first release, and the package's own house rules."""
+"""The public API, and the package's own house rules."""
 
 import ast
 import re
@@ -41,27 +41,13 @@ def test_the_page_lists_exactly_what_each_all_offers():
 
 
 def test_any_public_module_may_be_the_first_import(tmp_path):
-    old_path = "fairseq_ext.tasks.trained"
-    run = spawn(sys.executable, "-c", FIRST_IMPORTS, *PUBLIC, old_path, cwd=tmp_path)
+    run = spawn(sys.executable, "-c", FIRST_IMPORTS, *PUBLIC, cwd=tmp_path)
     assert run.returncode == 0, run.stderr
 
 
 def test_a_submodule_is_at_hand_after_importing_the_package(tmp_path):
     code = "import fairseq_ext; print(fairseq_ext.analysis.lca.view.__name__)"
     assert spawn(sys.executable, "-c", code, cwd=tmp_path).stdout == "view\n"
-
-
-def test_every_module_of_the_first_release_imports():
-    for name in (ROOT / "tests/released_modules.txt").read_text().split():
-        import_module(name)
-    from fairseq_ext.serving.models import open_model, save_checkpoint
-    from fairseq_ext.tasks.trained import Weights
-
-    from fairseq_ext.callbacks.lca import LossChangeAllocation
-
-    homes = [each.__module__ for each in (LossChangeAllocation, open_model, save_checkpoint)]
-    assert [home.rpartition(".")[2] for home in homes] == ["callback", "finding", "saving"]
-    assert Weights == dict[str, torch.Tensor]
 
 
 def test_load_leaves_the_process_alone(learned, monkeypatch):

@@ -13,10 +13,10 @@ import pytest
 import torch
 
 from fairseq_ext import UserError
-from fairseq_ext.corpus import archives
-from fairseq_ext.corpus.raw_folder import RawFolder
-from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.lines import MAX_LINE, clean
+from fairseq_ext.corpus.discovery import archives
+from fairseq_ext.corpus.discovery.raw_folder import RawFolder
+from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.lines import MAX_LINE, clean
 from tests import corpora
 from tests.commands import GATED, PLUGIN, ext, ok, spawn, train, words
 

@@ -7,8 +7,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from fairseq_ext.analysis import charts, gate_charts, lca, lca_charts, marks
-from fairseq_ext.analysis.curves import curves
+from fairseq_ext.analysis import lca
+from fairseq_ext.analysis.charts import drawing, marks
+from fairseq_ext.analysis.charts import gates as gate_charts
+from fairseq_ext.analysis.charts import lca as lca_charts
+from fairseq_ext.analysis.charts.curves import curves
 from fairseq_ext.analysis.report.panels import SECTIONS
 from fairseq_ext.analysis.report.run import RunFolder
 from tests.commands import ROOT, ext, ok
@@ -44,7 +47,7 @@ def drawn():
     run = RunFolder(STORED)
     found = {panel.title: panel.draw(run) for panels in SECTIONS.values() for panel in panels}
     found |= large_charts() | {"overview": lca_charts.overview(lca.view(STORED), "layer", False)}
-    rendered = ((name, charts.render(each, "svg")) for name, each in found.items() if each)
+    rendered = ((name, drawing.render(each, "svg")) for name, each in found.items() if each)
     return {name: ElementTree.fromstring(svg) for name, svg in rendered}
 
 
@@ -55,7 +58,7 @@ def groups(svg, role):
 def test_every_chart_fits_a_column(drawn):
     widths = {name: float(svg.get("width")) for name, svg in drawn.items()}
     assert len(widths) > 15
-    assert {name: width for name, width in widths.items() if width > charts.COLUMN} == {}
+    assert {name: width for name, width in widths.items() if width > drawing.COLUMN} == {}
 
 
 def test_no_two_labels_of_an_axis_touch(drawn):

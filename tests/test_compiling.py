@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fairseq_ext import UserError
-from fairseq_ext.models import compiled
+from fairseq_ext.nn import compiled
 from tests import toy
 from tests.commands import GATED, train
 

@@ -10,9 +10,9 @@ import transformers
 
 import fairseq_ext
 from fairseq_ext.checkpoints.finding import open_model
-from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.subwords import open_subwords
 from fairseq_ext.pretrained.rows import their_symbols
+from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.subwords import open_subwords
 from tests import pretrained, toy
 from tests.commands import ext, fairseq, hypotheses, ok, train
 from tests.pretrained import CODES, MASKED, TRANSLATORS

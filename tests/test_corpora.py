@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from fairseq_ext.corpus.downloads import CORPORA
+from fairseq_ext.corpus.public.downloads import CORPORA
 from tests import corpora, toy
 from tests.commands import ext, ok
 

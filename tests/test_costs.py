@@ -8,9 +8,9 @@ import torch
 from fairseq.modules import ConvTBC
 
 import fairseq_ext
-from fairseq_ext.analysis.costs import count_flops, measure_cost
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.analysis.scoring.costs import count_flops, measure_cost
 from fairseq_ext.formats.scores import Evaluation
+from fairseq_ext.text.languages import Pair
 from tests import toy
 from tests.commands import ROOT, ext, ok
 

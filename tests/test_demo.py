@@ -1,6 +1,6 @@
 """The demo and set-up, as a user runs them."""
 
-from fairseq_ext.corpus import cldr
+from fairseq_ext.corpus.public import cldr
 from tests import toy
 from tests.commands import ROOT, ext, ok, spawn
 

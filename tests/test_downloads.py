@@ -12,10 +12,10 @@ import pytest
 from rich.progress import Progress
 
 from fairseq_ext import UserError
+from fairseq_ext.corpus.discovery.raw_folder import RawFolder
 from fairseq_ext.corpus.options import PrepareOptions
-from fairseq_ext.corpus.raw_folder import RawFolder
 from fairseq_ext.corpus.reading import read_spools
-from fairseq_ext.formats.languages import parse_pairs
+from fairseq_ext.text.languages import parse_pairs
 from tests import corpora, toy
 from tests.commands import ext, ok
 from tests.test_prepare import spreadsheet, zipped

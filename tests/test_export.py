@@ -10,9 +10,9 @@ from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.saving import model_flags, save_checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.serving.engine import SearchSettings
 from fairseq_ext.serving.export import pruning
+from fairseq_ext.text.languages import Pair
 from tests import toy
 from tests.commands import GATED, PLUGIN, ext, fairseq, hypotheses, ok, spawn, train, words
 

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from fairseq_ext.callbacks.depth.defaults import plan_phases
 from fairseq_ext.callbacks.depth.flags import GateFlags
 from fairseq_ext.checkpoints.finding import open_model
-from fairseq_ext.models.layer import Context
+from fairseq_ext.nn.layer import Context
 from tests import toy
 from tests.commands import GATED, PLUGIN, ok, train
 

@@ -11,14 +11,14 @@ from torch.testing import assert_close
 import fairseq_ext
 from fairseq_ext import UserError
 from fairseq_ext.checkpoints.finding import open_model
+from fairseq_ext.decoding.search import _Predictor, search
 from fairseq_ext.methods.depth import losses
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.languages import LanguageScores
 from fairseq_ext.methods.depth.routing import REFERENCE_SENTENCES, InputGates
 from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.methods.depth.selection import find_cut, select_above
-from fairseq_ext.models.decoder import source_summaries
-from fairseq_ext.models.search import _Predictor, search
+from fairseq_ext.nn.decoder import source_summaries
 from tests import toy
 from tests.commands import GATED, PLUGIN, SEED, ext, fairseq, hypotheses, logged, ok, train
 

@@ -20,9 +20,9 @@ from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.methods.labels import Labels
 from fairseq_ext.methods.norms import NORM_TYPES, Norm
-from fairseq_ext.models import stack
-from fairseq_ext.models.attention import Attention, attention_bias
-from fairseq_ext.models.dropout import Dropout
+from fairseq_ext.nn import stack
+from fairseq_ext.nn.attention import Attention, attention_bias
+from fairseq_ext.nn.dropout import Dropout
 from fairseq_ext.training import batched_gradients, fused_adam
 from tests import toy
 from tests.commands import GATED, SEED, train

@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from fairseq_ext import UserError
 from fairseq_ext.models.base import gates_of
-from fairseq_ext.models.dropout import Dropout
+from fairseq_ext.nn.dropout import Dropout
 from tests import toy
 from tests.commands import SEED
 

@@ -9,14 +9,14 @@ from fairseq.data import Dictionary
 from fairseq.data.data_utils import load_indexed_dataset
 
 import fairseq_ext
-from fairseq_ext.corpus.given_vocabulary import read_given
+from fairseq_ext.corpus.vocabulary.given import read_given
 from fairseq_ext.data.subwords import CommandSubwords
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS
 from fairseq_ext.formats.dictionaries import dictionary_text, read_symbols
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.pretrained.rows import their_symbols
 from fairseq_ext.serving.text import TextRules
+from fairseq_ext.text.languages import Pair
 from tests import pretrained, toy
 from tests.commands import ROOT, ext, ok, spawn
 from tests.pretrained import CODES, MASKED, QUIET

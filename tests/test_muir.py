@@ -11,7 +11,7 @@ import torch
 from fairseq_ext import UserError
 from fairseq_ext.callbacks import optimizers
 from fairseq_ext.checkpoints.finding import open_model
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.languages import Pair
 from tests import toy
 from tests.commands import GATED, PLUGIN, ext, fairseq, hypotheses, logged, ok, train
 

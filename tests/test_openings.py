@@ -12,13 +12,13 @@ import fairseq_ext
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.exported import write_vocabulary
-from fairseq_ext.formats.framing import SOURCE, TARGET, new_framing
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.openings import with_opening, without_openings
 from fairseq_ext.serving.ctranslate2_engine import CTranslate2Engine
 from fairseq_ext.serving.engine import SearchSettings
 from fairseq_ext.serving.export.ctranslate2_format import write_ctranslate2
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
+from fairseq_ext.text.framing import SOURCE, TARGET, new_framing
+from fairseq_ext.text.languages import Pair
 from tests import toy
 from tests.commands import PLUGIN, fairseq, hypotheses, ok, train
 from tests.pretrained import CODES

@@ -10,8 +10,8 @@ import sentencepiece
 from subword_nmt.learn_bpe import learn_bpe
 
 import fairseq_ext
-from fairseq_ext.formats.moses import tokenise
-from fairseq_ext.formats.subwords import BpeCodes, Subwords
+from fairseq_ext.text.moses import tokenise
+from fairseq_ext.text.subwords import BpeCodes, Subwords
 from tests import toy
 from tests.commands import PLUGIN, ext, fairseq, hypotheses, ok, train
 

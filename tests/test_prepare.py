@@ -15,8 +15,8 @@ from fairseq.data import Dictionary, data_utils
 from fairseq_ext import UserError
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.spool import Spool
-from fairseq_ext.corpus.subword_training import fair_sample
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.corpus.vocabulary.training import fair_sample
+from fairseq_ext.text.languages import Pair
 from tests import toy
 from tests.commands import ext, ok
 

@@ -228,7 +228,7 @@ def test_python_starts_without_importing_anything_heavy_and_the_switch_disarms_a
     [
         "import fairseq_ext; assert 'fairseq' not in sys.modules; import fairseq",
         "import fairseq, fairseq_ext",
-        "import fairseq_ext.models.layer, fairseq",
+        "import fairseq_ext.nn.layer, fairseq",
     ],
 )
 def test_the_plugin_registers_whichever_is_imported_first(imports, tmp_path):

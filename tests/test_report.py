@@ -8,7 +8,7 @@ import altair
 import pytest
 from playwright.sync_api import sync_playwright
 
-from fairseq_ext.analysis.charts import render
+from fairseq_ext.analysis.charts.drawing import render
 from fairseq_ext.analysis.report.panels import SECTIONS
 from fairseq_ext.analysis.report.run import RunFolder
 from fairseq_ext.formats.scores import Evaluation, PairScores

@@ -24,7 +24,7 @@ def report_of(state, folder):
         shutil.copy(ROOT / "tests/stored/v1/run" / name, folder)
     # The charts have tests of their own, and take seconds.
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fairseq_ext.analysis.charts.render", lambda *_: b"<svg/>")
+        patch.setattr("fairseq_ext.analysis.charts.drawing.render", lambda *_: b"<svg/>")
         log = ok("report", folder).log
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert all(title in page for title in ("Training loss", "LCA by layer", "Gradient by layer"))

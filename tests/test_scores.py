@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from fairseq_ext.formats.scores import Evaluation, PairScores
-from fairseq_ext.formats.scoring import make_metric
+from fairseq_ext.text.scoring import make_metric
 from tests import toy
 from tests.commands import ROOT, ext, logged, ok, spawn
 

@@ -9,14 +9,14 @@ import pytest
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
-from fairseq_ext.analysis.scores import evaluate
+from fairseq_ext.analysis.scoring.scores import evaluate
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.moses import detokenise, tokenise
 from fairseq_ext.formats.scores import Evaluation, PairScores
-from fairseq_ext.formats.tokenisers import default_tokeniser
 from fairseq_ext.serving.engine import Footprint
+from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.moses import detokenise, tokenise
+from fairseq_ext.text.tokenisers import default_tokeniser
 from tests import toy
 from tests.commands import GATED, PLUGIN, ext, logged, ok, train
 from tests.test_scores import write_punctuated
@@ -117,7 +117,7 @@ def test_validation_bleu_equals_evaluate(
     learned, raw, data, tmp_path, monkeypatch, ending, preparing, training, evaluating, tokeniser
 ):
     if tokeniser == "zh":  # the model knows no Chinese, so Spanish stands in for it
-        monkeypatch.setattr("fairseq_ext.formats.tokenisers.script_of", {"es": "Hans"}.get)
+        monkeypatch.setattr("fairseq_ext.text.tokenisers.script_of", {"es": "Hans"}.get)
     bin_ = write_punctuated(raw, data, tmp_path, ending, preparing)
     flags = "--target-layers 2 --share-all-embeddings --max-update 1 --lr 1e-6 --eval-bleu"
     search = """--eval-bleu-args '{"beam": 2}' --finetune-from-model"""

@@ -8,11 +8,11 @@ import torch
 
 from fairseq_ext import UserError
 from fairseq_ext.checkpoints.trained import TrainedModel
+from fairseq_ext.decoding import unpadded
+from fairseq_ext.decoding.proposals import TokenSampler
+from fairseq_ext.decoding.search import is_plain, search
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.languages import Pair
-from fairseq_ext.models import unpadded
-from fairseq_ext.models.proposals import TokenSampler
-from fairseq_ext.models.search import is_plain, search
+from fairseq_ext.text.languages import Pair
 from tests import toy
 from tests.test_openings import FRAMING
 

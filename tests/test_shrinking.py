@@ -11,7 +11,7 @@ import fairseq_ext
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.exported import megabytes, read_export
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.languages import Pair
 from tests import pretrained, toy
 from tests.commands import PLUGIN, ext, fairseq, hypotheses, logged, ok, train
 from tests.pretrained import CODES, MASKED, TRANSLATORS

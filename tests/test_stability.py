@@ -7,7 +7,7 @@ from statistics import fmean
 
 import pytest
 
-from fairseq_ext.analysis.stability import describe_stability
+from fairseq_ext.analysis.views.stability import describe_stability
 from fairseq_ext.errors import UserError
 from tests.commands import ROOT, ext, ok
 

@@ -5,7 +5,7 @@ import random
 import pytest
 from fairseq.data import Dictionary
 
-from fairseq_ext.formats.subwords import Subwords
+from fairseq_ext.text.subwords import Subwords
 from tests import toy
 from tests.commands import GATED, PLUGIN, ext, fairseq, hypotheses, ok, train
 

@@ -10,8 +10,8 @@ from torch.testing import assert_close
 import fairseq_ext
 from fairseq_ext.callbacks.depth.choosing import run_at_depth
 from fairseq_ext.checkpoints.finding import open_model
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.formats.tradeoff import DepthChoice, Tradeoff, cheapest_depth
+from fairseq_ext.text.languages import Pair
 from tests import toy
 from tests.commands import ext, ok
 from tests.test_export import CT2, saved, stock_model

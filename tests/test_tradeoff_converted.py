@@ -7,8 +7,8 @@ from torch.testing import assert_close
 
 import fairseq_ext
 from fairseq_ext.checkpoints.finding import open_model
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.serving.loading import load_translator
+from fairseq_ext.text.languages import Pair
 from tests.commands import PLUGIN, ok, train
 from tests.pretrained import QUIET
 

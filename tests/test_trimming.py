@@ -9,14 +9,14 @@ import pytest
 from sentencepiece import SentencePieceTrainer
 from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
-from fairseq_ext.corpus.given_vocabulary import read_given, vocabulary_of
+from fairseq_ext.corpus.vocabulary.given import read_given, vocabulary_of
 from fairseq_ext.data.trimming import keep_words, trim_vocabulary, vocabulary_map
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, TextBin
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS
-from fairseq_ext.formats.framing import SOURCE, TARGET, new_framing
-from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.subwords import open_subwords
+from fairseq_ext.text.framing import SOURCE, TARGET, new_framing
+from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.subwords import open_subwords
 from tests import toy
 from tests.commands import ext, ok
 

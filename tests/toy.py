@@ -11,8 +11,8 @@ from fairseq.data.data_utils import collate_tokens
 
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.languages import parse_pairs
 from fairseq_ext.models.base import gates_of
+from fairseq_ext.text.languages import parse_pairs
 from tests.commands import SEED
 
 WORDS = {

@@ -15,9 +15,9 @@ from benchmarks import common
 from benchmarks.gpu.commands import TRAINING, decided_gates, fairseq, validation_loss
 from benchmarks.gpu.machine import Device
 from fairseq_ext.analysis import lca
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.serving.engine import SearchSettings
 from fairseq_ext.serving.export import ExportOptions, export
+from fairseq_ext.text.languages import Pair
 
 PAIR = Pair("en", "es")
 UPDATES = 8

@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks import common
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.prepare import prepare
-from fairseq_ext.formats.languages import parse_pairs
+from fairseq_ext.text.languages import parse_pairs
 
 
 def data_bin(folder: Path, words: int, longest: int, sentences: int, held_out: int) -> Path:

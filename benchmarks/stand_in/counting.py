@@ -8,8 +8,8 @@ from unittest.mock import patch
 from benchmarks.stand_in.waits import Waits, recorded
 
 if TYPE_CHECKING:
-    from fairseq_ext.formats.languages import Pair
     from fairseq_ext.serving.engine import Engine, Tokens
+    from fairseq_ext.text.languages import Pair
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from benchmarks.studies.forking import (
 from benchmarks.studies.halving import once
 from benchmarks.studies.trials import with_error
 from fairseq_ext import recipes
-from fairseq_ext.analysis.sharing import describe_sharing
+from fairseq_ext.analysis.views.sharing import describe_sharing
 from fairseq_ext.checkpoints.finding import open_model
 
 RATES = [f"optimization.lr=[{rate}]" for rate in (10, 20, 40)]

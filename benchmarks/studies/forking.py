@@ -21,7 +21,7 @@ import torch
 import fairseq_ext
 from benchmarks.runs import WORKERS, last_validation
 from benchmarks.studies.trials import SEEDS
-from fairseq_ext.analysis.scores import evaluate
+from fairseq_ext.analysis.scoring.scores import evaluate
 from fairseq_ext.callbacks.muir.sharing import parameters_in_use
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.errors import UserError

@@ -13,11 +13,11 @@ import torch
 import fairseq_ext
 from benchmarks.common import print_markdown
 from benchmarks.studies.trials import LOW_RATE, SEEDS, Trial, perform_all, prepare, with_error
-from fairseq_ext.analysis.depths import PairUse, depths_by_length
-from fairseq_ext.analysis.scores import evaluate, read_split
+from fairseq_ext.analysis.scoring.scores import evaluate, read_split
+from fairseq_ext.analysis.views.depths import PairUse, depths_by_length
 from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.serving.translator import Translator
+from fairseq_ext.text.languages import Pair
 
 TRAINED = "en-de,en-fr,de-en"
 UNSEEN, LENDER = Pair("de", "fr"), "en-fr"

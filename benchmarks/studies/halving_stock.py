@@ -12,9 +12,9 @@ from benchmarks.runs import last_validation, train_all
 from benchmarks.studies.halving import evenly_spaced, fine_tuning, keeping, once
 from benchmarks.studies.stock_model import LAYERS, train_stock_model
 from benchmarks.studies.trials import SEEDS, with_error
-from fairseq_ext.analysis.scores import evaluate
+from fairseq_ext.analysis.scoring.scores import evaluate
 from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.formats.languages import parse_pairs
+from fairseq_ext.text.languages import parse_pairs
 
 PAIRS, HALF = "en-es,en-fr,en-de", LAYERS // 2
 RATE, UPDATES = 1e-3, 200

@@ -15,9 +15,9 @@ from benchmarks.studies.forking import (
     train_seeds,
 )
 from benchmarks.studies.trials import SMALL_TRANSLATOR, prepare, with_error
-from fairseq_ext.analysis.scores import evaluate
+from fairseq_ext.analysis.scoring.scores import evaluate
 from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.languages import Pair
 
 FIRST, SECOND = Pair("de", "en"), Pair("fr", "en")
 RATES = (0.005, 0.01, 0.02)

@@ -15,7 +15,7 @@ import torch
 import fairseq_ext
 from benchmarks.runs import WORKERS, last_validation, train_all
 from fairseq_ext import recipes
-from fairseq_ext.analysis.scores import evaluate
+from fairseq_ext.analysis.scoring.scores import evaluate
 from fairseq_ext.formats.databin import DataBin
 
 SEEDS = (1, 2, 3)

@@ -1,7 +1,7 @@
 """Scores, and views of what a model learned."""
 
-from fairseq_ext import aliases
+from fairseq_ext.lazy import submodule
 
 
 def __getattr__(name: str) -> object:
-    return aliases.submodule(__name__, name)
+    return submodule(__name__, name)

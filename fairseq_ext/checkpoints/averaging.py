@@ -9,8 +9,8 @@ import torch
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.gates import select_layers
+from fairseq_ext.text.languages import Pair
 
 logger = logging.getLogger(__name__)
 

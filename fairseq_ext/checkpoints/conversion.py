@@ -15,10 +15,10 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import EXAMPLE_TASK, language_token
 from fairseq_ext.formats.folders import require_replaceable
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.gates import Gates, select_layers
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.transformer import MODEL_NAME
+from fairseq_ext.text.languages import Pair
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,10 @@ from fairseq_ext.formats.description import (
     language_token,
     language_tokens_for,
 )
-from fairseq_ext.formats.framing import (
+from fairseq_ext.models.config import STACKS
+from fairseq_ext.models.presets import INHERITED
+from fairseq_ext.models.transformer import flag_names
+from fairseq_ext.text.framing import (
     TARGET,
     Framing,
     places,
@@ -22,10 +25,7 @@ from fairseq_ext.formats.framing import (
     tag_of,
     untagged_languages,
 )
-from fairseq_ext.formats.languages import Pair, standard_code
-from fairseq_ext.models.config import STACKS
-from fairseq_ext.models.presets import INHERITED
-from fairseq_ext.models.transformer import flag_names
+from fairseq_ext.text.languages import Pair, standard_code
 
 logger = logging.getLogger(__name__)
 

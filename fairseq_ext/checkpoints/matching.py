@@ -8,11 +8,11 @@ from typing import Any
 
 from fairseq_ext.callbacks.context import Origin
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.languages import list_pairs
 from fairseq_ext.methods.residuals import DeepNorm
 from fairseq_ext.models.config import MODEL_FLAGS, STACKS, MethodConfig
 from fairseq_ext.models.flags import Section, declared_in, flag, rules_of, values_of
 from fairseq_ext.models.transformer import architecture_of, flag_names
+from fairseq_ext.text.languages import list_pairs
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from fairseq_ext.data.vocabulary import describe
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.languages import Pair
 
 CONVERTED = "converted"
 

@@ -16,13 +16,13 @@ from fairseq_ext.callbacks.muir.sharing import expand, pool_of
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.muir import Pool
 from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.config import UNSUPPORTED
-from fairseq_ext.models.loading import WithoutInitialValues, share_weights
 from fairseq_ext.models.transformer import MODEL_NAME
+from fairseq_ext.nn.loading import WithoutInitialValues, share_weights
+from fairseq_ext.text.languages import Pair
 
 StateDict = dict[str, torch.Tensor]
 

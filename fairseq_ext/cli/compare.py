@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fairseq_ext.analysis import tables
-from fairseq_ext.analysis.chart_files import kind_of
+from fairseq_ext.analysis.charts.files import kind_of
 from fairseq_ext.cli import shared
 from fairseq_ext.cli.evaluate import CostSentences, Tokenize
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.scores import METRICS, Evaluation
 
 if TYPE_CHECKING:
-    from fairseq_ext.analysis.by_length import ByLength
-    from fairseq_ext.analysis.comparison import Comparison
-    from fairseq_ext.analysis.progress import Progress
+    from fairseq_ext.analysis.compare.by_length import ByLength
+    from fairseq_ext.analysis.compare.comparison import Comparison
+    from fairseq_ext.analysis.compare.progress import Progress
 
 _FORMATS = ("table", "markdown", "latex", "csv", "json")
 _CURVES = ("valid-loss", "train-loss", "valid-bleu")
@@ -49,9 +49,10 @@ def compare(
     cost_sentences: CostSentences = None,
 ) -> None:
     """Set systems side by side, with standard errors and paired significance."""
-    from fairseq_ext.analysis import charts, comparison_charts
-    from fairseq_ext.analysis.systems import find_systems, scores_of
-    from fairseq_ext.formats.tokenisers import TokeniserChoice
+    from fairseq_ext.analysis.charts import comparison as comparison_charts
+    from fairseq_ext.analysis.charts import drawing
+    from fairseq_ext.analysis.compare.systems import find_systems, scores_of
+    from fairseq_ext.text.tokenisers import TokeniserChoice
 
     if kind not in _FORMATS:
         raise UserError(f"--format is one of {', '.join(_FORMATS)}, not {kind}")
@@ -82,7 +83,7 @@ def compare(
         refuse("--curves reads the runs' histories, and not their scores, so leave out", given)
     if chart is not None:
         kind_of(chart)
-        charts.import_altair()
+        drawing.import_altair()
     runs = find_systems(systems)
     if baseline is not None and baseline not in runs:
         raise UserError(f"--baseline {baseline} is none of {', '.join(runs)}")
@@ -93,24 +94,24 @@ def compare(
 
     result: Comparison | ByLength | Progress
     if curves is not None:
-        from fairseq_ext.analysis.progress import compare_curves
+        from fairseq_ext.analysis.compare.progress import compare_curves
 
         result = compare_curves(runs, curves)
         draw = partial(comparison_charts.over_training, result)
     elif by_length:
-        from fairseq_ext.analysis.by_length import score_by_length
-        from fairseq_ext.analysis.comparable import Comparable
+        from fairseq_ext.analysis.compare.by_length import score_by_length
+        from fairseq_ext.analysis.compare.comparable import Comparable
 
         result = score_by_length(Comparable.of(evaluations(0), metric, baseline, tokenize), limits)
         draw = partial(comparison_charts.over_lengths, result)
     else:
-        from fairseq_ext.analysis.comparison import compare
+        from fairseq_ext.analysis.compare.comparison import compare
 
         result = compare(evaluations(cost_sentences), metric, baseline, tokenize)
         draw = partial(comparison_charts.against_cost, result)
     _print(result, "json" if as_json else "csv" if as_csv else kind)
     if chart is not None:  # last, so that a refused file does not cost the figures
-        charts.save_chart(draw(), chart)
+        drawing.save_chart(draw(), chart)
 
 
 def _print(result: Comparison | ByLength | Progress, kind: str) -> None:

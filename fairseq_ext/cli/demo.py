@@ -36,7 +36,7 @@ def demo(
 
 
 def _perform(out: Path, updates: int | None, test_phrases: int) -> None:
-    from fairseq_ext.corpus import cldr
+    from fairseq_ext.corpus.public import cldr
 
     config = _config(updates)
     raw, data, run, model = out / "raw", out / "data-bin", out / "run", out / _SHIPPED

@@ -5,7 +5,7 @@ from typer import Option
 
 from fairseq_ext.cli import shared
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.languages import parse_pairs
+from fairseq_ext.text.languages import parse_pairs
 
 
 def depths(
@@ -31,7 +31,7 @@ def depths(
     require_model(model, device, depth)
     pairs, data_bin = parse_pairs(lang_pairs) if lang_pairs else None, DataBin(data)
 
-    from fairseq_ext.analysis.depths import depths_by_length
+    from fairseq_ext.analysis.views.depths import depths_by_length
 
     translator = load_translator(model, device, data, depth=depth)
     found = depths_by_length(translator, data_bin, split, pairs, bounds)

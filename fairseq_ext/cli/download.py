@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fairseq_ext.formats.languages import parse_pairs
+from fairseq_ext.text.languages import parse_pairs
 
 
 def download(
@@ -16,7 +16,7 @@ def download(
     checksum: Annotated[bool, Option(help="Hold the files to their known SHA-256.")] = True,
 ) -> None:
     """Download a public corpus, unless it is there already."""
-    from fairseq_ext.corpus.downloads import download
+    from fairseq_ext.corpus.public.downloads import download
 
     pairs = parse_pairs(lang_pairs) if lang_pairs else []
     print(*download(corpus, pairs, out, mirror, checksum), sep="\n")

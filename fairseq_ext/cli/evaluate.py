@@ -6,8 +6,8 @@ from typer import Option
 from fairseq_ext.cli import shared
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats import score_files
-from fairseq_ext.formats.languages import parse_pairs
 from fairseq_ext.formats.scores import METRICS
+from fairseq_ext.text.languages import parse_pairs
 
 Tokenize = Annotated[
     str | None,
@@ -54,10 +54,10 @@ def evaluate(
 ) -> None:
     """Score each pair with BLEU, chrF and chrF++, on detokenised text."""
     from fairseq_ext.formats.databin import DataBin
-    from fairseq_ext.formats.tokenisers import TokeniserChoice
     from fairseq_ext.serving.decoding import Decoding
     from fairseq_ext.serving.devices import parse_dtype
     from fairseq_ext.serving.loading import load_translator, members_of, require_model
+    from fairseq_ext.text.tokenisers import TokeniserChoice
 
     if lowercase and not tokenised:
         raise UserError("--lowercase belongs to the papers' protocol, so it needs --tokenised")
@@ -76,8 +76,8 @@ def evaluate(
         require_model(path, device, depth)
     named, data_bin = parse_pairs(lang_pairs) if lang_pairs else None, DataBin(data)
 
-    from fairseq_ext.analysis.comparison import flops_text, latency_text
-    from fairseq_ext.analysis.scores import choose_pairs, evaluate
+    from fairseq_ext.analysis.compare.comparison import flops_text, latency_text
+    from fairseq_ext.analysis.scoring.scores import choose_pairs, evaluate
 
     translator = load_translator(model, device, data, depth=depth, dtype=dtype)
     pairs = choose_pairs(translator, data_bin, named)

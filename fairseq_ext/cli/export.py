@@ -6,7 +6,7 @@ from typer import Argument, Option
 from fairseq_ext.cli import shared
 from fairseq_ext.errors import refuse
 from fairseq_ext.formats.exported import megabytes
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.languages import Pair
 
 
 def export(

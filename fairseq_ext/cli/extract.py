@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 from fairseq_ext.cli import shared
 from fairseq_ext.formats.databin import SPLITS
-from fairseq_ext.formats.languages import parse_pairs
+from fairseq_ext.text.languages import parse_pairs
 
 
 def extract(
@@ -15,7 +15,7 @@ def extract(
     out: Annotated[Path, Option(help="The RAW folder to write.")],
 ) -> None:
     """Turn a public corpus into a RAW folder for prepare, by its usual protocol."""
-    from fairseq_ext.corpus.extract import extract
+    from fairseq_ext.corpus.public.extract import extract
 
     with shared.new_progress() as progress:
         sizes = extract(corpus, source, parse_pairs(lang_pairs), out, progress)

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from fairseq_ext.analysis.chart_files import kind_of
+from fairseq_ext.analysis.charts.files import kind_of
 from fairseq_ext.cli.shared import AsJson, Chart, new_table, print_json, print_table
 from fairseq_ext.errors import UserError
 
 if TYPE_CHECKING:
-    from fairseq_ext.analysis.layers import StackUse
-    from fairseq_ext.analysis.stability import StackStability
+    from fairseq_ext.analysis.views.layers import StackUse
+    from fairseq_ext.analysis.views.stability import StackStability
 
 _STATES = {
     "committed": "committed",
@@ -37,9 +37,9 @@ def layers(
     if chart is not None:
         kind_of(chart)
 
-    from fairseq_ext.analysis import gate_charts
-    from fairseq_ext.analysis.charts import save_chart
-    from fairseq_ext.analysis.layers import describe_layers
+    from fairseq_ext.analysis.charts import gates as gate_charts
+    from fairseq_ext.analysis.charts.drawing import save_chart
+    from fairseq_ext.analysis.views.layers import describe_layers
     from fairseq_ext.checkpoints.finding import find_checkpoint, open_model
 
     if len({find_checkpoint(path).resolve() for path in checkpoint}) < len(checkpoint):
@@ -65,9 +65,9 @@ def layers(
 def _show_stability(
     seeds: dict[str, dict[str, StackUse]], as_json: bool, chart: Path | None
 ) -> None:
-    from fairseq_ext.analysis import gate_charts
-    from fairseq_ext.analysis.charts import save_chart
-    from fairseq_ext.analysis.stability import describe_stability
+    from fairseq_ext.analysis.charts import gates as gate_charts
+    from fairseq_ext.analysis.charts.drawing import save_chart
+    from fairseq_ext.analysis.views.stability import describe_stability
 
     stacks = describe_stability(seeds)
     if chart is not None:
@@ -85,7 +85,7 @@ def _show_stability(
 
 
 def _print_stability(name: str, stack: StackStability) -> None:
-    from fairseq_ext.analysis.stability import ALL
+    from fairseq_ext.analysis.views.stability import ALL
 
     depths = ", ".join(map(str, stack.trained_depths))
     note = f"; distances are sums over the depths {depths}" * bool(depths)

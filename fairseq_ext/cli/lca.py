@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fairseq_ext.analysis.chart_files import kind_of
+from fairseq_ext.analysis.charts.files import kind_of
 from fairseq_ext.analysis.tables import Cell, to_csv
 from fairseq_ext.cli import shared
 from fairseq_ext.errors import UserError
@@ -48,8 +48,9 @@ def lca(
     if chart is not None:
         kind_of(chart)
 
-    from fairseq_ext.analysis import lca, lca_charts
-    from fairseq_ext.analysis.charts import save_chart
+    from fairseq_ext.analysis import lca
+    from fairseq_ext.analysis.charts import lca as lca_charts
+    from fairseq_ext.analysis.charts.drawing import save_chart
 
     views = lca.views_by_pair(run, loss) if by == "pair" else {"": lca.view(run, by, loss)}
     if by != "pair" and views[""].groups == [lca.OTHER]:

@@ -10,7 +10,7 @@ from fairseq_ext.corpus.summary import PairSummary, Summary
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.databin import MANIFEST, SPLITS
 from fairseq_ext.formats.extracted import read_extracted
-from fairseq_ext.formats.languages import Language, Pair, parse_languages, parse_pairs
+from fairseq_ext.text.languages import Language, Pair, parse_languages, parse_pairs
 
 _FILES = "a path, a glob or the start of a name. Repeat it to join several."
 _SHOWN_CHARACTERS = 100

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fairseq_ext.analysis.chart_files import kind_of
+from fairseq_ext.analysis.charts.files import kind_of
 from fairseq_ext.cli import shared
 from fairseq_ext.errors import UserError
 
@@ -25,8 +25,8 @@ def sharing(
     if chart is not None:
         kind_of(chart)
 
-    from fairseq_ext.analysis.charts import save_chart
-    from fairseq_ext.analysis.sharing import describe_sharing, sharing_chart
+    from fairseq_ext.analysis.charts.drawing import save_chart
+    from fairseq_ext.analysis.views.sharing import describe_sharing, sharing_chart
     from fairseq_ext.checkpoints.finding import open_model
 
     pool = open_model(checkpoint).pool

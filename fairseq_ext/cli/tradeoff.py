@@ -3,14 +3,14 @@ from typing import Annotated
 
 from typer import Option
 
-from fairseq_ext.analysis.chart_files import kind_of
+from fairseq_ext.analysis.charts.files import kind_of
 from fairseq_ext.analysis.tradeoff.options import TradeoffOptions as Defaults
 from fairseq_ext.cli import shared
 from fairseq_ext.cli.evaluate import Tokenize
 from fairseq_ext.errors import refuse
 from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.formats.languages import parse_pairs
 from fairseq_ext.formats.tradeoff import FILE, Tradeoff, require_room
+from fairseq_ext.text.languages import parse_pairs
 
 
 def tradeoff(
@@ -42,8 +42,8 @@ def tradeoff(
     as_json: shared.AsJson = False,
 ) -> None:
     """Measure quality, speed and size at each depth."""
-    from fairseq_ext.formats.tokenisers import TokeniserChoice
     from fairseq_ext.serving.loading import require_model
+    from fairseq_ext.text.tokenisers import TokeniserChoice
 
     options = Defaults(
         split=split,
@@ -69,7 +69,7 @@ def tradeoff(
     if chart is not None:
         kind_of(chart)
 
-    from fairseq_ext.analysis.charts import import_altair, save_chart
+    from fairseq_ext.analysis.charts.drawing import import_altair, save_chart
     from fairseq_ext.analysis.tradeoff.chart import tradeoff_chart
     from fairseq_ext.analysis.tradeoff.measuring import measure_tradeoff
 

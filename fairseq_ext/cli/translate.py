@@ -49,9 +49,9 @@ def translate(
     ] = None,
 ) -> None:
     """Translate raw text line for line, or score given translations of it."""
-    from fairseq_ext.formats.lines import decode_lines, read_lines
     from fairseq_ext.serving.decoding import Decoding
     from fairseq_ext.serving.loading import load_translator
+    from fairseq_ext.text.lines import decode_lines, read_lines
 
     if encoding is not None:
         try:

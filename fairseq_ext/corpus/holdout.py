@@ -7,7 +7,7 @@ from hashlib import blake2b
 
 from fairseq_ext.corpus.spool import Sentences, Spool
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.subwords import normalise
+from fairseq_ext.text.subwords import normalise
 
 HELD_OUT = ("test", "valid")
 SHARES_HELD_OUT = "shares a sentence with a carved split"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.languages import Pair, fold
+from fairseq_ext.text.languages import Pair, fold
 
 
 @dataclass(frozen=True)

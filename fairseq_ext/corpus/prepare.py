@@ -7,21 +7,21 @@ from pathlib import Path
 
 from rich.progress import Progress
 
-from fairseq_ext.corpus.given_vocabulary import fit_to, read_given, vocabulary_of
+from fairseq_ext.corpus.discovery.listing import naming_archives
 from fairseq_ext.corpus.holdout import HELD_OUT, carve
-from fairseq_ext.corpus.listing import naming_archives
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.reading import read_raw
-from fairseq_ext.corpus.splitting import RowSplitter
 from fairseq_ext.corpus.spool import Spool
-from fairseq_ext.corpus.subword_extension import extend_vocabulary
-from fairseq_ext.corpus.subword_training import train_subwords
 from fairseq_ext.corpus.summary import PairSummary, Summary
+from fairseq_ext.corpus.vocabulary.extension import extend_vocabulary
+from fairseq_ext.corpus.vocabulary.given import fit_to, read_given, vocabulary_of
+from fairseq_ext.corpus.vocabulary.splitting import RowSplitter
+from fairseq_ext.corpus.vocabulary.training import train_subwords
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats import databin
 from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.folders import replacing, write_manifest
-from fairseq_ext.formats.languages import Language, Pair
+from fairseq_ext.text.languages import Language, Pair
 
 
 def prepare(
@@ -124,7 +124,7 @@ def _write(
     folder: Path,
     progress: Progress,
 ) -> Summary:
-    from fairseq_ext.corpus.binarise import Binariser  # late, as it imports fairseq
+    from fairseq_ext.corpus.vocabulary.binarise import Binariser  # late, as it imports fairseq
 
     binariser = Binariser(vocabulary, options)
     bar = progress.add_task("Binarising", total=sum(sum(each.sizes.values()) for each in spools))

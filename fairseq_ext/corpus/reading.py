@@ -5,14 +5,14 @@ from pathlib import Path
 
 from rich.progress import Progress
 
-from fairseq_ext.corpus.listing import Listing
+from fairseq_ext.corpus.discovery.listing import Listing
+from fairseq_ext.corpus.discovery.raw_folder import NoTrainingText, RawFolder
 from fairseq_ext.corpus.markup import is_markup, without_title_tags
 from fairseq_ext.corpus.options import PrepareOptions
-from fairseq_ext.corpus.raw_folder import NoTrainingText, RawFolder
 from fairseq_ext.corpus.sources import JoinedSource, Source, TextSource
 from fairseq_ext.corpus.spool import Sentences, Spool
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.languages import Language, Pair, fold, script_of, standard_code
+from fairseq_ext.text.languages import Language, Pair, fold, script_of, standard_code
 
 BLANK = "blank on a side"
 MARKUP = "markup and no sentence"

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairseq_ext.corpus.names import format_of
+from fairseq_ext.corpus.discovery.names import format_of
 from fairseq_ext.corpus.readers import READERS
 from fairseq_ext.corpus.readers.request import Request
 from fairseq_ext.corpus.readers.sides import read_side, read_sides
-from fairseq_ext.formats.languages import Language, Pair
-from fairseq_ext.formats.lines import clean
+from fairseq_ext.text.languages import Language, Pair
+from fairseq_ext.text.lines import clean
 
 
 @dataclass(frozen=True)

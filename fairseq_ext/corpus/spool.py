@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fairseq_ext.formats.folders import replacing_file
-from fairseq_ext.formats.languages import Language, Pair
+from fairseq_ext.text.languages import Language, Pair
 
 Sentences = tuple[str, ...]
 """A row holds a source sentence and its translation, or a sentence alone."""

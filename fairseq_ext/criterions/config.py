@@ -11,8 +11,8 @@ from fairseq.criterions.label_smoothed_cross_entropy import (
 
 from fairseq_ext.callbacks.depth.flags import RegulariserConfig
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.languages import Pair, list_pairs
 from fairseq_ext.models.flags import option
+from fairseq_ext.text.languages import Pair, list_pairs
 
 
 @dataclass

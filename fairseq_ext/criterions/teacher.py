@@ -13,9 +13,9 @@ from fairseq_ext.checkpoints.vocabulary import cut_tables, has_words_of
 from fairseq_ext.data.vocabulary import mark_languages
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.framing import places
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import gates_by
+from fairseq_ext.text.framing import places
+from fairseq_ext.text.languages import Pair
 
 
 class Teacher:

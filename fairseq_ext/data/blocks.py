@@ -16,7 +16,7 @@ from torch import Tensor
 
 from fairseq_ext.data.mixture import Mixture
 from fairseq_ext.formats.description import MASK
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.languages import Pair
 
 
 class BlocksDataset(Mixture, ConcatDataset):

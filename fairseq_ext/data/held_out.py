@@ -8,8 +8,8 @@ from fairseq_ext.data.pairs import load_bitext
 from fairseq_ext.data.vocabulary import read_dictionary
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, dictionary_path
-from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.subwords import join_tokens, subword_marker
+from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.subwords import join_tokens, subword_marker
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairseq_ext.data.sampling import epoch_sample, quotas
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.labels import Labels
+from fairseq_ext.text.languages import Pair
 
 logger = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from fairseq_ext.data.vocabulary import id_mapping
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, dictionary_path
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.languages import Pair, list_pairs
+from fairseq_ext.text.languages import Pair, list_pairs
 
 
 class Bitext(NamedTuple):

@@ -12,7 +12,7 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import TEXT_DICTIONARY, DataBin, TextBin, dictionary_path
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS, Description
 from fairseq_ext.formats.dictionaries import read_symbols
-from fairseq_ext.formats.languages import Pair, list_pairs, spell_like
+from fairseq_ext.text.languages import Pair, list_pairs, spell_like
 
 _UNKNOWN = SPECIAL_SYMBOLS.index("<unk>")
 _MOST_FOREIGN_TOKENS = 0.01

@@ -1,7 +1,7 @@
 """A checkpoint's subword model, in the role of ``--bpe`` for fairseq's commands."""
 
-from fairseq_ext.formats.byte_symbols import BYTE_SPACE
-from fairseq_ext.formats.subwords import WORD_START, JsonSubwords, open_subwords
+from fairseq_ext.text.byte_symbols import BYTE_SPACE
+from fairseq_ext.text.subwords import WORD_START, JsonSubwords, open_subwords
 
 
 class CommandSubwords:

@@ -15,7 +15,7 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, dictionary_path
 from fairseq_ext.formats.description import EOS, Description, language_tokens_for
 from fairseq_ext.formats.dictionaries import unescaped
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.languages import Pair
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import numpy as np
 from fairseq_ext.data.samples import TrainingText, training_sides
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS, Description
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.languages import Pair
 
 _MOST_SENTENCES = 300_000
 _MOST_MEETINGS = 10_000_000  # of a source word with a target word

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_ext.domains.base import Domain, hold_out
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.lines import read_lines
+from fairseq_ext.text.lines import read_lines
 
 _BASES = {base: index for index, base in enumerate("NACGT")} | {"U": 4}
 _WIDTH, _MOTIF = 256, 24

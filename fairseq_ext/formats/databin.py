@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.folders import read_manifest
-from fairseq_ext.formats.languages import Pair, list_pairs
+from fairseq_ext.text.languages import Pair, list_pairs
 
 VERSION = 1
 MANIFEST = "data-bin.json"

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.framing import (
+from fairseq_ext.formats.versions import check_version
+from fairseq_ext.text.framing import (
     BOS,
     Framing,
     similar_codes,
     symbol_at,
     untagged_languages,
 )
-from fairseq_ext.formats.languages import Pair, list_pairs, spell_like, standard_code
-from fairseq_ext.formats.versions import check_version
+from fairseq_ext.text.languages import Pair, list_pairs, spell_like, standard_code
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from fairseq_ext.formats.databin import (
 from fairseq_ext.formats.description import UNNAMED, Description, MosesOptions
 from fairseq_ext.formats.dictionaries import dictionary_text, read_symbols
 from fairseq_ext.formats.folders import read_manifest, write_manifest
-from fairseq_ext.formats.framing import Framing
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.framing import Framing
+from fairseq_ext.text.languages import Pair
 
 VERSION = 2
 """Version 2 adds converted models. Any other export is still written as version 1."""

@@ -10,8 +10,8 @@ from statistics import fmean
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats import score_files
 from fairseq_ext.formats.folders import read_manifest, replacing_file
-from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.lines import read_lines
+from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.lines import read_lines
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class PairScores:
 
     def with_score(self, metric: str, tokeniser: str) -> "PairScores":
         """Return a copy that has `metric` computed from the texts."""
-        from fairseq_ext.formats.scoring import Scorer  # the commands' help does without sacreBLEU
+        from fairseq_ext.text.scoring import Scorer  # the commands' help does without sacreBLEU
 
         score, signature = Scorer(tokeniser).score(metric, *self.scored(metric))
         return replace(
@@ -172,7 +172,7 @@ class Evaluation:
 
     def _with_right_tokenisers(self, path: Path) -> "Evaluation":
         """Mend the first release's BLEU for the languages that 13a cannot split."""
-        from fairseq_ext.formats.tokenisers import BY_SPACES, default_tokeniser
+        from fairseq_ext.text.tokenisers import BY_SPACES, default_tokeniser
 
         defaults = {
             name: default_tokeniser(Pair.parse(name).target, each.texts["references"])

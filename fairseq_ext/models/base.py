@@ -10,9 +10,9 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.flags import Section, values_of
-from fairseq_ext.models.output import add_bias
-from fairseq_ext.models.positions import MarianPositions
 from fairseq_ext.models.residuals import initialise_residuals
+from fairseq_ext.nn.output import add_bias
+from fairseq_ext.nn.positions import MarianPositions
 
 
 class DeepModel(BaseFairseqModel):

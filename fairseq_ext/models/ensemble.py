@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from fairseq_ext.data.vocabulary import mark_languages
 from fairseq_ext.formats.description import Description
 from fairseq_ext.models.base import DeepModel
-from fairseq_ext.models.decoder import Decoder
+from fairseq_ext.nn.decoder import Decoder
 
 
 class WordsOnlyEnsemble(EnsembleModelWithAlignment):

@@ -11,11 +11,11 @@ from fairseq.models.transformer import TransformerConfig, TransformerModelBase
 from torch import Tensor, nn
 
 from fairseq_ext.models.base import DeepModel
-from fairseq_ext.models.decoder import Decoder
-from fairseq_ext.models.encoder import Encoder
 from fairseq_ext.models.nesting import at_each_depth
-from fairseq_ext.models.output import Head, MaskedHead, through_head
 from fairseq_ext.models.residuals import make_norm
+from fairseq_ext.nn.decoder import Decoder
+from fairseq_ext.nn.encoder import Encoder
+from fairseq_ext.nn.output import Head, MaskedHead, through_head
 
 
 def _embedding(cfg: TransformerConfig, stack: str, dictionary: Dictionary) -> nn.Embedding:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.languages import Pair
 
 _PAD = 1  # in every fairseq dictionary
 

@@ -11,7 +11,7 @@ from fairseq_ext.methods.norms import NORMS, NormSettings
 from fairseq_ext.methods.residuals import DeepNorm, FixupGains, Shift
 
 if TYPE_CHECKING:
-    from fairseq_ext.models.stack import Stack
+    from fairseq_ext.nn.stack import Stack
 
 
 def make_norm(cfg: TransformerConfig, width: int, final: bool = False) -> nn.Module:

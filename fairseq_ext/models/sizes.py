@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from fairseq_ext.formats.description import LayerSizes
 from fairseq_ext.methods.pruning.blocks import FFN, HEADS, Block, Cut, cut_parameters
-from fairseq_ext.models.attention import Attention
 from fairseq_ext.models.base import stacks_of
-from fairseq_ext.models.layer import Layer
+from fairseq_ext.nn.attention import Attention
+from fairseq_ext.nn.layer import Layer
 
 HEAD_DIMENSIONS = {"out_proj.weight": 1} | {
     f"{matrix}_proj.{kind}": 0 for matrix in "qkv" for kind in ("weight", "bias")

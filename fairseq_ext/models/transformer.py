@@ -17,11 +17,11 @@ from fairseq_ext.errors import refuse
 from fairseq_ext.models.base import DeepModel
 from fairseq_ext.models.config import MODEL_FLAGS, STACKS
 from fairseq_ext.models.conflicts import model_conflicts
-from fairseq_ext.models.decoder import Decoder
-from fairseq_ext.models.encoder import Encoder
 from fairseq_ext.models.flags import Section, values_of
 from fairseq_ext.models.nesting import at_each_depth, nested_gates
-from fairseq_ext.models.output import Head, through_head
+from fairseq_ext.nn.decoder import Decoder
+from fairseq_ext.nn.encoder import Encoder
+from fairseq_ext.nn.output import Head, through_head
 
 MODEL_NAME = "deep_transformer"
 

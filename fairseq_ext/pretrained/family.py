@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS, TRANSLATION, Description
-from fairseq_ext.formats.framing import Framing
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.flags import flag
 from fairseq_ext.pretrained.tokenizer_files import write_json_tokenizer
+from fairseq_ext.text.framing import Framing
+from fairseq_ext.text.languages import Pair
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig as Config

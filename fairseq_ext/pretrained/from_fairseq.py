@@ -18,13 +18,13 @@ from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.databin import dictionary_path, find_subword_model
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS, Description, language_token
 from fairseq_ext.formats.exported import ExportedFrom
-from fairseq_ext.formats.framing import EOS, SOURCE, TARGET, Framing, new_framing
-from fairseq_ext.formats.languages import Pair, parse_pairs
-from fairseq_ext.formats.lines import read_lines
 from fairseq_ext.models.config import STACKS, UNSUPPORTED
 from fairseq_ext.models.flags import flag
 from fairseq_ext.pretrained.conversion import Conversion, build_on
 from fairseq_ext.pretrained.rows import symbols_by_row
+from fairseq_ext.text.framing import EOS, SOURCE, TARGET, Framing, new_framing
+from fairseq_ext.text.languages import Pair, parse_pairs
+from fairseq_ext.text.lines import read_lines
 
 _ONE_PAIR, _ONE_MODEL, _MODEL_A_PAIR = TASKS = (
     "translation",

@@ -8,10 +8,10 @@ from torch import Tensor
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import TRANSLATION
-from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.subwords import open_subwords
 from fairseq_ext.pretrained.rows import our_rows
 from fairseq_ext.pretrained.usage import Usage
+from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.subwords import open_subwords
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS, Description
-from fairseq_ext.formats.framing import BOS
+from fairseq_ext.text.framing import BOS
 
 PAD = "<pad>"
 TABLES = ("embed_tokens", "output_projection")

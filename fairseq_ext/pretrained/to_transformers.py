@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING
 import torch
 
 from fairseq_ext.checkpoints.trained import TrainedModel
+from fairseq_ext.decoding.lengths import USUAL_MAX_LENGTH
 from fairseq_ext.formats.description import EOS, TRANSLATION, Description
-from fairseq_ext.formats.framing import BOS
-from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.lengths import USUAL_MAX_LENGTH
 from fairseq_ext.models.base import stacks_of
 from fairseq_ext.pretrained import rows
 from fairseq_ext.pretrained.conversion import learned_weights
@@ -19,6 +17,8 @@ from fairseq_ext.pretrained.families.plain import plain_family
 from fairseq_ext.pretrained.family import Family, Weights
 from fairseq_ext.pretrained.library import import_transformers
 from fairseq_ext.pretrained.parity import check_parity
+from fairseq_ext.text.framing import BOS
+from fairseq_ext.text.languages import Pair
 
 if TYPE_CHECKING:
     from transformers import GenerationConfig

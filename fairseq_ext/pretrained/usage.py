@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.framing import BOS
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.framing import BOS
+from fairseq_ext.text.languages import Pair
 
 if TYPE_CHECKING:
     from fairseq_ext.pretrained.family import Family

@@ -10,7 +10,6 @@ from fairseq_ext.formats import exported
 from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.exported import ExportManifest
 from fairseq_ext.formats.folders import replacing
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.transformer import MODEL_NAME
 from fairseq_ext.pretrained.conversion import Conversion
 from fairseq_ext.pretrained.families import FAMILIES
@@ -21,6 +20,7 @@ from fairseq_ext.serving.export.card import conversion_card
 from fairseq_ext.serving.export.options import ExportOptions
 from fairseq_ext.serving.export.writing import new_manifest
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
+from fairseq_ext.text.languages import Pair
 
 __all__ = ["convert_model"]
 

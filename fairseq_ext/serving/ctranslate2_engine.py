@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.exported import ExportManifest, read_description
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.serving.devices import parse_device, require_gpu
 from fairseq_ext.serving.engine import (
     Footprint,
@@ -17,6 +16,7 @@ from fairseq_ext.serving.engine import (
     opening_lengths,
     tokens_scored_at_once,
 )
+from fairseq_ext.text.languages import Pair
 
 if TYPE_CHECKING:
     import ctranslate2

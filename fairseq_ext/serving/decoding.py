@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from math import isfinite
 from typing import TypedDict
 
+from fairseq_ext.decoding.lengths import USUAL_MAX_LENGTH, max_length_for
 from fairseq_ext.errors import refuse
-from fairseq_ext.formats.lengths import USUAL_MAX_LENGTH, max_length_for
 from fairseq_ext.serving.engine import Sampling, SearchSettings
 
 _USUAL_BEAM = 5

@@ -10,10 +10,10 @@ from fairseq_ext.callbacks.depth import choosing
 from fairseq_ext.callbacks.muir.sharing import parameters_in_use
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError, refuse
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import stacks_of
-from fairseq_ext.models.stack import Stack, row_name
+from fairseq_ext.nn.stack import Stack, row_name
 from fairseq_ext.serving.engine import Footprint
+from fairseq_ext.text.languages import Pair
 
 Ranker = Callable[[str, int], Sequence[int]]
 """Given a stack's name and the fewest layers wanted, it lists the layers, the best first."""

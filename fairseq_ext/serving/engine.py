@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.languages import Pair
 
 Tokens = list[str]
 Scored = tuple[Tokens, float]

@@ -5,9 +5,9 @@ from collections import Counter
 import torch
 from torch import Tensor
 
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.serving.engine import Footprint, Scored, SearchSettings, Tokens
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
+from fairseq_ext.text.languages import Pair
 
 
 class EnsembleEngine(FairseqEngine):

@@ -11,12 +11,12 @@ from fairseq.data.data_utils import collate_tokens
 
 from fairseq_ext.checkpoints.finding import require_translation
 from fairseq_ext.checkpoints.trained import TrainedModel
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.decoding.proposals import TokenSampler
 from fairseq_ext.models.base import gates_by, gates_of
-from fairseq_ext.models.proposals import TokenSampler
 from fairseq_ext.serving.depth import footprint
 from fairseq_ext.serving.devices import parse_device, require_gpu
 from fairseq_ext.serving.engine import Footprint, Scored, SearchSettings, Tokens, opening_lengths
+from fairseq_ext.text.languages import Pair
 
 
 class FairseqEngine:

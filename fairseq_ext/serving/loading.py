@@ -8,9 +8,9 @@ from os import PathLike, fspath, pathsep
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fairseq_ext.checkpoints.subword_files import adopt_subword_file, find_subword_file
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.exported import read_export
-from fairseq_ext.formats.subword_files import adopt_subword_file, find_subword_file
 from fairseq_ext.serving.devices import FLOATS, INTEGERS, parse_device, parse_dtype
 from fairseq_ext.serving.export.formats import FAIRSEQ, find_format
 from fairseq_ext.serving.translator import Translator

@@ -13,8 +13,8 @@ from fairseq_ext.data.pairs import PairsDataset, load_bitext
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, TextBin
 from fairseq_ext.formats.description import TRANSLATION
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.tasks.language_modeling import ExtLanguageModelingTask
+from fairseq_ext.text.languages import Pair
 
 
 def rank_layers(

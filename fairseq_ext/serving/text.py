@@ -8,8 +8,9 @@ from functools import cached_property
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.subwords import (
+from fairseq_ext.serving.engine import Tokens
+from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.subwords import (
     WORD_START,
     BpeCodes,
     JsonSubwords,
@@ -20,7 +21,6 @@ from fairseq_ext.formats.subwords import (
     subword_marker,
     target_joiner,
 )
-from fairseq_ext.serving.engine import Tokens
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class TextRules:
             return words
         # Tokenising twice would escape an escape, as in &amp; apos ; s.
         if self._moses is not None and not self._is_tokenised(words):
-            from fairseq_ext.formats.moses import tokenise  # takes a second to import
+            from fairseq_ext.text.moses import tokenise  # takes a second to import
 
             text = tokenise(text, pair.source, **self._moses)
         return text.split() if self.splitter is None else self.splitter.split(text.rstrip("\r\n"))
@@ -85,7 +85,7 @@ class TextRules:
         text = self._join(tokens)
         if self._moses is None:
             return text
-        from fairseq_ext.formats.moses import detokenise
+        from fairseq_ext.text.moses import detokenise
 
         return detokenise(text, pair.target)
 

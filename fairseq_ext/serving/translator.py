@@ -11,10 +11,10 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import EOS, the_only_pair
 from fairseq_ext.formats.exported import read_words
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.serving.decoding import Decoding, DecodingOptions
 from fairseq_ext.serving.engine import Engine, Tokens, tokens_scored_at_once
 from fairseq_ext.serving.text import InputReader, TextRules
+from fairseq_ext.text.languages import Pair
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -26,13 +26,13 @@ from fairseq_ext.data.vocabulary import symbols_in
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import TEXT_DICTIONARY, TextBin
 from fairseq_ext.formats.description import MASK, UNNAMED, Description
-from fairseq_ext.formats.languages import Pair, parse_languages, spell_like
 from fairseq_ext.models.base import DeepModel, stacks_of
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.flags import Section, broken_rules, flag, option, read_flags
 from fairseq_ext.models.language_models import DeepLanguageModel, DeepMaskedModel
 from fairseq_ext.models.transformer import is_our_transformer
 from fairseq_ext.tasks.base import CallbackTask
+from fairseq_ext.text.languages import Pair, parse_languages, spell_like
 
 
 @dataclass

@@ -18,19 +18,19 @@ from fairseq_ext.data.bleu_subset import PairsWithBleuSubset
 from fairseq_ext.data.pairs import PairsDataset, load_bitext
 from fairseq_ext.data.unknowns import UnknownReplacer
 from fairseq_ext.data.vocabulary import describe
+from fairseq_ext.decoding.proposals import RepeatBlocker, TokenSampler
+from fairseq_ext.decoding.search import is_plain, search
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import MASK, TRANSLATION, Description, the_only_pair
-from fairseq_ext.formats.framing import places
-from fairseq_ext.formats.languages import Pair, list_pairs, parse_pairs, spell_like
 from fairseq_ext.models.base import DeepModel, gates_by
 from fairseq_ext.models.ensemble import MixedEnsemble, WordsOnlyEnsemble, empty_hypothesis
 from fairseq_ext.models.flags import Section, read_flags
 from fairseq_ext.models.openings import OpenedEnsemble, drop_opening, without_openings
-from fairseq_ext.models.proposals import RepeatBlocker, TokenSampler
-from fairseq_ext.models.search import is_plain, search
 from fairseq_ext.tasks.base import CallbackTask
 from fairseq_ext.tasks.translation_config import ExtTranslationConfig, translation_conflicts
+from fairseq_ext.text.framing import places
+from fairseq_ext.text.languages import Pair, list_pairs, parse_pairs, spell_like
 from fairseq_ext.training.bleu import Validator
 
 

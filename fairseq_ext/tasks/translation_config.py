@@ -9,8 +9,8 @@ from fairseq.tasks.translation import TranslationConfig
 from omegaconf import DictConfig
 
 from fairseq_ext.callbacks.config import CallbackConfig
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.flags import broken_rules, flag, option
+from fairseq_ext.text.languages import Pair
 from fairseq_ext.training.bleu import tokeniser_conflicts
 
 

@@ -19,14 +19,14 @@ from fairseq.tasks.translation import TranslationConfig
 from torch import Tensor, nn
 
 from fairseq_ext.data.held_out import UNKNOWN_IN_A_REFERENCE, read_references
+from fairseq_ext.decoding.lengths import max_length_for
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.lengths import max_length_for
-from fairseq_ext.formats.scoring import BLEU_COUNTS, Scorer, as_scored, bleu_from_counts
-from fairseq_ext.formats.subwords import subword_marker, target_joiner
-from fairseq_ext.formats.tokenisers import TokeniserChoice
 from fairseq_ext.models.openings import without_openings
+from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.scoring import BLEU_COUNTS, Scorer, as_scored, bleu_from_counts
+from fairseq_ext.text.subwords import subword_marker, target_joiner
+from fairseq_ext.text.tokenisers import TokeniserChoice
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from fairseq import metrics
 from fairseq.tasks import FairseqTask
 from torch import Tensor
 
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.labels import Labels
+from fairseq_ext.text.languages import Pair
 
 Log = dict[str, Any]
 

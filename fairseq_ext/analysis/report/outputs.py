@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fairseq_ext.analysis.chart_files import KINDS
+from fairseq_ext.analysis.charts.files import KINDS
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.folders import require_replaceable
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import jinja2
 
-from fairseq_ext.analysis import charts
-from fairseq_ext.analysis.chart_files import is_our_chart
+from fairseq_ext.analysis.charts import drawing
+from fairseq_ext.analysis.charts.files import is_our_chart
 from fairseq_ext.analysis.report.outputs import check_outputs
 from fairseq_ext.analysis.report.panels import LCA, SECTIONS, Panel
 from fairseq_ext.analysis.report.run import RunFolder
@@ -28,7 +28,7 @@ def write_report(
 ) -> None:
     """Write the page to `out`, and each chart into `chart_folder` if there is one."""
     check_outputs(out, chart_format)
-    charts.import_altair()
+    drawing.import_altair()
     runs = {name: RunFolder(path, data) for name, path in _names(paths).items()}
     chart_files: dict[Path, bytes] = {}
 
@@ -36,10 +36,12 @@ def write_report(
         drawn = panel.draw(runs[name])
         if drawn is None:
             return None
-        svg = charts.render(drawn, "svg")
+        svg = drawing.render(drawn, "svg")
         if chart_folder is not None:
             stem = _slug(f"{name} {panel.title}" if len(runs) > 1 else panel.title)
-            chart_files[chart_folder / f"{stem}.{chart_format}"] = charts.convert(svg, chart_format)
+            chart_files[chart_folder / f"{stem}.{chart_format}"] = drawing.convert(
+                svg, chart_format
+            )
         return base64.b64encode(svg).decode()
 
     sections = []

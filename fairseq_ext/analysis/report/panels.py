@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fairseq_ext.analysis import gate_charts, gradient_charts, lca, lca_charts
-from fairseq_ext.analysis.charts import Drawing
-from fairseq_ext.analysis.curves import curves, validation_curves
+from fairseq_ext.analysis import lca
+from fairseq_ext.analysis.charts import gates as gate_charts
+from fairseq_ext.analysis.charts import gradients as gradient_charts
+from fairseq_ext.analysis.charts import lca as lca_charts
+from fairseq_ext.analysis.charts.curves import curves, validation_curves
+from fairseq_ext.analysis.charts.drawing import Drawing
 from fairseq_ext.analysis.report.run import RunFolder
-from fairseq_ext.analysis.sharing import describe_sharing, sharing_chart
 from fairseq_ext.analysis.tradeoff.chart import tradeoff_chart
+from fairseq_ext.analysis.views.sharing import describe_sharing, sharing_chart
 
 
 class Panel(NamedTuple):

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq_ext.analysis import lca
-from fairseq_ext.analysis.layers import StackUse, describe_layers
 from fairseq_ext.analysis.report import summary
-from fairseq_ext.analysis.scores import read_split
+from fairseq_ext.analysis.scoring.scores import read_split
+from fairseq_ext.analysis.views.layers import StackUse, describe_layers
 from fairseq_ext.callbacks.muir.sharing import parameters_in_use
 from fairseq_ext.checkpoints.finding import find_checkpoint
 from fairseq_ext.checkpoints.reading import Checkpoint

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
-from fairseq_ext.analysis import charts, marks
-from fairseq_ext.analysis.charts import Drawing
+from fairseq_ext.analysis.charts import drawing, marks
+from fairseq_ext.analysis.charts.drawing import Drawing
 from fairseq_ext.formats.tradeoff import ENGINES, Tradeoff
 
 
 def tradeoff_chart(tradeoff: Tradeoff) -> Drawing:
     """Draw a line for each engine through its depths, with the mean over the pairs."""
-    alt = charts.import_altair()
+    alt = drawing.import_altair()
     points = [
         asdict(each) | {"series": each.engine + ", depth never trained" * (not each.trained)}
         for each in tradeoff.means()
@@ -19,7 +19,7 @@ def tradeoff_chart(tradeoff: Tradeoff) -> Drawing:
     kinds = (engine + ending for ending in ("", ", depth never trained") for engine in ENGINES)
     names = [kind for kind in kinds if any(point["series"] == kind for point in points)]
     speed = f"sentences a second ({tradeoff.device}, beam {tradeoff.beam})"
-    base = charts.chart(points).encode(
+    base = drawing.chart(points).encode(
         alt.X("sentences_per_second:Q", title=speed).scale(zero=True).axis(tickCount=5),
         alt.Y("bleu:Q", title=f"BLEU on {tradeoff.split}").scale(zero=False, padding=16),
     )

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
-from fairseq_ext.analysis.charts import thinned
-from fairseq_ext.analysis.scores import choose_pairs
+from fairseq_ext.analysis.charts.drawing import thinned
+from fairseq_ext.analysis.scoring.scores import choose_pairs
 from fairseq_ext.analysis.tradeoff.options import TradeoffOptions
 from fairseq_ext.analysis.tradeoff.trial import Trial
 from fairseq_ext.callbacks.depth import choosing
@@ -22,15 +22,15 @@ from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.exported import ExportManifest, megabytes
-from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.tokenisers import TokeniserChoice
 from fairseq_ext.formats.tradeoff import Measurement, Tradeoff, cheapest_depth
-from fairseq_ext.models.stack import Stack
+from fairseq_ext.nn.stack import Stack
 from fairseq_ext.serving.export import ExportOptions, export
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
 from fairseq_ext.serving.loading import load_translator
 from fairseq_ext.serving.ranking import rank_layers
 from fairseq_ext.serving.translator import Translator
+from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.tokenisers import TokeniserChoice
 
 logger = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.formats.tradeoff import ENGINES
+from fairseq_ext.text.languages import Pair
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 from statistics import median
 from time import perf_counter
 
-from fairseq_ext.analysis.scores import read_split
+from fairseq_ext.analysis.scoring.scores import read_split
 from fairseq_ext.analysis.tradeoff.options import TradeoffOptions
 from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.scoring import Scorer, as_scored
-from fairseq_ext.formats.tokenisers import TokeniserChoice
 from fairseq_ext.serving.engine import SearchSettings
 from fairseq_ext.serving.translator import Translator
+from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.scoring import Scorer, as_scored
+from fairseq_ext.text.tokenisers import TokeniserChoice
 
 _WARM_UP = SearchSettings(beam=2, length_penalty=1.0, max_length=5)
 

@@ -4,7 +4,6 @@ from argparse import Namespace
 from contextlib import suppress
 
 from fairseq_ext.callbacks.depth.flags import GateFlags, parse_depths
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.languages import LanguageScores
 from fairseq_ext.methods.depth.nesting import FIXED_RANKINGS, NestedGates
@@ -15,7 +14,8 @@ from fairseq_ext.methods.depth.scores import ScoreTable
 from fairseq_ext.methods.depth.selection import rank_layers
 from fairseq_ext.models.base import DeepModel, stacks_of
 from fairseq_ext.models.flags import read_flags
-from fairseq_ext.models.stack import row_name
+from fairseq_ext.nn.stack import row_name
+from fairseq_ext.text.languages import Pair
 
 
 def choose_stacks(args: Namespace, stacks: tuple[str, ...]) -> None:

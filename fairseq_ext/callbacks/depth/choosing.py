@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.methods.depth.gates import Gates, select_layers
 from fairseq_ext.models.base import stacks_of
-from fairseq_ext.models.stack import Stack
+from fairseq_ext.nn.stack import Stack
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from fairseq_ext.models.base import DeepModel, stacks_of
 from fairseq_ext.models.language_models import DeepMaskedModel
-from fairseq_ext.models.stack import Stack
+from fairseq_ext.nn.stack import Stack
 
 logger = logging.getLogger(__name__)
 

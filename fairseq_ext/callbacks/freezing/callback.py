@@ -15,8 +15,8 @@ from fairseq_ext.callbacks.optimizers import frozen
 from fairseq_ext.errors import refuse
 from fairseq_ext.methods.generated import generated_names
 from fairseq_ext.methods.naming import layer_of
-from fairseq_ext.models.embeddings import embedding_tables
 from fairseq_ext.models.flags import option
+from fairseq_ext.nn.embeddings import embedding_tables
 
 logger = logging.getLogger(__name__)
 

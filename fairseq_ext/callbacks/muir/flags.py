@@ -8,12 +8,12 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.models import ARCH_MODEL_REGISTRY
 
 from fairseq_ext.callbacks.context import Training
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.muir.settings import MODES, SELECTIONS, Plan
 from fairseq_ext.models.config import ROW_OWNERS
 from fairseq_ext.models.flags import option
-from fairseq_ext.models.stack import row_name
 from fairseq_ext.models.transformer import DeepTransformer, architecture_of
+from fairseq_ext.nn.stack import row_name
+from fairseq_ext.text.languages import Pair
 
 _option = partial(option, needs="muir")
 

@@ -12,12 +12,12 @@ from torch import Tensor
 from fairseq_ext.callbacks.context import Origin, Training
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.description import MULTITASK, TRANSLATION, Description
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.muir.sequence import grown_state
 from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.flags import flag
-from fairseq_ext.models.stack import row_name
 from fairseq_ext.models.transformer import is_our_transformer
+from fairseq_ext.nn.stack import row_name
+from fairseq_ext.text.languages import Pair
 
 FLAG = "--muir-keep-earlier"
 # Fine-tuning may change these, but here they would change the earlier pairs' output.

@@ -9,11 +9,11 @@ from torch import nn
 from fairseq_ext.callbacks.muir.earlier_pairs import EarlierPairs
 from fairseq_ext.callbacks.muir.flags import PoolShape
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.muir import Pool, Sharing, reparameterise
 from fairseq_ext.models.base import stacks_of
 from fairseq_ext.models.multitask import MultitaskModel
-from fairseq_ext.models.stack import RowsOfWeights
+from fairseq_ext.nn.stack import RowsOfWeights
+from fairseq_ext.text.languages import Pair
 
 logger = logging.getLogger(__name__)
 

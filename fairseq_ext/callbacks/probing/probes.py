@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fairseq_ext.data.mixture import Mixture
 from fairseq_ext.data.sampling import quotas
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.languages import Pair
 
 Batch = dict[str, Any]
 

@@ -2,7 +2,7 @@
 
 import re
 
-from fairseq_ext.corpus.codes import is_language, is_script, split_words
+from fairseq_ext.text.codes import is_language, is_script, split_words
 
 _NUMBER = re.compile(
     r"[-+#(]?[$€£]?[.,]?\d[\d.,:/'_-]*([eE][-+]?\d+)? ?[%€)]?|[\d/.-]+[T ]\d+:\d\S*( [AP]M)?"

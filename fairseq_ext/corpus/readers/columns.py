@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from fairseq_ext.corpus.codes import likeness, split_words
 from fairseq_ext.corpus.readers import headers
 from fairseq_ext.corpus.readers.cells import columns_of, holds_languages, text_columns
 from fairseq_ext.corpus.readers.request import OtherLanguages, Request, Row
 from fairseq_ext.errors import UserError
+from fairseq_ext.text.codes import likeness, split_words
 
 SAMPLE = 1000
 """Columns are judged by so many of the first rows."""

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from lxml import etree
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.lines import applicable, open_bytes
+from fairseq_ext.text.lines import applicable, open_bytes
 
 Element: TypeAlias = etree._Element
 

@@ -2,9 +2,9 @@
 
 import re
 
-from fairseq_ext.corpus.codes import Words, closest, is_language, name_in, split_words
 from fairseq_ext.corpus.readers.cells import columns_of, holds_codes, is_code
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.codes import Words, closest, is_language, name_in, split_words
+from fairseq_ext.text.languages import Pair
 
 _FILLERS = set(
     "text texts sentence sentences sent segment seg string word words phrase phrases line "

@@ -10,7 +10,7 @@ import ijson
 from fairseq_ext.corpus.readers.records import Record, read_records
 from fairseq_ext.corpus.readers.request import Request
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.lines import MAX_LINE, open_text, read_lines
+from fairseq_ext.text.lines import MAX_LINE, open_text, read_lines
 
 
 def read_json(path: Path, request: Request) -> Iterator[tuple[str, str]]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairseq_ext.corpus.names import format_of
+from fairseq_ext.corpus.discovery.names import format_of
 from fairseq_ext.corpus.readers.records import Record, read_records
 from fairseq_ext.corpus.readers.request import Request
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.lines import open_bytes
+from fairseq_ext.text.lines import open_bytes
 
 _BATCH = 4096
 

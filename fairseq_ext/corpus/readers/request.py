@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.languages import Pair
+from fairseq_ext.text.languages import Pair
 
 Row = tuple[int, list[str]]
 """A row of a table is the number of the line where it starts, and its cells."""

@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.lines import read_lines
+from fairseq_ext.text.lines import read_lines
 
 START = re.compile(r"\s*<(\?xml|mteval|srcset|refset|tstset|seg id|doc [^>]*docid)\b", re.I)
 """The first line of such a file matches this."""

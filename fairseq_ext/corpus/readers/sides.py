@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from itertools import repeat, zip_longest
 from pathlib import Path
 
-from fairseq_ext.corpus.names import format_of
+from fairseq_ext.corpus.discovery.names import format_of
 from fairseq_ext.corpus.readers import sgml
 from fairseq_ext.corpus.readers.json_records import json_records
 from fairseq_ext.corpus.readers.parquet import parquet_records
 from fairseq_ext.corpus.readers.records import read_texts
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.lines import read_lines
+from fairseq_ext.text.lines import read_lines
 
 _RECORDS = ("json", "jsonl", "ndjson", "parquet", "arrow")
 _NOT_THE_CORPUS = re.compile(r"version https://git-lfs|\s*<(!doctype html|html[ >])", re.I)

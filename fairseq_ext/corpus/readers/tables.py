@@ -9,12 +9,12 @@ from pathlib import Path
 from clevercsv.detect_pattern import pattern_score
 from clevercsv.dialect import SimpleDialect
 
-from fairseq_ext.corpus.names import format_of
+from fairseq_ext.corpus.discovery.names import format_of
 from fairseq_ext.corpus.readers.columns import read_columns
 from fairseq_ext.corpus.readers.request import Request, Row
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.lines import read_lines
+from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.lines import read_lines
 
 _SAMPLE = 50  # lines
 _ODDS = {"|": 1.5, ";": 1.5, ",": 1}  # commas also fall into columns by chance, in running text

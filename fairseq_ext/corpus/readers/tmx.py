@@ -6,10 +6,10 @@ from pathlib import Path
 
 from lxml import etree
 
-from fairseq_ext.corpus.codes import closest, split_words
 from fairseq_ext.corpus.readers.elements import Element, language_of, read_elements
 from fairseq_ext.corpus.readers.request import OtherLanguages, Request
 from fairseq_ext.errors import UserError
+from fairseq_ext.text.codes import closest, split_words
 
 _PAIRED_CODES = ("{*}bpt", "{*}ept", "{*}it", "{*}ut")
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairseq_ext.corpus.codes import closest, split_words
 from fairseq_ext.corpus.readers.elements import Element, language_of, read_elements
 from fairseq_ext.corpus.readers.request import OtherLanguages, Request
+from fairseq_ext.text.codes import closest, split_words
 
 
 def read_wmt_xml(path: Path, request: Request) -> Iterator[tuple[str, str]]:

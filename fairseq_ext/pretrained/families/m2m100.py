@@ -5,7 +5,6 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.pretrained.families.nllb import Nllb
 from fairseq_ext.pretrained.library import import_transformers
 from fairseq_ext.pretrained.tokenizer_files import (
@@ -14,6 +13,7 @@ from fairseq_ext.pretrained.tokenizer_files import (
     write_files,
     write_piece_tokenizer,
 )
+from fairseq_ext.text.languages import Pair
 
 if TYPE_CHECKING:
     from fairseq_ext.pretrained.family import Tokenizer

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairseq_ext.formats.description import UNNAMED, Description
-from fairseq_ext.formats.framing import BOS, EOS, TARGET, Framing, new_framing
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.pretrained.family import Family, Weights, layout
 from fairseq_ext.pretrained.rows import PAD
 from fairseq_ext.pretrained.tokenizer_files import write_piece_tokenizer
+from fairseq_ext.text.framing import BOS, EOS, TARGET, Framing, new_framing
+from fairseq_ext.text.languages import Pair
 
 if TYPE_CHECKING:
     from fairseq_ext.pretrained.family import Config, Tokenizer

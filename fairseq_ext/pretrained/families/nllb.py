@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, ClassVar
 
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.framing import SOURCE, TARGET, Framing, new_framing
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.pretrained.family import Family, layout
+from fairseq_ext.text.framing import SOURCE, TARGET, Framing, new_framing
+from fairseq_ext.text.languages import Pair
 
 if TYPE_CHECKING:
     from fairseq_ext.pretrained.family import Config, Tokenizer

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from fairseq_ext.formats.description import Description
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.pretrained.families.bart import Bart
 from fairseq_ext.pretrained.families.mbart import MBart50
 from fairseq_ext.pretrained.families.nllb import Nllb
 from fairseq_ext.pretrained.family import Family, Weights, layout
 from fairseq_ext.pretrained.tokenizer_files import write_piece_tokenizer
+from fairseq_ext.text.languages import Pair
 
 
 class _WithPieces(Family):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 import torch
 
-from fairseq_ext.formats.framing import BOS, Framing, new_framing
 from fairseq_ext.pretrained.family import Family, Weights, layout
+from fairseq_ext.text.framing import BOS, Framing, new_framing
 
 if TYPE_CHECKING:
     from fairseq_ext.pretrained.family import Config, Tokenizer

@@ -7,8 +7,8 @@ from fairseq_ext.formats.databin import SUBWORD_MODEL
 from fairseq_ext.formats.description import TRANSLATION, UNNAMED, Description
 from fairseq_ext.formats.exported import BPE_CODES, CARD, CHECKPOINT, ExportManifest, read_export
 from fairseq_ext.formats.folders import changed_since_written
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.serving.export.formats import CTRANSLATE2, FAIRSEQ, HUGGINGFACE
+from fairseq_ext.text.languages import Pair
 
 UNTRAINED = "never trained at this depth"
 

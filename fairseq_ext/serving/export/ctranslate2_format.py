@@ -13,7 +13,7 @@ from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.exported import ExportManifest
 from fairseq_ext.models.config import MethodConfig
 from fairseq_ext.models.obstacles import CTRANSLATE2_ACTIVATIONS, beyond_ctranslate2
-from fairseq_ext.models.stack import Stack
+from fairseq_ext.nn.stack import Stack
 from fairseq_ext.serving.ctranslate2_engine import import_ctranslate2
 from fairseq_ext.serving.export.formats import FORMATS
 from fairseq_ext.serving.export.record import PlainModel

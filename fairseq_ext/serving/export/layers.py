@@ -9,12 +9,12 @@ from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.exported import CHECKPOINT, read_export
-from fairseq_ext.formats.languages import Pair, list_pairs
 from fairseq_ext.formats.tradeoff import Tradeoff
 from fairseq_ext.models.base import stacks_of
 from fairseq_ext.serving.depth import keep_named_layers, open_layers, set_depth
 from fairseq_ext.serving.export.options import ExportOptions
 from fairseq_ext.serving.ranking import rank_layers
+from fairseq_ext.text.languages import Pair, list_pairs
 
 logger = logging.getLogger(__name__)
 

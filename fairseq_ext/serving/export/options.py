@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.serving.export.formats import CTRANSLATE2, FAIRSEQ, FORMATS
+from fairseq_ext.text.languages import Pair
 
 DTYPES = ("float32", "float16", "bfloat16")
 

@@ -12,8 +12,6 @@ from fairseq_ext.callbacks.depth.flags import GATE_FLAGS
 from fairseq_ext.checkpoints.saving import model_flags
 from fairseq_ext.checkpoints.trained import StateDict, TrainedModel
 from fairseq_ext.formats.description import EOS, TRANSLATION, Description, LayerSizes
-from fairseq_ext.formats.framing import SOURCE, TARGET
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.methods.depth.selection import select_layers
 from fairseq_ext.methods.norms import Norm
 from fairseq_ext.models.base import stacks_of
@@ -26,6 +24,8 @@ from fairseq_ext.models.sizes import beyond_stock_sizes, sizes_of
 from fairseq_ext.models.transformer import MODEL_NAME
 from fairseq_ext.serving.depth import CHOSEN_BY_SENTENCE, gate_values, open_layers
 from fairseq_ext.serving.export.record import PlainModel
+from fairseq_ext.text.framing import SOURCE, TARGET
+from fairseq_ext.text.languages import Pair
 
 _BRANCH_OUTPUTS = ("self_attn.out_proj.", "encoder_attn.out_proj.", "fc2.")
 

@@ -9,9 +9,9 @@ from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS
-from fairseq_ext.formats.languages import Pair
-from fairseq_ext.formats.subwords import open_subwords
 from fairseq_ext.serving.engine import Engine, SearchSettings, Tokens
+from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.subwords import open_subwords
 
 _SENTENCES = 8
 _MAX_TOKENS = 20

@@ -9,9 +9,9 @@ from fairseq_ext.data.trimming import require_trimmable, trim_vocabulary
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, TextBin
 from fairseq_ext.formats.description import TRANSLATION
-from fairseq_ext.formats.languages import Pair, list_pairs
 from fairseq_ext.models.base import gates_by
 from fairseq_ext.serving.export.options import ExportOptions
+from fairseq_ext.text.languages import Pair, list_pairs
 
 logger = logging.getLogger(__name__)
 

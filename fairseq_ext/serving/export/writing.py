@@ -18,7 +18,6 @@ from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import TRANSLATION
 from fairseq_ext.formats.exported import ExportedFrom, ExportManifest
 from fairseq_ext.formats.folders import replacing
-from fairseq_ext.formats.languages import Pair
 from fairseq_ext.models.base import DeepModel, stacks_of
 from fairseq_ext.models.sizes import beyond_stock_sizes
 from fairseq_ext.models.transformer import DeepTransformer
@@ -39,6 +38,7 @@ from fairseq_ext.serving.export.verification import verify, verify_masked
 from fairseq_ext.serving.export.vocabulary import choose_pairs, trim
 from fairseq_ext.serving.export.whole import write_whole
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
+from fairseq_ext.text.languages import Pair
 from fairseq_ext.version import __version__
 
 logger = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""Draws the views and the comparisons."""

@@ -1,0 +1,1 @@
+"""Sets systems side by side."""

@@ -1,0 +1,1 @@
+"""Finds the files of each pair and split."""

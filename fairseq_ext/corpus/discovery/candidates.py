@@ -1,0 +1,206 @@
+"""Groups files into the corpora that they could be: two sides, one table, or its shards."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+
+from fairseq_ext.corpus.discovery.archives import is_archive
+from fairseq_ext.corpus.discovery.listing import RawFile
+from fairseq_ext.corpus.discovery.names import (
+    SPLIT_NAMES,
+    Clues,
+    format_of,
+    is_shard,
+    plain_name,
+    read_clues,
+)
+from fairseq_ext.corpus.public import manythings
+from fairseq_ext.corpus.readers import READERS
+from fairseq_ext.corpus.sources import JoinedSource, Source
+from fairseq_ext.text.languages import Pair, fold
+
+logger = logging.getLogger(__name__)
+
+_OTHER_FORMATS = set(
+    "bin idx ids id scores score md rst py sh log pdf html htm yaml yml model vocab codes "
+    "png jpg wav mp3 xls xlsx doc docx align alignments meta url urls md5 sha256".split()
+)
+_OTHER_NAMES = set(
+    "readme license licence citation dict vocab metadata dataset_info dataset_infos "
+    "dataset_dict state _about requirements".split()
+)
+
+
+@dataclass(frozen=True)
+class Wish:
+    """The pair that is looked for, and what the rest of the command says about it."""
+
+    pair: Pair
+    first_direction: Pair
+    """Files named ``src`` and ``tgt`` follow this direction, the one that was listed first."""
+    is_only_pair: bool
+    folder_order: Pair | None
+    """The pair as the name of RAW itself writes it."""
+    columns: dict[str, str]
+    """The user's choice of column, by language."""
+    columns_name_languages: bool = False
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Files that could be a split of the pair."""
+
+    files: tuple[RawFile, ...]
+    source: Source | JoinedSource
+    clues: Clues
+    is_standard: bool
+    """It has one of the names that the docs ask for, such as ``train.en-es.tsv``."""
+    rank: tuple[int, ...]
+    """Among the candidates for a split, the lowest rank wins."""
+
+    @property
+    def is_table(self) -> bool:
+        return self.clues.language is None and self.clues.role is None
+
+    @property
+    def split(self) -> str:
+        is_test_format = format_of(self.files[0].label) in ("sgm", "sgml", "xml")
+        return self.clues.split or ("test" if is_test_format else "train")
+
+    def __str__(self) -> str:
+        return " with ".join(str(file.label) for file in self.files[: 1 if self.is_table else 2])
+
+
+def find_candidates(files: list[RawFile], wish: Wish) -> list[Candidate]:
+    """Return each corpus that the names of `files` suggest, the best first."""
+    clues = {file: read_clues(file.label, wish.pair) for file in files if _may_be_text(file, wish)}
+    groups: dict[tuple[str, ...], list[RawFile]] = defaultdict(list)
+    for file, each in clues.items():
+        if not each.is_foreign or (file.is_on_top and _is_standard(file.label, wish.pair)):
+            groups[tuple(each.stem)].append(file)
+    found: list[Candidate] = []
+    for group in groups.values():
+        sides = list(_sides(group, clues, wish))
+        found += sides or _tables(group, clues, wish)
+    return sorted(found, key=lambda candidate: candidate.rank)
+
+
+def lone_side(files: list[RawFile], pair: Pair, split: str) -> RawFile | None:
+    """Find a file such as ``train.en-es.en``, whose name promises a partner."""
+    orders = pair, pair.reversed()
+    names = {fold(f"{n}.{o}.{side}") for n in SPLIT_NAMES[split] for o in orders for side in pair}
+    return next((f for f in files if f.is_on_top and plain_name(f.path.name) in names), None)
+
+
+def _may_be_text(file: RawFile, wish: Wish) -> bool:
+    kind, first_word = format_of(file.label), file.label.name.lower().partition(".")[0]
+    is_other = kind in _OTHER_FORMATS and kind not in map(str.lower, wish.pair)
+    return not (is_other or first_word in _OTHER_NAMES or is_archive(file.path))
+
+
+def _sides(group: list[RawFile], clues: dict[RawFile, Clues], wish: Wish) -> Iterator[Candidate]:
+    """Pair the files of `group`, by their languages or else by ``src`` and ``tgt``."""
+    texts = [file for file in group if format_of(file.label) not in ("tsv", "csv", "tmx")]
+    named_order = clues[group[0]].order or wish.folder_order
+    order = named_order or wish.first_direction
+    for by_language in (True, False) if named_order or wish.is_only_pair else (True,):
+        first, second = (
+            _best_for(side, order[side] if by_language else None, texts, clues) for side in (0, 1)
+        )
+        if not (first and second):
+            continue
+        if len(first) == len(second) and _are_shards(first):
+            parts = tuple(
+                Source((a.path, b.path), order) for a, b in zip(first, second, strict=True)
+            )
+            files = tuple(file for two in zip(first, second, strict=True) for file in two)
+            yield _candidate(files, JoinedSource(parts), clues[first[0]], wish)
+            return
+        for a, b in ((a, b) for a in first for b in second):
+            both = replace(clues[a], likeness=min(clues[a].likeness, clues[b].likeness))
+            yield _candidate((a, b), Source((a.path, b.path), order), both, wish)
+        return
+
+
+def _best_for(
+    side: int, language: str | None, files: list[RawFile], clues: dict[RawFile, Clues]
+) -> list[RawFile]:
+    """Return the files that hold one side. Of ``ref.A`` and ``ref.B``, that is the first."""
+    ranks = {
+        file: (-each.likeness, each.role not in (None, side), each.reference, len(file.label.parts))
+        for file, each in ((file, clues[file]) for file in files)
+        if each.language == language and (language is not None or each.role == side)
+    }
+    return [file for file, rank in ranks.items() if rank == min(ranks.values())]
+
+
+def _tables(group: list[RawFile], clues: dict[RawFile, Clues], wish: Wish) -> Iterator[Candidate]:
+    tables = []
+    for file in group:
+        each, kind = clues[file], format_of(file.label)
+        is_one_side = each.language is not None or each.role is not None
+        if order := manythings.table_order(plain_name(file.path.name), wish.pair):
+            each = replace(each, order=order, split="train", looseness=-1)
+        elif kind in ("txt", "xml") and is_one_side and (each.order or each.split):
+            continue  # it has lost its partner
+        elif kind not in READERS and (is_one_side or each.order is None):
+            continue
+        tables.append((file, replace(each, language=None, role=None)))
+    files = [file for file, _ in tables]
+    if _are_shards(files):
+        each = tables[0][1]
+        if each.shards not in (None, len(files)):
+            logger.warning(
+                "%s is one of %d shards, of which %d are here",
+                files[0].label,
+                each.shards,
+                len(files),
+            )
+        parts = tuple(_table(file, each, wish) for file in files)
+        yield _candidate(tuple(files), JoinedSource(parts), each, wish)
+    else:
+        yield from (_candidate((f,), _table(f, each, wish), each, wish) for f, each in tables)
+
+
+def _are_shards(files: list[RawFile]) -> bool:
+    return bool(files) and all(is_shard(file.label) for file in files)
+
+
+def _table(file: RawFile, clues: Clues, wish: Wish) -> Source:
+    named_order = clues.order or wish.folder_order
+    source, target = order = named_order or wish.first_direction
+    applies = wish.columns and (named_order or wish.is_only_pair or wish.columns_name_languages)
+    return Source(
+        paths=(file.path,),
+        languages=order,
+        is_named=named_order is not None,
+        is_only_pair=wish.is_only_pair,
+        columns=(wish.columns[source], wish.columns[target]) if applies else None,
+    )
+
+
+def _candidate(
+    files: tuple[RawFile, ...], source: Source | JoinedSource, clues: Clues, wish: Wish
+) -> Candidate:
+    """Standard names come first; then sure splits; then this direction, the other, and none."""
+    is_standard = all(file.is_on_top and _is_standard(file.label, wish.pair) for file in files)
+    rank = (
+        not is_standard,
+        0 if is_standard else clues.looseness,
+        clues.order is None and clues.language is None and clues.role is None,
+        -clues.likeness,
+        [wish.pair, wish.pair.reversed(), None].index(clues.order),
+        len(files) == 1 and format_of(files[0].label) not in READERS,
+        len(files[0].label.parts),
+    )
+    return Candidate(files=files, source=source, clues=clues, is_standard=is_standard, rank=rank)
+
+
+def _is_standard(label: PurePath, pair: Pair) -> bool:
+    split, _, rest = plain_name(label.name).partition(".")
+    endings = [*pair, "tsv", "csv", "txt"]
+    named = [f"{order}.{ending}" for order in (pair, pair.reversed()) for ending in endings]
+    is_split = any(split in names for names in SPLIT_NAMES.values())
+    return is_split and rest in map(fold, [*pair, *named])

@@ -1,0 +1,1 @@
+"""Learns or reads a vocabulary, and writes text in it."""

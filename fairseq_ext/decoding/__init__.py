@@ -1,0 +1,1 @@
+"""Search, sampling and ensembles, in plain torch."""

@@ -1,0 +1,109 @@
+"""Multi-head attention, batch first, on fairseq's parameters."""
+
+import torch
+from fairseq.modules import MultiheadAttention
+from torch import Tensor, nn
+from torch.nn.functional import linear, scaled_dot_product_attention
+
+from fairseq_ext.nn.dropout import Dropout
+
+_SHORT = 40  # positions times heads, up to which the CPU is faster with the heads side by side
+
+
+def attention_bias(blocked: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return 0 where attention is allowed, and elsewhere a huge but finite negative number."""
+    if dtype != torch.float64 and torch.is_autocast_enabled(blocked.device.type):
+        dtype = torch.get_autocast_dtype(blocked.device.type)  # a later cast would overflow
+    return torch.zeros_like(blocked, dtype=dtype).masked_fill_(blocked, torch.finfo(dtype).min / 2)
+
+
+class Attention(MultiheadAttention):
+    """Has the stock names and initial values, so checkpoints pass both ways.
+
+    The projections and the attention proper are apart, so that decoding can cache between them.
+    B sentences, T queries, S keys, H heads of width D, C = H * D.
+    """
+
+    def __init__(self, width: int, heads: int, dropout: float, memory_width: int) -> None:
+        super().__init__(width, heads, kdim=memory_width, vdim=memory_width)
+        self.dropout_module = Dropout(dropout, module_name="MultiheadAttention")
+        self.head_numbers = list(range(heads))
+        """These heads are left by pruning, after which H * D is less than C."""
+
+    def queries(self, x: Tensor) -> Tensor:
+        """Project x [B, T, C] to queries [B, H, T, D]."""
+        return self._project(x, self.q_proj)[0]
+
+    def keys_and_values(self, memory: Tensor) -> tuple[Tensor, ...]:
+        """Project the memory [B, S, C] to keys and values, each [B, H, S, D]."""
+        return self._project(memory, self.k_proj, self.v_proj)
+
+    def queries_keys_and_values(self, x: Tensor) -> tuple[Tensor, ...]:
+        """Project x [B, T, C] to queries, keys and values, each [B, H, T, D]."""
+        return self._project(x, self.q_proj, self.k_proj, self.v_proj)
+
+    def _project(self, x: Tensor, *projections: nn.Linear) -> tuple[Tensor, ...]:
+        rows, shape = x.flatten(0, -2), (*x.shape[:-1], self.num_heads, self.head_dim)
+        if torch.is_autocast_enabled(x.device.type):  # or each projection would keep its own cast
+            rows = rows.to(torch.get_autocast_dtype(x.device.type))
+        return tuple(
+            linear(rows, each.weight, each.bias).view(shape).transpose(1, 2) for each in projections
+        )
+
+    def forward(
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        bias: Tensor | None,
+        need_weights: bool = True,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return softmax(Q K^T / sqrt(D) + bias) V as [B, T, C], and its weights [B, H, T, S].
+
+        Without `need_weights` it gives None for them, and torch's fused kernels never hold them.
+        """
+        rate, weights = self.dropout_module.rate, None
+        # The CPU's kernel has no dropout, and torch's fallback keeps fp32 copies of everything.
+        if need_weights or (rate and queries.is_cpu):
+            weights = self._weights(queries, keys, bias)
+            mixed = (self.dropout_module(weights) @ values).transpose(1, 2)
+        elif self.training and queries.is_cpu and _are_short(queries, keys):
+            mixed = _attend_side_by_side(queries, keys, values, bias)
+        else:
+            bias = None if bias is None else bias.to(queries.dtype)
+            mixed = scaled_dot_product_attention(queries, keys, values, bias, dropout_p=rate)
+            mixed = mixed.transpose(1, 2)
+        return self.out_proj(mixed.flatten(2)), weights if need_weights else None
+
+    def _weights(self, queries: Tensor, keys: Tensor, bias: Tensor | None) -> Tensor:
+        scores = (queries * self.scaling) @ keys.transpose(-1, -2)
+        # The kernel sums in fp32 whatever its input.
+        return (scores if bias is None else scores + bias).softmax(-1).to(queries.dtype)
+
+
+def _are_short(queries: Tensor, keys: Tensor) -> bool:
+    if torch.compiler.is_compiling():  # one graph is to serve all lengths
+        return False
+    return queries.size(1) ** 2 * queries.size(2) * keys.size(2) <= _SHORT**2
+
+
+def _attend_side_by_side(
+    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None
+) -> Tensor:
+    """Treat the H heads as further positions of one head, which see only their own: [B, T, H, D].
+
+    That is H times the arithmetic, but on short sentences the CPU's kernel spends its time on
+    starting each head.
+    """
+    (sentences, heads, length, width), span = queries.shape, keys.size(2)
+    apart = queries.new_full((heads, heads), -torch.inf).fill_diagonal_(0).repeat(length, span)
+    if bias is not None:
+        bias = bias.to(apart.dtype).view((1,) * (4 - bias.dim()) + bias.shape)
+        each_key = bias.transpose(1, 2)[..., None].expand(-1, -1, -1, span, heads)
+        apart = apart.view(length, heads, -1) + each_key.flatten(-2)
+    queries, keys, values = (
+        each.transpose(1, 2).reshape(sentences, 1, -1, width) for each in (queries, keys, values)
+    )
+    apart = apart.view(-1, 1, length * heads, span * heads)
+    mixed = scaled_dot_product_attention(queries, keys, values, apart)
+    return mixed.view(sentences, length, heads, width)

@@ -1,0 +1,177 @@
+"""One Transformer layer, for either stack: B sentences, T positions, S in the source, width C."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from fairseq import utils
+from fairseq.models.transformer import TransformerConfig
+from torch import Tensor, nn
+
+from fairseq_ext.methods.residuals import Shift
+from fairseq_ext.models.residuals import make_norm
+from fairseq_ext.nn.attention import Attention
+from fairseq_ext.nn.cache import DecodingCache
+from fairseq_ext.nn.dropout import Dropout
+
+# Copies that a stock encoder layer keeps for a fused path, which would bypass the gates.
+STOCK_DUPLICATES = tuple(
+    f"{matrix}_{kind}"
+    for matrix in ("in_proj", "out_proj", "fc1", "fc2")
+    for kind in ("weight", "bias")
+)
+
+
+@dataclass
+class Context:
+    """What a layer sees beside its input."""
+
+    self_bias: Tensor | None = None  # [B, 1, 1 or T, T]
+    memory: Tensor | None = None  # [B, S, C]
+    memory_bias: Tensor | None = None  # [B, 1, 1, S]
+    cache: DecodingCache | None = None
+    alignments: list[Tensor] | None = None  # collects each layer's weights on the source
+
+    def select(self, sentences: Tensor) -> "Context":
+        def pick(tensor: Tensor | None) -> Tensor | None:
+            if tensor is None or len(tensor) == 1:  # it serves all sentences
+                return tensor
+            return tensor.index_select(0, sentences)
+
+        return replace(
+            self,
+            self_bias=pick(self.self_bias),
+            memory=pick(self.memory),
+            memory_bias=pick(self.memory_bias),
+        )
+
+
+class Layer(nn.Module):
+    """Self-attention, attention on the source if it has `cross_attention`, and a feed-forward net.
+
+    With gate z, each branch f gives x + z * dropout(f(norm(x))) in pre-norm, and
+    norm(alpha x + z * dropout(f(x))) in post-norm, where only DeepNorm's alpha is not 1. Fixup
+    scales each f and shifts inside it. A layer that `is_gated_whole` gives x + z * (layer(x) - x)
+    instead. Parameters have the stock layers' names.
+    """
+
+    def __init__(self, cfg: TransformerConfig, stack: str, cross_attention: bool = False) -> None:
+        super().__init__()
+        sizes = getattr(cfg, stack)
+        width, heads = sizes.embed_dim, sizes.attention_heads
+        stock_name = f"Transformer{stack.title()}LayerBase"  # for --retain-dropout-modules
+        self.normalize_before = sizes.normalize_before
+        self.self_attn = Attention(width, heads, cfg.attention_dropout, width)
+        self.self_attn_layer_norm = make_norm(cfg, width)
+        self.encoder_attn = None
+        if cross_attention:
+            self.encoder_attn = Attention(
+                width, heads, cfg.attention_dropout, cfg.encoder.embed_dim
+            )
+            self.encoder_attn_layer_norm = make_norm(cfg, width)
+        self.fc1 = nn.Linear(width, sizes.ffn_embed_dim)
+        self.fc2 = nn.Linear(sizes.ffn_embed_dim, width)
+        self.uncut_ffn = sizes.ffn_embed_dim
+        self.final_layer_norm = make_norm(cfg, width)
+        name = str(cfg.activation_fn)  # for swish, fairseq returns a class in place of a function
+        self.activation = nn.functional.silu if name == "swish" else utils.get_activation_fn(name)
+        self.activation_dropout = Dropout(cfg.activation_dropout or cfg.relu_dropout, stock_name)
+        self.dropout = Dropout(cfg.dropout, stock_name)
+        self.is_gated_whole = False
+        self.residual_scale = 1.0
+        self.branch_scales = None
+        if cfg.residual == "fixup":
+            self.branch_scales = nn.Parameter(torch.ones(len(self.branches())))
+            self.activation_shift, self.fc2_shift = Shift(), Shift()
+
+    def forward(self, x: Tensor, context: Context, gate: Tensor | None = None) -> Tensor:
+        """x [B, T, C], gate [B, 1, 1] -> [B, T, C]"""
+        if gate is not None and self.is_gated_whole:
+            return x.lerp(self.forward(x, context).to(x.dtype), gate.to(x.dtype))
+        for index, (norm, branch) in enumerate(self.branches()):
+            y = self._scaled(branch(norm(x) if self.normalize_before else x, context), index)
+            x = self._residual(x)
+            x = x + y if gate is None else torch.addcmul(x, y, gate)
+            if not self.normalize_before:
+                x = norm(x)
+        return x
+
+    def _scaled(self, y: Tensor, branch: int) -> Tensor:
+        y = self.dropout(y)
+        return y if self.branch_scales is None else y * self.branch_scales[branch]
+
+    @torch.no_grad()
+    def slope_when_closed(self, x: Tensor, context: Context) -> Tensor:
+        """Return d output / dz at z = 0, for a layer that `vanishes_when_closed`."""
+        if self.is_gated_whole:
+            return self(x, context) - x
+        first, *others = (
+            self._scaled(branch(norm(x), context), index)
+            for index, (norm, branch) in enumerate(self.branches())
+        )
+        return sum(others, first)
+
+    @property
+    def vanishes_when_closed(self) -> bool:
+        """A post-norm layer with a gate on each branch does not: it still applies its norms."""
+        return self.normalize_before or self.is_gated_whole
+
+    def closed(self, x: Tensor) -> Tensor:
+        """Return the output at z = 0."""
+        if not self.vanishes_when_closed:
+            for norm, _ in self.branches():
+                x = norm(self._residual(x))
+        return x
+
+    @cached_property
+    def skippable_parameters(self) -> list[nn.Parameter]:
+        """These are the parameters that the layer does not use when it is closed."""
+        named = self.named_parameters()
+        return [each for name, each in named if self.vanishes_when_closed or "norm" not in name]
+
+    def _residual(self, x: Tensor) -> Tensor:
+        return x if self.residual_scale == 1 else x * self.residual_scale
+
+    def attentions(self) -> dict[str, Attention]:
+        found = {"self_attn": self.self_attn, "encoder_attn": self.encoder_attn}
+        return {name: each for name, each in found.items() if each is not None}
+
+    def branches(self) -> list[tuple[nn.Module, Callable[[Tensor, Context], Tensor]]]:
+        branches = [(self.self_attn_layer_norm, self._attend_to_self)]
+        if self.encoder_attn is not None:
+            branches.append((self.encoder_attn_layer_norm, self._attend_to_source))
+        return [*branches, (self.final_layer_norm, self._feed_forward)]
+
+    def _attend_to_self(self, x: Tensor, context: Context) -> Tensor:
+        queries, keys, values = self.self_attn.queries_keys_and_values(x)
+        if context.cache is not None:
+            keys, values = context.cache.extend(self.self_attn, keys, values)
+        return self.self_attn(queries, keys, values, context.self_bias, need_weights=False)[0]
+
+    def _attend_to_source(self, x: Tensor, context: Context) -> Tensor:
+        attention, memory, cache = self.encoder_attn, context.memory, context.cache
+        assert attention is not None and memory is not None
+        if cache is None:
+            keys, values = attention.keys_and_values(memory)
+        else:
+            keys, values = cache.source(attention, lambda: attention.keys_and_values(memory))
+        # In a beam, the hypotheses of one sentence ask as if they were its positions.
+        queries = attention.queries(x.reshape(len(keys), -1, x.size(-1)))
+        is_aligning = context.alignments is not None
+        y, weights = attention(queries, keys, values, context.memory_bias, is_aligning)
+        if context.alignments is not None:
+            context.alignments.append(
+                weights.transpose(1, 2).flatten(0, 1).unflatten(0, x.shape[:2])
+            )
+        return y.view_as(x)
+
+    def _feed_forward(self, x: Tensor, context: Context) -> Tensor:
+        if self.branch_scales is None:
+            return self.fc2(self.activation_dropout(self.activation(self.fc1(x))))
+        hidden = self.activation(self.activation_shift(self.fc1(x)))
+        return self.fc2(self.fc2_shift(self.activation_dropout(hidden)))
+
+    def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
+        for duplicate in STOCK_DUPLICATES:
+            state_dict.pop(f"{name}.{duplicate}", None)

@@ -1,0 +1,1 @@
+"""Lines, subwords, tokenisers and language codes, without torch."""

@@ -1,0 +1,84 @@
+"""The symbols that a converted model expects around each sentence, such as NLLB's language tags.
+
+A source is ``source_opening + text + source_end``. The decoder starts from ``decoder_start``, and
+writes ``target_opening + text + </s>``. Each place holds a symbol, or SOURCE or TARGET for the tag
+of that language.
+"""
+
+import difflib
+from collections.abc import Iterator
+from typing import TypedDict
+
+from fairseq_ext.text.languages import Pair, fold, standard_code
+
+SOURCE, TARGET = "{source}", "{target}"
+BOS, EOS = "<s>", "</s>"
+
+
+class _KeysOfEveryFraming(TypedDict):
+    family: str
+    """The kind of model that it was converted from, such as ``nllb`` or ``fairseq``."""
+    source_opening: list[str]
+    source_end: str
+    decoder_start: str
+    target_opening: list[str]
+    tags: dict[str, str]
+    """The symbol of each language, by the model's own code. Tags are ordinary words."""
+
+
+class Framing(_KeysOfEveryFraming, total=False):
+    special_ids: dict[str, int]
+    """The original's ids of the special symbols, if they were not fairseq's."""
+    generation: dict[str, object]
+    """The original's settings for ``generate``, which an export to transformers gets back."""
+
+
+def new_framing(
+    family: str,
+    *,
+    source_opening: tuple[str, ...] = (),
+    source_end: str = EOS,
+    decoder_start: str = EOS,
+    target_opening: tuple[str, ...] = (),
+    tags: dict[str, str] | None = None,
+) -> Framing:
+    return Framing(
+        family=family,
+        source_opening=list(source_opening),
+        source_end=source_end,
+        decoder_start=decoder_start,
+        target_opening=list(target_opening),
+        tags=tags or {},
+    )
+
+
+def places(framing: Framing) -> list[str]:
+    ends = framing["source_end"], framing["decoder_start"]
+    return [*framing["source_opening"], *ends, *framing["target_opening"]]
+
+
+def tag_of(framing: Framing, language: str) -> str | None:
+    """Find a language's tag, however its code is capitalised or hyphenated."""
+    tags = framing["tags"]
+    alike = (tag for code, tag in tags.items() if fold(code) == fold(language))
+    return tags.get(language) or next(alike, None)
+
+
+def symbol_at(framing: Framing, place: str, pair: Pair) -> str:
+    language = {SOURCE: pair.source, TARGET: pair.target}.get(place)
+    return place if language is None else tag_of(framing, language) or framing["tags"][language]
+
+
+def untagged_languages(framing: Framing, pair: Pair) -> Iterator[str]:
+    """Yield the languages of `pair` that need a tag and have none."""
+    for place, language in zip((SOURCE, TARGET), pair, strict=True):
+        if place in places(framing) and tag_of(framing, language) is None:
+            yield language
+
+
+def similar_codes(framing: Framing, language: str) -> list[str]:
+    """List the model's codes that a user may have meant, as ``spa_Latn`` for ``es``."""
+
+    codes = list(framing["tags"])
+    same = [code for code in codes if standard_code(code) == standard_code(language)]
+    return same or difflib.get_close_matches(language, codes)

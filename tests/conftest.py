@@ -15,11 +15,22 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
 from filelock import FileLock
+from hypothesis import HealthCheck, settings
 
 from tests import toy
 from tests.commands import GATED, ROOT, ok, train
 from tests.startup import forking
 from tests.startup.hasten import hasten
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("TESTS_EXAMPLES", 40)),
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
 
 hasten()
 os.environ["PYTHONPATH"] = str(ROOT / "tests/startup")

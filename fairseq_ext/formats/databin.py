@@ -4,6 +4,7 @@ One made by ``fairseq-preprocess`` lacks the additions, and is described by its 
 """
 
 import re
+from itertools import count, takewhile
 from pathlib import Path
 
 from fairseq_ext.errors import UserError
@@ -26,6 +27,13 @@ def dictionary_path(folder: Path, language: str) -> Path:
 
 def text_path(folder: Path, split: str, pair: Pair, language: str) -> Path:
     return folder / "raw" / f"{split}.{pair}.{language}"
+
+
+def further_reference_path(
+    folder: Path, split: str, pair: Pair, language: str, number: int
+) -> Path:
+    """Locate reference 2, 3, ... of a split. An empty line is a segment that it does not cover."""
+    return text_path(folder, split, pair, f"{language}.ref{number}")
 
 
 def is_tokenizer_json(model: bytes) -> bool:
@@ -119,5 +127,20 @@ class DataBin(_Folder):
         for stored in (pair, pair.reversed()):
             path = text_path(self.folder, split, stored, language)
             if path.exists():
-                return path.read_text(encoding="utf-8").split("\n")[:-1]
+                return _lines(path)
         return None
+
+    def further_references(self, split: str, pair: Pair) -> list[list[str]]:
+        """Return the references after the first, each with a line for every source."""
+        for stored in (pair, pair.reversed()):
+            paths = (
+                further_reference_path(self.folder, split, stored, pair.target, number)
+                for number in count(2)
+            )
+            if text_path(self.folder, split, stored, pair.target).exists():
+                return [_lines(path) for path in takewhile(Path.exists, paths)]
+        return []
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text(encoding="utf-8").split("\n")[:-1]

@@ -1,7 +1,8 @@
 """Turns text into scores, alike for validation, ``evaluate`` and ``compare``."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from sacrebleu.metrics import BLEU, CHRF
 
@@ -22,22 +23,32 @@ def make_metric(name: str, tokeniser: str = BY_SPACES) -> BLEU | CHRF:
     return CHRF(word_order=2 if name == "chrf++" else 0)
 
 
+def as_streams(first: Sequence[str], *further: Sequence[str]) -> list[Sequence[str]]:
+    """Give references to sacreBLEU, which takes None where a further one skips a segment.
+
+    An empty line would count as a reference of length 0, and lift the brevity penalty.
+    """
+    gapped = ([line or None for line in lines] for lines in further)
+    return [first, *cast(Iterable[Sequence[str]], gapped)]
+
+
 @dataclass(frozen=True)
 class Scorer:
-    """Scores translations into one language."""
+    """Scores translations into one language, against one or several references for each."""
 
     tokeniser: str
 
     def score(
-        self, metric: str, hypotheses: Sequence[str], references: Sequence[str]
+        self, metric: str, hypotheses: Sequence[str], *references: Sequence[str]
     ) -> tuple[float, str]:
         """Return the score and its signature."""
         measure = make_metric(metric, self.tokeniser)
-        return measure.corpus_score(hypotheses, [references]).score, str(measure.get_signature())
+        score = measure.corpus_score(hypotheses, as_streams(*references)).score
+        return score, str(measure.get_signature())
 
-    def bleu_counts(self, hypotheses: Sequence[str], references: Sequence[str]) -> list[int]:
+    def bleu_counts(self, hypotheses: Sequence[str], *references: Sequence[str]) -> list[int]:
         """Return the counts that add up over batches, for `bleu_from_counts`."""
-        score = _bleu(self.tokeniser).corpus_score(hypotheses, [references])
+        score = _bleu(self.tokeniser).corpus_score(hypotheses, as_streams(*references))
         return [score.sys_len, score.ref_len, *score.counts, *score.totals]
 
     def split(self, lines: Sequence[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Each language gets its tokeniser, and validation, evaluate and compare score alike."""
 
 import json
+import math
 import random
 import sys
 from types import SimpleNamespace
@@ -56,7 +57,10 @@ def scored(texts, **options):
     model = SimpleNamespace(engine=engine, translate=lambda _, __, target: texts[target][0])
     model.for_corpus, model.splits_words = lambda _: model, True
     data = SimpleNamespace(
-        pairs=pairs, is_tokenised=False, raw_text=lambda _, pair, __: texts[pair.target][1]
+        pairs=pairs,
+        is_tokenised=False,
+        raw_text=lambda _, pair, __: texts[pair.target][1],
+        further_references=lambda _, pair: texts[pair.target][2:],
     )
     return evaluate(model, data, **options)
 
@@ -69,6 +73,34 @@ def noisy(alphabet, error_rate, seed=1, between=""):
         for line in references
     ]
     return tuple([between.join(line) for line in lines] for lines in (outputs, references))
+
+
+def test_every_reference_counts_when_scoring_saving_and_comparing(tmp_path):
+    (second, first), (other, _) = (noisy("abcdefgh", 0.5, seed, " ") for seed in (1, 2))
+    for name, outputs in (("a", second), ("b", other)):
+        texts = {"es": (outputs, first, second), "de": (outputs, first)}
+        scored(texts, tokenised=True).save(tmp_path / name)
+    saved = Evaluation.find(tmp_path / "a")
+    assert saved.pairs["en-es"].scores == pytest.approx(dict.fromkeys(saved.signatures, 100))
+    assert saved.signature("en-es", "bleu").startswith("nrefs:2|")
+    assert saved.pairs["en-de"].scores["bleu"] == BLEU().corpus_score(second, [first]).score
+    assert toy.lines(tmp_path / "a/test.en-es.ref2") == second
+    systems = tmp_path / "a", tmp_path / "b"
+    compared = json.loads(ok("compare", *systems, "--tokenize intl --json").out)["systems"]
+    assert compared[1]["scores"]["en-es"]["mean"] == pytest.approx(
+        BLEU(tokenize="intl").corpus_score(other, [first, second]).score
+    )
+    pooled = BLEU().corpus_score(other * 2, [first * 2, second + [None] * 40]).score
+    assert f"{pooled:.2f}" in ok("compare", *systems, "--by-length --lengths 99").out
+    scored({"es": (other, first), "de": (other, first)}).save(tmp_path / "c")
+    assert "other references" in ext("compare", tmp_path / "a", tmp_path / "c").error
+
+
+def test_a_reference_that_skips_a_segment_does_not_excuse_a_short_translation():
+    first = ["a b c d e f g h i j k l"] * 2
+    result = scored({"es": (["a b c d"] * 2, first, [first[0], ""])})
+    assert result.mean("bleu") == pytest.approx(100 * math.exp(1 - 12 / 4))
+    assert result.signatures["bleu"].startswith("nrefs:var|")
 
 
 def test_each_pair_is_scored_with_its_own_tokeniser_and_signature():

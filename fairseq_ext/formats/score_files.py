@@ -3,20 +3,27 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
+from string import digits
 
 from fairseq_ext.formats.folders import require_replaceable
 
-_PLAIN = {"hypotheses": "txt", "references": "ref", "sources": "src"}
-_TOKENISED = {"tokenised_hypotheses": "tok.txt", "tokenised_references": "tok.ref"}
+_ENDINGS = {"hypotheses": "txt", "references": "ref", "sources": "src"}
+_ENDINGS |= {"tokenised_hypotheses": "tok.txt", "tokenised_references": "tok.ref"}
 
 
-def kinds(tokenised: bool) -> list[str]:
-    """Return the kinds of text that are saved for each pair."""
-    return list(_PLAIN | _TOKENISED if tokenised else _PLAIN)
+def reference_kinds(count: int) -> list[str]:
+    return ["references", *(f"references{number}" for number in range(2, count + 1))]
+
+
+def kinds(tokenised: bool, references: int = 1) -> list[str]:
+    """Return the kinds of text that are saved for a pair that has so many `references`."""
+    targets = ["hypotheses", *reference_kinds(references)]
+    return ["sources", *targets, *(f"tokenised_{kind}" for kind in targets if tokenised)]
 
 
 def text_name(split: str, pair: str, kind: str) -> str:
-    return f"{split}.{pair}.{(_PLAIN | _TOKENISED)[kind]}"
+    name = kind.rstrip(digits)
+    return f"{split}.{pair}.{_ENDINGS[name]}{kind.removeprefix(name)}"
 
 
 def find_manifest(folders: list[Path], split: str) -> Path | None:

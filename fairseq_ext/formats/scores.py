@@ -15,7 +15,8 @@ from fairseq_ext.text.lines import read_lines
 
 logger = logging.getLogger(__name__)
 
-VERSION = 1
+VERSION = 2
+"""Version 2 adds further references. Scores against one reference are still written as 1."""
 FOLDER = "scores"
 """A recipe keeps its scores in this subfolder of the run folder."""
 METRICS = {"bleu": "BLEU", "chrf": "chrF", "chrf++": "chrF++", "tokenised_bleu": "tokenised BLEU"}
@@ -40,7 +41,10 @@ class PairScores:
 
     scores: dict[str, float]
     texts: dict[str, list[str]]
-    """The sources, hypotheses and references, and perhaps the last two as the papers' tokens."""
+    """The sources, hypotheses and references, and perhaps the last two as the papers' tokens.
+
+    Further references are ``references2``, ``references3`` and so on.
+    """
     depths: dict[str, int]
     parameters: int
     tokeniser: str | None = None
@@ -49,10 +53,15 @@ class PairScores:
     cost: Cost | None = None
     """Earlier releases measured none."""
 
-    def scored(self, metric: str) -> tuple[list[str], list[str]]:
-        """Return the hypotheses and the references that `metric` takes."""
+    @property
+    def reference_count(self) -> int:
+        return sum(kind.startswith("references") for kind in self.texts)
+
+    def scored(self, metric: str) -> list[list[str]]:
+        """Return the hypotheses, and then each of the references, as `metric` takes them."""
         prefix = "tokenised_" if metric == "tokenised_bleu" else ""
-        return self.texts[f"{prefix}hypotheses"], self.texts[f"{prefix}references"]
+        kinds = "hypotheses", *score_files.reference_kinds(self.reference_count)
+        return [self.texts[prefix + kind] for kind in kinds]
 
     def with_score(self, metric: str, tokeniser: str) -> "PairScores":
         """Return a copy that has `metric` computed from the texts."""
@@ -114,6 +123,7 @@ class Evaluation:
             name: {
                 **each.scores,
                 "sentences": len(each.texts["hypotheses"]),
+                "references": each.reference_count,
                 "depths": each.depths,
                 "parameters": each.parameters,
                 "tokeniser": each.tokeniser,
@@ -133,13 +143,14 @@ class Evaluation:
             for kind, lines in each.texts.items()
         }
         files = score_files.require_room(folder, self.split, texts)
+        version = VERSION if any(each.reference_count > 1 for each in self.pairs.values()) else 1
 
         def write(name: str, text: str) -> None:
             with replacing_file(folder / name) as partial:
                 partial.write_bytes(text.encode())
 
         def write_manifest(content: Mapping[str, object]) -> None:
-            manifest = {"format_version": VERSION, **content, "files": files}
+            manifest = {"format_version": version, **content, "files": files}
             write(f"{self.split}.json", json.dumps(manifest, indent=2) + "\n")
 
         write_manifest({"split": self.split, "signatures": {}})
@@ -157,7 +168,9 @@ class Evaluation:
         for name, each in stored["pairs"].items():
             texts = {
                 kind: _read(path.with_name(score_files.text_name(split, name, kind)), each)
-                for kind in score_files.kinds("tokenised_bleu" in metrics)
+                for kind in score_files.kinds(
+                    "tokenised_bleu" in metrics, each.get("references", 1)
+                )
             }
             pairs[name] = PairScores(
                 scores={metric: each[metric] for metric in metrics},

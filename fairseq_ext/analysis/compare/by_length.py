@@ -67,7 +67,7 @@ def score_by_length(given: Comparable, limits: Sequence[int] | None = None) -> B
 
     def score(seed: Evaluation) -> float:
         hypotheses, references = significance.pooled(seed, metric, tokenisers)
-        return make_metric(metric, "none").corpus_score(hypotheses, [references]).score
+        return make_metric(metric, "none").corpus_score(hypotheses, references).score
 
     def figure(name: str, lines: dict[str, list[int]]) -> Figure:
         found = Figure.of([score(_select(seed, lines)) for seed in given.systems[name]])
@@ -124,7 +124,7 @@ def _select(seed: Evaluation, lines: dict[str, list[int]]) -> Evaluation:
 
 def _degenerate(seeds: list[Evaluation], tokenisers: dict[str, str]) -> bool:
     return any(
-        OutputShape.of(*seed.pairs[pair].scored("bleu"), tokeniser).fault()
+        OutputShape.of(*seed.pairs[pair].scored("bleu")[:2], tokeniser).fault()
         for seed in seeds
         for pair, tokeniser in tokenisers.items()
     )

@@ -105,7 +105,7 @@ def _mismatch(seed: Evaluation, anchor: Evaluation, metric: str) -> str | None:
     if set(seed.pairs) != set(anchor.pairs):
         return f"has the pairs {', '.join(seed.pairs)}, not {', '.join(anchor.pairs)}"
     if any(
-        seed.pairs[p].scored(metric)[1] != anchor.pairs[p].scored(metric)[1] for p in seed.pairs
+        seed.pairs[p].scored(metric)[1:] != anchor.pairs[p].scored(metric)[1:] for p in seed.pairs
     ):
         return "was scored on other references"
     return None

@@ -8,6 +8,7 @@ from fairseq_ext.analysis.scoring.costs import measure_cost
 from fairseq_ext.data.held_out import read_references, read_sources, read_targets
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
+from fairseq_ext.formats.score_files import reference_kinds
 from fairseq_ext.formats.scores import Evaluation, PairScores
 from fairseq_ext.serving.translator import Translator
 from fairseq_ext.text.languages import Pair, list_pairs
@@ -43,11 +44,11 @@ def evaluate(
     for pair, (sources, references) in splits.items():
         logger.info("translating %d sentences of %s", len(sources), pair)
         hypotheses = translator.translate(sources, pair.source, pair.target, **options)
-        texts = {
-            "sources": as_scored(sources, pair.source, data.is_tokenised),
-            "hypotheses": as_scored(hypotheses, pair.target, data.is_tokenised),
-            "references": as_scored(references, pair.target, data.is_tokenised),
-        }
+        every = [references, *data.further_references(split, pair)]
+        given = dict(zip(reference_kinds(len(every)), every, strict=True), hypotheses=hypotheses)
+        texts = {"sources": as_scored(sources, pair.source, data.is_tokenised)}
+        for kind, lines in given.items():
+            texts[kind] = as_scored(lines, pair.target, data.is_tokenised)
         size = translator.engine.footprint(pair)
         result = PairScores(scores={}, texts=texts, depths=size.depths, parameters=size.parameters)
         if cost_sentences != 0:
@@ -59,7 +60,6 @@ def evaluate(
         for metric in ("bleu", "chrf", "chrf++"):
             result = result.with_score(metric, tokeniser)
         if tokenised:
-            given = {"hypotheses": hypotheses, "references": references}
             result = _with_papers_bleu(result, given, pair.target, data.is_tokenised, lowercase)
         results[str(pair)] = result
     return Evaluation.of(split, results)
@@ -89,7 +89,7 @@ def choose_pairs(translator: Translator, data: DataBin, named: list[Pair] | None
 def read_split(
     translator: Translator, data: DataBin, split: str, pair: Pair
 ) -> tuple[list[str], list[str]]:
-    """Return the sources, as the translator takes them, and the references."""
+    """Return the sources, as the translator takes them, and the first references."""
     splits_itself = translator.for_corpus(data).splits_words
     return read_sources(data, split, pair, splits_itself), read_references(data, split, pair)
 

@@ -1,26 +1,28 @@
 """The paired bootstrap between two systems."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 from sacrebleu.significance import PairedTest, Result
 
 from fairseq_ext.formats.scores import Evaluation
-from fairseq_ext.text.scoring import Scorer, make_metric
+from fairseq_ext.text.scoring import Scorer, as_streams, make_metric
 
 RESAMPLES = 1000
 
 
 def pooled(
     evaluation: Evaluation, metric: str, tokenisers: Mapping[str, str]
-) -> tuple[list[str], list[str]]:
+) -> tuple[list[str], list[Sequence[str]]]:
     """Join the hypotheses and the references of the pairs in `tokenisers`, split for BLEU."""
-    hypotheses, references = [], []
+    most = max(evaluation.pairs[pair].reference_count for pair in tokenisers)
+    joined: list[list[str]] = [[] for _ in range(1 + most)]
     for pair, tokeniser in tokenisers.items():
         split = Scorer(tokeniser).split if metric == "bleu" else list
-        outputs, expected = evaluation.pairs[pair].scored(metric)
-        hypotheses += split(outputs)
-        references += split(expected)
-    return hypotheses, references
+        texts = evaluation.pairs[pair].scored(metric)
+        for whole, lines in zip_longest(joined, texts, fillvalue=[""] * len(texts[0])):
+            whole += split(lines)
+    return joined[0], as_streams(*joined[1:])
 
 
 def p_value(
@@ -31,7 +33,7 @@ def p_value(
     second, _ = pooled(system, metric, tokenisers)
     metrics = {metric: make_metric(metric, "none")}
     test = PairedTest(
-        [("baseline", first), ("system", second)], metrics, [references], "bs", RESAMPLES
+        [("baseline", first), ("system", second)], metrics, references, "bs", RESAMPLES
     )
     theirs, ours = (r for column in test()[1].values() for r in column if isinstance(r, Result))
     # sacreBLEU counts the resamples that differ by strictly more, so it finds a tie significant.

@@ -26,7 +26,8 @@ class Trial:
         tokeniser = TokeniserChoice.parse(options.tokenize).choose(pair.target, references)
         self._scorer = Scorer(tokeniser)
         self.sources = _spaced(sources, options.sentences)
-        self._references = self._as_scored(_spaced(references, options.sentences))
+        every = [references, *data.further_references(split, pair)]
+        self._references = [self._as_scored(_spaced(lines, options.sentences)) for lines in every]
         self.signatures: dict[str, str] = {}
 
     def translate(self, translator: Translator) -> tuple[list[str], float]:
@@ -43,7 +44,7 @@ class Trial:
 
     def score(self, metric: str, translations: list[str]) -> float:
         hypotheses = self._as_scored(translations)
-        score, self.signatures[metric] = self._scorer.score(metric, hypotheses, self._references)
+        score, self.signatures[metric] = self._scorer.score(metric, hypotheses, *self._references)
         return score
 
     def _timed(self, translator: Translator, lines: list[str]) -> tuple[list[str], float]:

@@ -15,15 +15,13 @@ from fairseq_ext.models.config import MethodConfig
 from fairseq_ext.models.obstacles import CTRANSLATE2_ACTIVATIONS, beyond_ctranslate2
 from fairseq_ext.nn.stack import Stack
 from fairseq_ext.serving.ctranslate2_engine import import_ctranslate2
-from fairseq_ext.serving.export.formats import FORMATS
 from fairseq_ext.serving.export.record import PlainModel
 from fairseq_ext.serving.export.snippets import ctranslate2_snippet
+from fairseq_ext.serving.overflow import write_check
 
 if TYPE_CHECKING:
     from ctranslate2.specs import TransformerDecoderSpec, TransformerEncoderSpec
     from ctranslate2.specs.common_spec import EmbeddingsSpec, LayerNormSpec, LinearSpec
-
-QUANTISATIONS = FORMATS["ctranslate2"].quantisations
 
 
 def obstacles(trained: TrainedModel) -> Iterator[str]:
@@ -33,6 +31,8 @@ def obstacles(trained: TrainedModel) -> Iterator[str]:
 def write_model(model: PlainModel, folder: Path, manifest: ExportManifest) -> None:
     kind = "_".join(filter(None, (manifest["quantize"], manifest.get("dtype"))))
     write_ctranslate2(model.build(), model.folder_in(folder, manifest), kind or None)
+    if manifest["quantize"]:
+        write_check(folder)
 
 
 def snippet(model: PlainModel, manifest: ExportManifest) -> str:

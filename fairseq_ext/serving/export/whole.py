@@ -11,10 +11,8 @@ from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats import exported
 from fairseq_ext.formats.exported import ExportManifest
-from fairseq_ext.formats.folders import replacing
 from fairseq_ext.methods.lca.weights import Weights
 from fairseq_ext.methods.muir.compact import pack
-from fairseq_ext.serving.export.card import require_unedited_card, weights_card
 from fairseq_ext.serving.export.precision import rounded
 
 _TOLERANCE = 1e-5
@@ -43,15 +41,3 @@ def write_whole(
     for name, tensor in expected.items():
         if not torch.allclose(tensor, actual[name], _TOLERANCE, _TOLERANCE):
             raise UserError(f"{name} is not finite or does not load back; nothing was written")
-
-
-def export_weights(
-    trained: TrainedModel, checkpoint: Checkpoint, out: Path, manifest: ExportManifest
-) -> ExportManifest:
-    """Write `trained`, which is already open, as a finished export with its card."""
-    require_unedited_card(out)
-    with replacing(out, exported.MANIFEST, exported.VERSION, [checkpoint.path]) as folder:
-        write_whole(trained, checkpoint, folder, manifest)
-        (folder / exported.CARD).write_text(weights_card(manifest), encoding="utf-8")
-        exported.write_export_manifest(folder, manifest)
-    return manifest

@@ -10,7 +10,7 @@ from fairseq.data.data_utils import load_indexed_dataset
 
 import fairseq_ext
 from fairseq_ext.corpus.vocabulary.given import read_given
-from fairseq_ext.data.subwords import CommandSubwords
+from fairseq_ext.data.subwords import CommandBpe
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS
 from fairseq_ext.formats.dictionaries import dictionary_text, read_symbols
@@ -21,7 +21,7 @@ from tests import pretrained, toy
 from tests.commands import ROOT, ext, ok, spawn
 from tests.pretrained import CODES, MASKED, QUIET
 
-ODD = ["red  cat, 42 ☃ runs?", "▁red Ġdog x@@ y", "ﬁve Жук"]
+ODD = ["red  cat, 42 ☃ runs?", "▁red Ġdog x@@ y", "\uff46ive Жук"]
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +67,7 @@ def test_bytes_are_joined_into_one_line_of_text(models):
     rules, line = TextRules(own), "Qué ☃ </s> x@@ y"
     assert rules.text(["<s>", *rules.tokens(f"{line}\n{line}\n", pair)], pair) == f"{line} {line}"
     for already_joined in (False, True):
-        command = CommandSubwords(own.subword_model, already_joined)
+        command = CommandBpe(own, already_joined)
         assert command.decode(command.encode(line)) == line
 
 

@@ -9,13 +9,13 @@ from babel import Locale
 from fairseq_ext.data.samples import words_in_use
 from fairseq_ext.data.vocabulary_map import vocabulary_map as vocabulary_map
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.databin import DataBin, TextBin, is_tokenizer_json
+from fairseq_ext.formats.databin import DataBin, TextBin
 from fairseq_ext.formats.description import MASK, SPECIAL_SYMBOLS, Description
 from fairseq_ext.text.byte_symbols import BYTE_OF_SYMBOL, BYTE_SPACE
 from fairseq_ext.text.framing import Framing, places, tag_of
 from fairseq_ext.text.languages import Pair, list_pairs, standard_code
 from fairseq_ext.text.subword_pieces import open_pieces
-from fairseq_ext.text.subwords import subword_marker
+from fairseq_ext.text.subwords import is_tokenizer_json, subword_marker
 
 _BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
 

@@ -10,16 +10,15 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
 from fairseq_ext.serving.engine import Tokens
 from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.segmenting import Segmenter
 from fairseq_ext.text.subwords import (
     WORD_START,
-    BpeCodes,
     JsonSubwords,
-    Subwords,
     has_mark,
     is_subword_vocabulary,
-    open_subwords,
+    open_splitter,
+    output_joiner,
     subword_marker,
-    target_joiner,
 )
 
 logger = logging.getLogger(__name__)
@@ -33,12 +32,9 @@ class TextRules:
 
     def __init__(self, description: Description, trusts_input: bool = False) -> None:
         """With `trusts_input`, lines are never refused for looking unsplit."""
-        self.splitter: Subwords | JsonSubwords | BpeCodes | None = None
-        if description.subword_model is not None:
-            self.splitter = open_subwords(description.subword_model)
-        elif description.bpe_codes is not None:
-            self.splitter = BpeCodes(description.bpe_codes)
-        self.known = set(description.source_words)
+        self.splitter = open_splitter(description.subword_model, description.bpe_codes)
+        self.segmenter = Segmenter(self.splitter, description.source_words, description.moses)
+        self.known = self.segmenter.known
         self.marker = subword_marker(description.source_words)
         self.needs_split_input = (
             self.splitter is None
@@ -46,7 +42,7 @@ class TextRules:
             and is_subword_vocabulary(description.source_words)
         )
         self._description = description
-        self._join = target_joiner(description)
+        self._join = output_joiner(description.target_words, description.framing)
         self._moses = description.moses
         # Only fairseq's users split text by hand. To transformers, a typed mark is text.
         framing = description.framing
@@ -61,12 +57,13 @@ class TextRules:
             return words
         if self._takes_split_text and self.shows_marks(words):
             return words
+        text = self.segmenter.plain(text.rstrip("\r\n"))
+        if not (words := text.split()):
+            return []
         # Tokenising twice would escape an escape, as in &amp; apos ; s.
-        if self._moses is not None and not self._is_tokenised(words):
-            from fairseq_ext.text.moses import tokenise  # takes a second to import
-
-            text = tokenise(text, pair.source, **self._moses)
-        return text.split() if self.splitter is None else self.splitter.split(text.rstrip("\r\n"))
+        if self._moses is not None and self._is_tokenised(words):
+            return words if self.splitter is None else self.splitter.split(text)
+        return self.segmenter.split(text, pair.source)
 
     def target_tokens(self, text: str, pair: Pair) -> Tokens:
         """Split a translation as the training targets were, without the opening or the end."""

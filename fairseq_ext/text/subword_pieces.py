@@ -8,7 +8,7 @@ from typing import Any
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec  # type: ignore
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.databin import is_tokenizer_json
+from fairseq_ext.text.subwords import is_tokenizer_json
 
 _Piece = ModelProto.SentencePiece
 

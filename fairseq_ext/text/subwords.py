@@ -11,13 +11,18 @@ from typing import Any
 from sentencepiece import SentencePieceProcessor
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.databin import is_tokenizer_json
-from fairseq_ext.formats.description import MASK, Description
 from fairseq_ext.text.byte_symbols import BYTE_OF_SYMBOL, BYTE_SPACE, decode_bytes
-from fairseq_ext.text.framing import BOS
+from fairseq_ext.text.framing import BOS, EOS, Framing
 
 WORD_START = "▁"
 CONTINUES = "@@"
+_SILENT = (BOS, "<pad>", "<mask>")
+SPECIAL_TOKENS = (*_SILENT, EOS, "<unk>")
+
+
+def is_tokenizer_json(model: bytes) -> bool:
+    """Tell a ``tokenizer.json`` from a SentencePiece model, whose first byte is a line feed."""
+    return model.startswith(b"{")
 
 
 def normalise(text: str) -> str:
@@ -45,10 +50,10 @@ class Subwords:
         return self.processor.piece_to_id(token) != self.processor.unk_id()
 
     def _prepared(self, text: str) -> str:
-        return text if self._normalises_by_itself else normalise(text)
+        return text if self.normalises_by_itself else normalise(text)
 
     @cached_property
-    def _normalises_by_itself(self) -> bool:
+    def normalises_by_itself(self) -> bool:
         """Such a model gets text as typed, so that it splits as it does in other programs."""
         return "é▁a" in self.processor.normalize("e\u0301\ta")
 
@@ -151,6 +156,16 @@ class BpeCodes:
         return len(piece) == 1 or piece in merged or f"{piece}</w>" in merged
 
 
+Splitter = Subwords | JsonSubwords | BpeCodes
+
+
+def open_splitter(model: bytes | None, bpe_codes: str | None) -> Splitter | None:
+    """Open whichever of the two a model has."""
+    if model is not None:
+        return open_subwords(model)
+    return None if bpe_codes is None else BpeCodes(bpe_codes)
+
+
 def join_tokens(tokens: Iterable[str], marker: str | None) -> str:
     """Undo the segmentation that `marker` stands for: ``▁``, ``Ġ``, ``@@`` or none.
 
@@ -164,11 +179,19 @@ def join_tokens(tokens: Iterable[str], marker: str | None) -> str:
     return f"{text} ".replace(f"{CONTINUES} ", "").rstrip() if marker == CONTINUES else text
 
 
-def target_joiner(description: Description) -> Callable[[Iterable[str]], str]:
-    """Return the function that turns a model's output into text, without tags and the like."""
-    marker, framing = subword_marker(description.target_words), description.framing
-    silent = set() if framing is None else {BOS, "<pad>", MASK, *framing["tags"].values()}
+def silent_symbols(framing: Framing | None) -> list[str]:
+    """List the symbols that a converted model may write, and that are no part of the text."""
+    return [] if framing is None else [*_SILENT, *dict.fromkeys(framing["tags"].values())]
+
+
+def output_joiner(words: list[str], framing: Framing | None) -> Callable[[Iterable[str]], str]:
+    """Return the function that turns the output of a model with these target `words` into text."""
+    marker, silent = subword_marker(words), set(silent_symbols(framing))
     return lambda tokens: join_tokens((t for t in tokens if t not in silent), marker)
+
+
+def target_joiner(description: Any) -> Callable[[Iterable[str]], str]:
+    return output_joiner(description.target_words, description.framing)
 
 
 def has_mark(token: str, marker: str) -> bool:

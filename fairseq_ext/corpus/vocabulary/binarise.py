@@ -1,6 +1,7 @@
 """Writes sentences in fairseq's binary format."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +10,24 @@ from fairseq.data import indexed_dataset
 
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.spool import Spool
-from fairseq_ext.corpus.vocabulary.given import vocabulary_of
-from fairseq_ext.corpus.vocabulary.splitting import RowSplitter
+from fairseq_ext.corpus.vocabulary.splitting import RowSplitter, Sentence
 from fairseq_ext.formats.description import EOS, SPECIAL_SYMBOLS, Description
 from fairseq_ext.formats.dictionaries import dictionary_text
-from fairseq_ext.text.subwords import Subwords
+from fairseq_ext.text.languages import Language, Pair
 
 TOO_LONG = "longer than --max-length"
 UNEVEN = "lengths differ by more than --max-ratio"
 
 _RATIO_SLACK = 5  # added to both lengths: a one-word sentence may fairly become four
 _EOS, _UNKNOWN = SPECIAL_SYMBOLS.index(EOS), SPECIAL_SYMBOLS.index("<unk>")
+
+
+def teaches_unknown(options: PrepareOptions) -> str:
+    """Word that reason for dropping a pair, with the way to keep such pairs."""
+    remedy = "--extend-vocabulary" if options.subword_model else "--character-coverage 1"
+    if options.keep_vocabulary:
+        remedy += ", in place of --keep-vocabulary,"
+    return f"the target would teach <unk>; {remedy} adds what the vocabulary lacks"
 
 
 class _Numbering:
@@ -31,22 +39,34 @@ class _Numbering:
         # A run of unknown characters that happens to spell </s> must not end a sentence.
         self._ids = {word: n for n, word in enumerate(words) if word not in SPECIAL_SYMBOLS}
 
-    def ids(self, tokens: list[str]) -> np.ndarray:
+    def ids(self, tokens: list[str]) -> list[int]:
         find = self._ids.get
-        return np.array([*(find(token, _UNKNOWN) for token in tokens), _EOS])
+        return [*(find(token, _UNKNOWN) for token in tokens), _EOS]
 
 
 class Binariser:
     """Writes splits as fairseq's binary files, and counts training tokens for the dictionaries."""
 
-    def __init__(self, subwords: Subwords | Description, options: PrepareOptions) -> None:
-        vocabulary = vocabulary_of(subwords.model) if isinstance(subwords, Subwords) else subwords
-        self.options = options
+    def __init__(
+        self,
+        vocabulary: Description,
+        options: PrepareOptions,
+        turned: Collection[Pair | Language] = (),
+    ) -> None:
+        """The pairs `turned` read their reverse's files, whose sources are then targets too."""
+        self.options, self._turned = options, turned
         self._splitter = RowSplitter(vocabulary, options.tokenised)
         source = _Numbering(vocabulary.source_words)
         is_shared = vocabulary.target_words == vocabulary.source_words
         self._sides = source, source if is_shared else _Numbering(vocabulary.target_words)
         self.unknown_held_out = 0
+        self.unknown_characters: Counter[str] = Counter()
+        """How many sentences, kept or not, hold each character that the vocabulary lacks."""
+
+    @property
+    def plain_forms(self) -> dict[str, str]:
+        """The characters that have been replaced so far, each with its plain form."""
+        return self._splitter.replaced
 
     @property
     def unknown_in_training(self) -> int:
@@ -65,24 +85,34 @@ class Binariser:
         kept = 0
         for batch in self._splitter.batches(spool, split):
             for row in batch:
-                reason = self._reason_to_drop(*map(len, row)) if filtered else None
+                numbered = [self._ids(sentence, side) for side, sentence in enumerate(row)]
+                reason = self._reason_to_drop(spool, numbered) if filtered else None
                 if reason is not None:
                     spool.dropped[reason] += 1
                     continue
                 kept += 1
-                for builder, tokens, side in zip(builders, row, self._sides, strict=False):
-                    ids = side.ids(tokens)
-                    builder.add_item(torch.from_numpy(ids))
+                for builder, ids, side in zip(builders, numbered, self._sides, strict=False):
+                    builder.add_item(torch.from_numpy(np.array(ids)))
                     if split == "train":
                         np.add.at(side.counts, ids, 1)
                     else:
-                        self.unknown_held_out += int((ids == _UNKNOWN).sum())
+                        self.unknown_held_out += ids.count(_UNKNOWN)
             advance(len(batch))
         for builder, prefix in zip(builders, prefixes, strict=True):
             builder.finalize(f"{prefix}.idx")
         return kept
 
-    def _reason_to_drop(self, *lengths: int) -> str | None:
+    def _ids(self, sentence: Sentence, side: int) -> list[int]:
+        ids = self._sides[side].ids(sentence.tokens)
+        if _UNKNOWN in ids:
+            self.unknown_characters.update(self._splitter.sides[side].lacking(sentence.text))
+        return ids
+
+    def _reason_to_drop(self, spool: Spool, numbered: list[list[int]]) -> str | None:
+        source, target = numbered
+        if _UNKNOWN in target or (_UNKNOWN in source and spool.pair[::-1] in self._turned):
+            return teaches_unknown(self.options)
+        lengths = len(source) - 1, len(target) - 1  # without EOS
         if max(lengths) > self.options.max_length:
             return TOO_LONG
         ratio = (max(lengths) + _RATIO_SLACK) / (min(lengths) + _RATIO_SLACK)

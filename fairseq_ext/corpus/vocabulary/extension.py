@@ -33,9 +33,9 @@ def extend_vocabulary(
             added += pieces
     missing: list[list[str]] = [[], []]
     if not _has_every_piece(old):
-        splitter = RowSplitter(new, options.tokenised)
-        for side, tokens in enumerate(splitter.training_tokens(spools)):
-            missing[side] = sorted(filter(splitter.sides[side].can_produce, tokens))
+        rows = RowSplitter(new, options.tokenised, as_written=True)
+        for side, tokens in enumerate(rows.training_tokens(spools)):
+            missing[side] = sorted(filter(rows.splitters[side].can_produce, tokens))
     if old.source_words == old.target_words:
         missing = [missing[0] + missing[1]] * 2
     new.source_words = list(dict.fromkeys([*old.source_words, *added, *missing[0]]))

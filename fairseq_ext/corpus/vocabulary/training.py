@@ -5,28 +5,17 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from sentencepiece import SentencePieceTrainer
 
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.spool import Spool
-from fairseq_ext.corpus.vocabulary.given import read_given
 from fairseq_ext.data.sampling import quotas
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.databin import is_tokenizer_json
 from fairseq_ext.text.subwords import Subwords, normalise
 
 _MAX_SENTENCES = 1_000_000
 _MAX_BYTES = 4192  # SentencePiece skips a longer sentence without a word
-
-
-def read_subwords(path: Path) -> Subwords:
-    """Read a SentencePiece file, or the one of a data-bin, an export, a run or a checkpoint."""
-    model = read_given(path).subword_model
-    if model is None or is_tokenizer_json(model):
-        raise UserError(f"{path} carries no SentencePiece model")
-    return Subwords(model)
 
 
 def train_subwords(spools: list[Spool], options: PrepareOptions) -> Subwords:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairseq_ext.formats.databin import SUBWORD_MODEL, TOKENIZER, is_tokenizer_json
+from fairseq_ext.formats.databin import SUBWORD_MODEL, TOKENIZER
 from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.exported import BPE_CODES
 from fairseq_ext.pretrained.usage import Usage
 from fairseq_ext.text.byte_symbols import BYTE_SPACE
 from fairseq_ext.text.languages import Pair, standard_code
-from fairseq_ext.text.subwords import CONTINUES, WORD_START, subword_marker
+from fairseq_ext.text.subwords import CONTINUES, WORD_START, is_tokenizer_json, subword_marker
 
 _TEXT = "text = 'Hello, world.'"
 

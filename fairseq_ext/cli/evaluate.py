@@ -33,8 +33,8 @@ def evaluate(
     data: Annotated[Path, Option(help="The data-bin.")],
     split: Annotated[str, Option(help="test or valid.")] = "test",
     lang_pairs: Annotated[str | None, Option(help="Default: all of the model's.")] = None,
-    beam: shared.Beam = 5,
-    length_penalty: shared.LengthPenalty = 1.0,
+    beam: shared.OwnBeam = None,
+    length_penalty: shared.LengthPenalty = None,
     batch_size: shared.BatchSize = 64,
     device: shared.Device = None,
     tokenised: Annotated[
@@ -46,10 +46,11 @@ def evaluate(
     tokenize: Tokenize = None,
     depth: shared.Depth = None,
     dtype: shared.Dtype = None,
-    min_len: shared.MinLen = 1,
+    min_len: shared.MinLen = None,
     max_len_a: shared.MaxLenA = None,
     max_len_b: shared.MaxLenB = None,
-    no_repeat_ngram_size: shared.NoRepeat = 0,
+    no_repeat_ngram_size: shared.NoRepeat = None,
+    repetition_penalty: shared.RepetitionPenalty = None,
     cost_sentences: CostSentences = None,
 ) -> None:
     """Score each pair with BLEU, chrF and chrF++, on detokenised text."""
@@ -70,6 +71,7 @@ def evaluate(
         max_len_a=max_len_a,
         max_len_b=max_len_b,
         no_repeat_ngram_size=no_repeat_ngram_size,
+        repetition_penalty=repetition_penalty,
     )
     dtype = parse_dtype(dtype)
     for path in members_of(model):
@@ -95,7 +97,7 @@ def evaluate(
         tokenised=tokenised,
         lowercase=lowercase,
         cost_sentences=cost_sentences if save is not None else cost_sentences or 0,
-        **vars(decoding),
+        **decoding.options() | {"sampling": False},  # a score must not depend on chance
     )
     if save is not None:
         result.save(save)

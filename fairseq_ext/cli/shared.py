@@ -21,18 +21,31 @@ Models = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Chart = Annotated[Path | None, typer.Option(help="Also draw it, to this .svg, .png or .pdf file.")]
 Beam = Annotated[int, typer.Option(help="Width of the beam.")]
+_OWN = "default: the model's own, or else"
+OwnBeam = Annotated[int | None, typer.Option(help=f"Width of the beam ({_OWN} 5).")]
 LengthPenalty = Annotated[
-    float, typer.Option("--lenpen", "--length-penalty", help="Above 1 favours longer output.")
+    float | None,
+    typer.Option("--lenpen", "--length-penalty", help=f"Above 1 favours longer output ({_OWN} 1)."),
 ]
 BatchSize = Annotated[int, typer.Option(help="Sentences decoded at once.")]
-MinLen = Annotated[int, typer.Option(help="The fewest tokens of a translation.")]
+MinLen = Annotated[int | None, typer.Option(help=f"The fewest tokens of a translation ({_OWN} 1).")]
 MaxLenA = Annotated[
     float | None, typer.Option(help="A source of x tokens gets at most a x + b (default: 0).")
 ]
 MaxLenB = Annotated[
-    int | None, typer.Option(help="That b (default: 200; with neither flag, at least 2 x).")
+    int | None,
+    typer.Option(help="That b (default: 200). With neither flag, the model's own limit, or 2 x."),
 ]
-NoRepeat = Annotated[int, typer.Option(help="Never write an n-gram of so many tokens twice.")]
+NoRepeat = Annotated[
+    int | None, typer.Option(help=f"Never write an n-gram of so many tokens twice ({_OWN} 0: off).")
+]
+RepetitionPenalty = Annotated[
+    float | None, typer.Option(help=f"Above 1 discourages writing a token again ({_OWN} 1).")
+]
+Threads = Annotated[
+    int | None,
+    typer.Option(help="CPU threads (default: OMP_NUM_THREADS, or else the cores at hand)."),
+]
 Device = Annotated[
     str | None, typer.Option(help="cpu, cuda or cuda:N (default: a GPU if there is one).")
 ]

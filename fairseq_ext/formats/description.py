@@ -15,11 +15,12 @@ from fairseq_ext.text.framing import (
     untagged_languages,
 )
 from fairseq_ext.text.languages import Pair, list_pairs, spell_like, standard_code
+from fairseq_ext.text.own_search import OwnSearch
 
 logger = logging.getLogger(__name__)
 
-VERSION = 2
-"""A model that needs nothing of version 2 is still stored as version 1."""
+VERSION = 3
+"""Version 3 adds a model's own search. A model is stored as the oldest version that holds it."""
 _SINCE_VERSION_2 = ("framing", "target_subword_model", "layer_sizes", "gates_from")
 STATE_KEY = "fairseq_ext"
 EOS = "</s>"
@@ -120,6 +121,18 @@ class Description:
         """List the symbols, beside padding, that decoding must never choose."""
         return [BOS] if self.framing and self.framing["decoder_start"] == BOS else []
 
+    @property
+    def search(self) -> OwnSearch | None:
+        """Return the decoding settings that the model came with, for the words that it has now."""
+        own = self.framing.get("search") if self.framing else None
+        if own is None:
+            return None
+        rules = own["rules"].copy()
+        known = set(self.target_words if rules["forbidden"] or rules["forbidden_first"] else ())
+        rules["forbidden"] = [words for words in rules["forbidden"] if known.issuperset(words)]
+        rules["forbidden_first"] = [word for word in rules["forbidden_first"] if word in known]
+        return own | {"rules": rules}
+
     def source_opening(self, pair: Pair) -> list[str]:
         """List the symbols that stand before the source text."""
         framing = self.framing
@@ -194,8 +207,8 @@ class Description:
         for name in ("bpe_codes", "moses", *_SINCE_VERSION_2):
             if stored[name] is None:
                 del stored[name]  # so that release 0.1 still opens such a checkpoint
-        version = VERSION if any(map(stored.get, _SINCE_VERSION_2)) or self.earlier_tasks else 1
-        return {STATE_KEY: {"format_version": version, **stored}}
+        older = 2 if any(map(stored.get, _SINCE_VERSION_2)) or self.earlier_tasks else 1
+        return {STATE_KEY: {"format_version": VERSION if self.search else older, **stored}}
 
     @classmethod
     def from_state(cls, task_state: Mapping[str, Any] | None) -> "Description | None":

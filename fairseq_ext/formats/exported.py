@@ -15,8 +15,8 @@ from fairseq_ext.formats.folders import read_manifest, write_manifest
 from fairseq_ext.text.framing import Framing
 from fairseq_ext.text.languages import Pair
 
-VERSION = 2
-"""Version 2 adds converted models. Any other export is still written as version 1."""
+VERSION = 3
+"""Version 2 adds converted models, and 3 their own search. The oldest that fits is written."""
 MANIFEST = "export.json"
 CHECKPOINT = "model.pt"
 CARD = "README.md"
@@ -78,7 +78,9 @@ def read_export(folder: Path) -> ExportManifest | None:
 
 
 def write_export_manifest(folder: Path, manifest: ExportManifest) -> None:
-    write_manifest(folder / MANIFEST, VERSION if "framing" in manifest else 1, manifest)
+    framing = manifest.get("framing")
+    version = 1 if framing is None else 3 if "search" in framing else 2
+    write_manifest(folder / MANIFEST, version, manifest)
 
 
 def megabytes(folder: Path) -> float:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
 from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.own_search import SearchRules
 
 Tokens = list[str]
 Scored = tuple[Tokens, float]
@@ -31,6 +32,12 @@ class SearchSettings(NamedTuple):
     """With this, the result is `beam` independent samples, scored without the temperature."""
     rescores_at_limit: bool = True
     """CTranslate2 takes a further pass to score the EOS of outputs that the limit cuts off."""
+    needs_scores: bool = True
+    """Without this only the best hypothesis is wanted, and its score may be anything."""
+    repetition_penalty: float = 1.0
+    """The score of a token that is already written is made worse by this factor."""
+    rules: SearchRules | None = None
+    """A model that came from transformers is searched by these; any other, as fairseq does."""
 
     def within(self, most: int) -> "SearchSettings":
         """Fit the limits to a model that can write only `most` tokens."""
@@ -65,6 +72,12 @@ class Engine(Protocol):
     gates_by: str | None
     max_source_tokens: int
     max_target_tokens: int
+
+    @property
+    def threads(self) -> int:
+        """The number of threads that it computes on, on a CPU."""
+
+    def use_threads(self, count: int) -> None: ...
 
     def compute_in(self, dtype: str) -> None:
         """Compute in a type of `serving.devices` from now on."""

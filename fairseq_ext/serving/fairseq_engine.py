@@ -16,6 +16,7 @@ from fairseq_ext.models.base import gates_by, gates_of
 from fairseq_ext.serving.depth import footprint
 from fairseq_ext.serving.devices import parse_device, require_gpu
 from fairseq_ext.serving.engine import Footprint, Scored, SearchSettings, Tokens, opening_lengths
+from fairseq_ext.serving.threads import torch_threads
 from fairseq_ext.text.languages import Pair
 
 
@@ -39,6 +40,14 @@ class FairseqEngine:
         )
         self._random = torch.Generator()
         self.seed(None)
+        self._threads: int | None = None
+
+    @property
+    def threads(self) -> int:
+        return self._threads or torch.get_num_threads()
+
+    def use_threads(self, count: int) -> None:
+        self._threads = count
 
     def compute_in(self, dtype: str) -> None:
         """Cast the model, but for its gates, whose rounding could choose other layers."""
@@ -77,7 +86,8 @@ class FairseqEngine:
             return [target[i] for i in ids if i != target.bos()], float(hypothesis["score"])
 
         batch = {"net_input": self._source(sentences)}
-        generated = self.task.generate(generator, batch, pair, sampler=sampler)
+        with torch_threads(self._threads):
+            generated = self.task.generate(generator, batch, pair, sampler=sampler)
         return [list(map(scored, hypotheses)) for hypotheses in generated]
 
     @torch.no_grad()
@@ -87,7 +97,8 @@ class FairseqEngine:
         dictionary = self.task.target_dictionary
         ended = [[*tokens, dictionary.eos_word] for tokens in targets]
         following = self._pad(ended, dictionary, left=False)
-        log_probs = self.predict(sentences, targets, pair).log_softmax(-1)
+        with torch_threads(self._threads):
+            log_probs = self.predict(sentences, targets, pair).log_softmax(-1)
         rows = log_probs.gather(-1, following[..., None])[..., 0].tolist()
         return [row[: len(tokens)] for row, tokens in zip(rows, ended, strict=True)]
 

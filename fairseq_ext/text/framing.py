@@ -9,7 +9,8 @@ import difflib
 from collections.abc import Iterator
 from typing import TypedDict
 
-from fairseq_ext.text.languages import Pair, fold, standard_code
+from fairseq_ext.errors import UserError
+from fairseq_ext.text.languages import Pair, is_one_language, readings, same_language, spell_like
 
 SOURCE, TARGET = "{source}", "{target}"
 BOS, EOS = "<s>", "</s>"
@@ -29,6 +30,8 @@ class _KeysOfEveryFraming(TypedDict):
 class Framing(_KeysOfEveryFraming, total=False):
     special_ids: dict[str, int]
     """The original's ids of the special symbols, if they were not fairseq's."""
+    languages: list[str]
+    """The original's own names for its source and its target. Each may be a group, as ``mul``."""
     generation: dict[str, object]
     """The original's settings for ``generate``, which an export to transformers gets back."""
 
@@ -60,8 +63,7 @@ def places(framing: Framing) -> list[str]:
 def tag_of(framing: Framing, language: str) -> str | None:
     """Find a language's tag, however its code is capitalised or hyphenated."""
     tags = framing["tags"]
-    alike = (tag for code, tag in tags.items() if fold(code) == fold(language))
-    return tags.get(language) or next(alike, None)
+    return tags.get(language) or tags.get(spell_like(language, tags))
 
 
 def symbol_at(framing: Framing, place: str, pair: Pair) -> str:
@@ -76,9 +78,36 @@ def untagged_languages(framing: Framing, pair: Pair) -> Iterator[str]:
             yield language
 
 
+def fixed_languages(framing: Framing) -> tuple[str | None, str | None]:
+    """Return the one language of the source, and of the target, where the model has only one."""
+    source, target = (
+        code if place not in places(framing) and is_one_language(code) else None
+        for place, code in zip((SOURCE, TARGET), framing.get("languages", ["", ""]), strict=True)
+    )
+    return source, target
+
+
+def can_translate(framing: Framing, pair: Pair) -> bool:
+    """Tell whether each language has its tag, or else is one that the model's side is made for."""
+    sides = zip(fixed_languages(framing), pair, strict=True)
+    fits = all(own is None or same_language(own, asked) for own, asked in sides)
+    return fits and not any(untagged_languages(framing, pair))
+
+
+def code_for(framing: Framing, language: str) -> str | None:
+    """Return the model's code for a language that it calls otherwise, and refuse to guess."""
+    tags = framing["tags"]
+    meant = readings(language, tags)
+    if len({tags[code] for code in meant}) > 1:
+        raise UserError(
+            f"for this model, {language} may be {' or '.join(meant)}: name the one that your text "
+            "is in, in the --lang-pairs of fairseq-ext prepare"
+        )
+    return meant[0] if meant else None
+
+
 def similar_codes(framing: Framing, language: str) -> list[str]:
     """List the model's codes that a user may have meant, as ``spa_Latn`` for ``es``."""
-
     codes = list(framing["tags"])
-    same = [code for code in codes if standard_code(code) == standard_code(language)]
-    return same or difflib.get_close_matches(language, codes)
+    related = [code for code in codes if same_language(code, language)]
+    return readings(language, codes) or related or difflib.get_close_matches(language, codes)

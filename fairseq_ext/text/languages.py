@@ -6,6 +6,10 @@ from typing import NamedTuple
 
 from fairseq_ext.errors import UserError
 
+# CLDR names one member as the written standard of most macrolanguages, such as pes for fa. These
+# members also stand for theirs: Bokmål, Southern Pashto, Nigerian Fulfulde and Ayacucho Quechua.
+_MACROLANGUAGES = {"nb": "no", "pbt": "ps", "fuv": "ff", "quy": "qu"}
+
 
 class Pair(NamedTuple):
     source: str
@@ -74,7 +78,9 @@ def fold(code: str) -> str:
 
 def spell_like(code: str, known: Iterable[str]) -> str:
     """Return `code` as it is spelt among the `known` codes, if it is there."""
-    return next((name for name in known if fold(name) == fold(code)), code.replace("-", "_"))
+    typed = code.replace("-", "_")
+    alike = [name for name in known if fold(name) == fold(code)]
+    return alike[0] if alike and typed not in alike else typed
 
 
 def standard_code(code: str) -> str:
@@ -92,6 +98,55 @@ def script_of(code: str) -> str | None:
     usual = get_global("likely_subtags").get(standard_code(code), "")
     subtags = [*fold(code).split("_")[1:], *usual.split("_")[1:]]
     return next((tag.title() for tag in subtags if len(tag) == 4 and tag.isalpha()), None)
+
+
+def is_one_language(code: str) -> bool:
+    """Tell ``zho`` and ``pt_BR`` from groups such as ``mul``, ``ROMANCE`` and ``ces_slk``."""
+    from babel.core import get_global
+
+    is_known = standard_code(code) in get_global("likely_subtags").keys() - {"und"}
+    return is_known and code[0].islower() and _is_plausible(re.split("[-_]", code))
+
+
+def same_language(one: str, other: str) -> bool:
+    """Tell whether two codes name one language, in whatever scripts and regions."""
+    first, second = (_MACROLANGUAGES.get(code, code) for code in map(standard_code, (one, other)))
+    return first == second
+
+
+def readings(code: str, known: Iterable[str]) -> list[str]:
+    """List the `known` codes that `code` may stand for. Several mean that it is ambiguous.
+
+    Among NLLB's codes, ``fa`` is ``pes_Arab`` and ``zh_TW`` is ``zho_Hant``, while ``zh`` is either
+    script. ``pt_BR`` is none of them, since it asks for more than ``por_Latn`` promises.
+    """
+    from babel.core import get_global
+
+    language, *subtags = _in_full(code)
+    found = [each for each in known if same_language(code, each)]
+    if subtags:
+        asked = set(subtags)
+        if len({script_of(each) for each in found}) > 1:  # then a region says which script
+            regional = get_global("likely_subtags").get(f"{language}_{subtags[0].upper()}", code)
+            asked = {fold(script_of(regional) or "")}
+        found = [each for each in found if asked <= {*_in_full(each), fold(script_of(each) or "")}]
+
+    def distance(each: str) -> tuple[int, ...]:
+        own, *rest = _in_full(each)
+        varieties = [part for part in rest if len(part) != 4 and part not in subtags]
+        spelt, typed = (fold(name).partition("_")[0] for name in (each, code))
+        return spelt != typed, own != language, len(varieties), not spelt.startswith(typed)
+
+    nearest = min(map(distance, found), default=None)
+    return [each for each in found if distance(each) == nearest]
+
+
+def _in_full(code: str) -> list[str]:
+    """Return the language and the subtags that a code implies: ``prs_Arab`` is fa, af and arab."""
+    from babel.core import get_global
+
+    language, *subtags = fold(code).split("_")
+    return [*fold(get_global("language_aliases").get(language, language)).split("_"), *subtags]
 
 
 def _is_plausible(parts: list[str]) -> bool:

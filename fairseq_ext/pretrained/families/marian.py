@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairseq_ext.formats.description import UNNAMED, Description
+from fairseq_ext.formats.description import Description
 from fairseq_ext.pretrained.family import Family, Weights, layout
 from fairseq_ext.pretrained.rows import PAD
 from fairseq_ext.pretrained.tokenizer_files import write_piece_tokenizer
@@ -34,17 +34,21 @@ class Marian(Family):
     def framing(self, config: "Config", tokenizer: "Tokenizer") -> Framing:
         tags = {tag[2:-2].replace("-", "_"): tag for tag in tokenizer.supported_language_codes}
         target = self.vocabulary(tokenizer, "decoder")
-        return new_framing(
+        framing = new_framing(
             self.name,
             source_opening=(TARGET,) if tags else (),
             decoder_start=EOS if config.decoder_start_token_id == target[EOS] else BOS,
             tags=tags,
         )
+        if not self.pairs(tokenizer):
+            framing["languages"] = [tokenizer.source_lang or "", tokenizer.target_lang or ""]
+        return framing
 
     def pairs(self, tokenizer: "Tokenizer") -> list[Pair]:
+        """A group such as ``mul``, or a code such as ``zho``, is not how users name their text."""
         pair = Pair(tokenizer.source_lang or "", tokenizer.target_lang or "")
-        is_named = all(re.fullmatch(r"\w+", code) for code in pair)
-        return [pair] if is_named and not tokenizer.supported_language_codes else []
+        is_plain = all(re.fullmatch("[a-z]{2}", code) for code in pair)
+        return [pair] if is_plain and not tokenizer.supported_language_codes else []
 
     def vocabulary(self, tokenizer: "Tokenizer", side: str) -> dict[str, int]:
         is_apart = side == "decoder" and tokenizer.separate_vocabs
@@ -66,6 +70,11 @@ class Marian(Family):
         }
 
     def write_tokenizer(self, description: Description, folder: Path, pair: Pair) -> None:
-        is_bilingual = description.pairs == [pair] and pair != UNNAMED
-        languages = {"source_lang": pair.source, "target_lang": pair.target}
-        write_piece_tokenizer(description, folder, languages if is_bilingual else {})
+        write_piece_tokenizer(description, folder, language_options(description))
+
+
+def language_options(description: Description) -> dict[str, str]:
+    """Return the options with which Marian's tokeniser names the model's languages."""
+    named = description.framing.get("languages", []) if description.framing else []
+    codes = list(description.pairs[0]) if len(description.pairs) == 1 else named
+    return dict(zip(("source_lang", "target_lang"), codes, strict=False))

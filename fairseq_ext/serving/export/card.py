@@ -8,6 +8,7 @@ from fairseq_ext.formats.description import TRANSLATION, UNNAMED, Description
 from fairseq_ext.formats.exported import BPE_CODES, CARD, CHECKPOINT, ExportManifest, read_export
 from fairseq_ext.formats.folders import changed_since_written
 from fairseq_ext.serving.export.formats import CTRANSLATE2, FAIRSEQ, HUGGINGFACE
+from fairseq_ext.text.framing import SOURCE, TARGET, Framing, places
 from fairseq_ext.text.languages import Pair
 
 UNTRAINED = "never trained at this depth"
@@ -32,20 +33,37 @@ def conversion_card(manifest: ExportManifest, description: Description) -> str:
     ]
     if description.pairs:
         lines += ["", f"Pairs: {', '.join(manifest['pairs'])}."]
-    elif framing and framing["tags"]:
-        lines += ["", f"Languages: {', '.join(framing['tags'])}."]
+    elif framing and (framing["tags"] or any(framing.get("languages", ()))):
+        lines += ["", _languages(framing)]
     lines += ["", "In this folder:", ""]
     if description.task == TRANSLATION:
-        pair = description.any_pair()
-        lines += [
-            "    fairseq-ext translate ."
-            + f" -s {pair.source} -t {pair.target}" * (pair != UNNAMED)
-        ]
+        lines += [_translate_command(description.any_pair())]
     lines += [
         f"    fairseq-train DATA_BIN --user-dir fairseq_ext --task {description.task} "
         "--finetune-from-model . ..."
     ]
     return "\n".join(lines) + "\n"
+
+
+def _languages(framing: Framing) -> str:
+    tagged = ", ".join(framing["tags"])
+    if {SOURCE, TARGET} <= set(places(framing)):
+        return f"Languages: {tagged}."
+    named = framing.get("languages", ["", ""])
+    source, target = (
+        tagged if place in places(framing) else code or "not recorded"
+        for place, code in zip((SOURCE, TARGET), named, strict=True)
+    )
+    return f"Source languages: {source}. Target languages: {target}."
+
+
+def _translate_command(pair: Pair) -> str:
+    flags = (
+        f" {flag} {code}"
+        for flag, code in zip(("-s", "-t"), pair, strict=True)
+        if code not in UNNAMED
+    )
+    return f"    fairseq-ext translate .{''.join(flags)}"
 
 
 def card(manifest: ExportManifest, has_subwords: bool, has_bpe_codes: bool = False) -> str:
@@ -63,7 +81,7 @@ def card(manifest: ExportManifest, has_subwords: bool, has_bpe_codes: bool = Fal
         *(f"| {' | '.join(row)} |" for row in summary_rows(manifest)),
     ]
     if manifest["format"] != HUGGINGFACE:
-        lines += ["", "In this folder:", "", f"    fairseq-ext translate . -s {source} -t {target}"]
+        lines += ["", "In this folder:", "", _translate_command(Pair(source, target))]
     if manifest["stock"]:
         command = f"    fairseq-interactive . --path {CHECKPOINT} -s {source} -t {target}"
         command += f" --bpe sentencepiece --sentencepiece-model {SUBWORD_MODEL}" * has_subwords

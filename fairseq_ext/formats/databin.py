@@ -10,6 +10,7 @@ from pathlib import Path
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.folders import read_manifest
 from fairseq_ext.text.languages import Pair, list_pairs
+from fairseq_ext.text.subwords import is_tokenizer_json
 
 VERSION = 1
 MANIFEST = "data-bin.json"
@@ -34,11 +35,6 @@ def further_reference_path(
 ) -> Path:
     """Locate reference 2, 3, ... of a split. An empty line is a segment that it does not cover."""
     return text_path(folder, split, pair, f"{language}.ref{number}")
-
-
-def is_tokenizer_json(model: bytes) -> bool:
-    """Tell a ``tokenizer.json`` from a SentencePiece model, whose first byte is a line feed."""
-    return model.startswith(b"{")
 
 
 def subword_file_name(model: bytes) -> str:

@@ -87,7 +87,7 @@ class FairseqEngine:
 
         batch = {"net_input": self._source(sentences)}
         with torch_threads(self._threads):
-            generated = self.task.generate(generator, batch, pair, sampler=sampler)
+            generated = self.task.generate(generator, batch, pair, None, None, sampler)
         return [list(map(scored, hypotheses)) for hypotheses in generated]
 
     @torch.no_grad()

@@ -70,3 +70,25 @@ def test_a_teacher_needs_the_students_vocabulary(raw, learned, tmp_path):
         train(
             tmp_path / "bin", tmp_path, STUDENT, "--arch deep_transformer --teacher", learned.best
         )
+
+
+@pytest.mark.parametrize("ties", ["", "--share-all-embeddings"])
+def test_a_model_teaches_its_trimmed_self(ties, raw, data, tmp_path):
+    """The student starts as its teacher, who then has nothing to teach it.
+
+    One pair has no language tokens, to which a student would give some probability.
+    """
+    once = "-s en -t es --optimizer sgd --max-update 1 --disable-validation"
+    teacher = train(data, tmp_path / "run", PLUGIN, "--arch deep_transformer", ties, once).last
+    trimmed, trimming = tmp_path / "bin", "--lang-pairs en-es --trim-vocabulary --subword-model"
+    ok("prepare", raw, trimming, teacher, "--out", trimmed)
+    assert len(toy.lines(trimmed / "dict.es.txt")) < len(toy.lines(data / "dict.es.txt"))
+    flags = f"--finetune-from-model {teacher} --teacher {teacher} --no-save --distill-topk 999"
+
+    def gradient_norm(weight):
+        run = train(
+            trimmed, tmp_path / "student", STUDENT, once, flags, f"--distill-weight {weight}"
+        )
+        return float(logged(run, "train_inner")[0]["gnorm"])
+
+    assert gradient_norm(1) < 1e-3 * gradient_norm(0)

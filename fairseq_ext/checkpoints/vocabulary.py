@@ -13,10 +13,19 @@ from fairseq_ext.models.base import stacks_of
 from fairseq_ext.models.config import STACKS
 
 
-def has_words_of(own: Description, other: Description) -> bool:
-    """Tell whether `cut_tables` can give a model that `own` describes the words of `other`."""
+def can_be_cut_to(own: Description, other: Description) -> bool:
+    """Tell whether `other` has the vocabulary of `own`, trimmed.
+
+    Trimming keeps the words' order, which tells it from other subwords that happen to be fewer.
+    A converted model's tags may have moved, but its student is known to have its subwords.
+    """
+
+    def holds(words: list[str], wanted: list[str]) -> bool:
+        rest = set(words) if own.framing else iter(words)
+        return all(word in rest for word in wanted)
+
     sides = (own.source_words, other.source_words), (own.target_words, other.target_words)
-    return all(set(mine).issuperset(wanted) for mine, wanted in sides)
+    return all(holds(*side) for side in sides)
 
 
 def cut_tables(trained: TrainedModel, smaller: Description) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from fairseq_ext.checkpoints.finding import find_checkpoint
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
-from fairseq_ext.checkpoints.vocabulary import cut_tables, has_words_of
+from fairseq_ext.checkpoints.vocabulary import can_be_cut_to, cut_tables
 from fairseq_ext.data.vocabulary import mark_languages
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
@@ -19,21 +19,23 @@ from fairseq_ext.text.languages import Pair
 
 
 class Teacher:
-    """It has the student's words, but may mark languages otherwise, or not at all."""
+    """It is trimmed to the student's words, and may mark languages otherwise, or not at all."""
 
     def __init__(self, path: Path, pairs: list[Pair], student: Description, data: Path) -> None:
         self.trained = TrainedModel.from_checkpoint(Checkpoint(find_checkpoint(path)), data)
         own = self.trained.description
-        if own.framing and student.framing and places(own.framing) == places(student.framing):
-            if has_words_of(own, student):
-                cut_tables(self.trained, student)
-        elif own.framing or student.framing:
+        if (own.framing and places(own.framing)) != (student.framing and places(student.framing)):
             raise UserError(
                 f"the teacher {path} and the student mark languages in different ways: a converted "
                 "model can teach, and be taught by, only the models that are fine-tuned from it"
             )
         if (own.source_words, own.target_words) != (student.source_words, student.target_words):
-            raise UserError(f"the teacher {path} has another vocabulary; train it on this data-bin")
+            if not can_be_cut_to(own, student):
+                raise UserError(
+                    f"the teacher {path} has another vocabulary: train it on this data-bin, or "
+                    f"make the data-bin with fairseq-ext prepare --subword-model {path}"
+                )
+            cut_tables(self.trained, student)
         try:
             for pair in pairs:
                 own.find_pairs(*pair, gates_by(self.trained.model))

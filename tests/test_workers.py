@@ -32,6 +32,7 @@ PROBED = (
     "--lca-probe-batches 4 --lca-fixed-batches 3"
 )
 NESTED = f"{TRAINING} --train-depths 1,2,3 --share-weight 1 --max-update 8 --no-save"
+BARE = f"{TRAINING.partition('--muir')[0]} --disable-validation --no-save --max-update 2"
 PRUNED = (
     f"{TRAINING.partition('--muir')[0]} --disable-validation --prune-by-lca --prune-heads 0.25 "
     "--prune-ffn 0.5 --prune-layout global --prune-start-update 1 --prune-end-update 3"
@@ -78,6 +79,10 @@ def together(few, tmp_path_factory):
             )
         commands[f"{back_end}-nested-quiet"] = (
             f"{few} {NESTED} {WORKERS} --ddp-backend {back_end} --save-dir {folder}/{back_end}-n"
+        )
+        commands[f"{back_end}-fused"] = (
+            f"{few} {BARE} {WORKERS} --ddp-backend {back_end} --save-dir {folder}/{back_end}-f "
+            f"--heartbeat-timeout {600 if back_end == 'legacy_ddp' else -1}"  # a further wrapper
         )
     for name, run, flags in (
         ("legacy", "legacy", "4 --ddp-backend legacy_ddp"),
@@ -150,6 +155,12 @@ def test_two_workers_prune_as_one_does_also_across_a_resume(together, few, tmp_p
         first, second = (torch.load(together / f"pruned-{name}-quiet.{r}.pt") for r in (0, 1))
         torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
         torch.testing.assert_close(first["weights"], alone, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+def test_each_worker_takes_the_fused_loss(together, back_end):
+    runs = (torch.load(together / f"{back_end}-fused.{rank}.pt") for rank in (0, 1))
+    assert [run["fused_losses"] for run in runs] == [2, 2]
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)

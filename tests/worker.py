@@ -44,9 +44,13 @@ def train_watched(*arguments, noisy):
 
 
 if __name__ == "__main__":
+    from fairseq_ext.criterions import latent_depth
+
     commands = Path(sys.argv[1])
     for name, flags in json.loads(commands.read_text()).items():
-        _, weights, draws = train_watched(flags, noisy=not name.endswith("quiet"))
-        result = {"weights": weights, "draws": draws}
+        fused = latent_depth.projected_cross_entropy
+        with patch.object(latent_depth, fused.__name__, side_effect=fused) as watched:
+            _, weights, draws = train_watched(flags, noisy=not name.endswith("quiet"))
+        result = {"weights": weights, "draws": draws, "fused_losses": watched.call_count}
         torch.save(result, commands.with_name(f"{name}.{os.environ['RANK']}.pt"))
         torch.distributed.barrier()

@@ -15,6 +15,7 @@ from torch import Tensor
 from fairseq_ext.callbacks.depth.flags import RegulariserConfig
 from fairseq_ext.callbacks.depth.regularisers import LOG_KEYS, RegularisesGates
 from fairseq_ext.callbacks.meters import as_numbers
+from fairseq_ext.callbacks.wrappers import unwrapped
 from fairseq_ext.criterions.config import LatentDepthCriterionConfig
 from fairseq_ext.methods.cross_entropy import projected_cross_entropy
 from fairseq_ext.models.base import DeepModel, gates_of
@@ -129,7 +130,7 @@ class LatentDepthCriterion(RegularisesGates, LabelSmoothedCrossEntropyCriterion)
         } | counts
 
     def _can_fuse(self, model: BaseFairseqModel) -> bool:
-        has_matrix = isinstance(model, DeepModel) and model.output_matrix() is not None
+        has_matrix = isinstance(unwrapped(model), DeepModel) and model.output_matrix() is not None
         return has_matrix and not (self.report_accuracy or self.ignore_prefix_size)
 
     @classmethod

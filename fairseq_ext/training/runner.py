@@ -17,6 +17,7 @@ from torch import Tensor
 from fairseq_ext.callbacks.base import CALLBACKS, Callback
 from fairseq_ext.callbacks.context import Training
 from fairseq_ext.callbacks.meters import leave_unrounded
+from fairseq_ext.callbacks.wrappers import unwrapped
 from fairseq_ext.checkpoints.restoring import Restoration, run_state
 from fairseq_ext.formats.description import Description
 from fairseq_ext.models.conflicts import misspelt_keys
@@ -140,7 +141,7 @@ class Runner:
                 batched_gradients.install(optimizer)
             optimizer.clip_grad_norm = partial(self._clip_grad_norm, optimizer.clip_grad_norm)
             for callback in self.callbacks:
-                callback.on_start(update_num, criterion, optimizer)
+                callback.on_start(update_num, unwrapped(criterion), optimizer)
         for callback in self.callbacks:
             callback.before_batch(update_num)
         try:

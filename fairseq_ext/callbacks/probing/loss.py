@@ -30,7 +30,7 @@ class ProbeLoss:
         self, training: Training, model: nn.Module, criterion: FairseqCriterion, workers: Workers
     ) -> None:
         self.training, self.model, self.workers = training, model, workers
-        self.criterion = getattr(criterion, "module", criterion)  # several workers wrap it
+        self.criterion = criterion
         has_plain_form = hasattr(self.criterion, "cross_entropy")
         self._compute = (
             partial(self.criterion.cross_entropy, reduce=True) if has_plain_form else self.criterion

@@ -25,7 +25,7 @@ from fairseq_ext.checkpoints.matching import inherit_flags
 from fairseq_ext.checkpoints.restoring import Restoration
 from fairseq_ext.criterions.distillation import distillation_conflicts
 from fairseq_ext.data.mixture import Mixture
-from fairseq_ext.data.subwords import CommandSubwords
+from fairseq_ext.data.subwords import Coder, CommandBpe, PlainFormsFirst
 from fairseq_ext.data.vocabulary import make_dictionary, refill
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.description import Description
@@ -219,15 +219,17 @@ class CallbackTask(FairseqTask):
             )
         return kept
 
-    def build_bpe(self, args: DictConfig | None) -> Any:
+    def build_bpe(self, args: DictConfig | None) -> Coder | None:
         given = super().build_bpe(args)
-        if given is not None or self.description.subword_model is None:
+        if given is not None or not self.description.splits_words:
             return given
         run = self.whole_configuration()
         already_joined = run is not None and run.common_eval.post_process == "sentencepiece"
-        return CommandSubwords(
-            self.description.subword_model, already_joined, self.description.target_subword_model
-        )
+        return CommandBpe(self.description, already_joined)
+
+    def build_tokenizer(self, args: DictConfig | None) -> Coder | None:
+        given = super().build_tokenizer(args)
+        return given and PlainFormsFirst(given, self.description)
 
     def optimizer_step(
         self, optimizer: FairseqOptimizer, model: BaseFairseqModel, update_num: int

@@ -25,7 +25,7 @@ from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.models.openings import without_openings
 from fairseq_ext.text.languages import Pair
 from fairseq_ext.text.scoring import BLEU_COUNTS, Scorer, as_scored, bleu_from_counts
-from fairseq_ext.text.subwords import subword_marker, target_joiner
+from fairseq_ext.text.subwords import output_joiner, subword_marker
 from fairseq_ext.text.tokenisers import TokeniserChoice
 
 logger = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ class _ValidationSet:
     """One pair's references in one split, and how translations are scored against them."""
 
     references: list[str]
+    further_references: list[list[str]]
     came_tokenised: bool
     scorer: Scorer
 
@@ -71,7 +72,7 @@ class Validator:
             Namespace(tokenizer=cfg.eval_bleu_detok, **self.detok_args)
         )
         self.marker = subword_marker(task.description.target_words)
-        self._join = target_joiner(task.description)
+        self._join = output_joiner(task.description.target_words, task.description.framing)
         self._validation_set = cache(self._read_validation_set)
 
     def statistics(self, sample: dict[str, Any]) -> dict[str, int]:
@@ -99,12 +100,13 @@ class Validator:
     def _read_validation_set(self, folder: str, split: str, pair: Pair) -> _ValidationSet:
         cfg, data = self.task.cfg, DataBin(Path(folder))
         references = read_references(data, split, pair)
+        further = data.further_references(split, pair)
         if cfg.eval_tokenized_bleu:
-            return _ValidationSet(references, False, Scorer("none"))
+            return _ValidationSet(references, further, False, Scorer("none"))
         choice = TokeniserChoice.parse(cfg.eval_bleu_tokenize, _FLAG)
         tokeniser = choice.choose(pair.target, references)
         logger.info("BLEU of %s on %s uses sacreBLEU's tokeniser %s", pair, split, tokeniser)
-        return _ValidationSet(references, data.is_tokenised, Scorer(tokeniser))
+        return _ValidationSet(references, further, data.is_tokenised, Scorer(tokeniser))
 
     def _translate(self, sample: dict[str, Any], pair: Pair, rows: list[int]) -> list[str]:
         tokens, lengths = (sample["net_input"][key] for key in ("src_tokens", "src_lengths"))
@@ -126,21 +128,23 @@ class Validator:
     def _count(self, sample: dict[str, Any], pair: Pair, rows: list[int]) -> list[int]:
         hypotheses = self._translate(sample, pair, rows)
         valid = self._validation_set(*sample["origin"], pair)
-        references = [self._reference(sample, row, valid) for row in rows]
-        hypotheses, references = (
-            self._detokenise(lines, pair.target, valid) for lines in (hypotheses, references)
+        by_row = (self._references(sample, row, valid) for row in rows)
+        hypotheses, *references = (
+            self._detokenise(list(lines), pair.target, valid)
+            for lines in (hypotheses, *zip(*by_row, strict=True))
         )
         if self.task.cfg.eval_bleu_print_samples:
             logger.info("%s hypothesis: %s", pair, hypotheses[0])
-            logger.info("%s reference: %s", pair, references[0])
-        return valid.scorer.bleu_counts(hypotheses, references)
+            logger.info("%s reference: %s", pair, references[0][0])
+        return valid.scorer.bleu_counts(hypotheses, *references)
 
-    def _reference(self, sample: dict[str, Any], row: int, valid: _ValidationSet) -> str:
+    def _references(self, sample: dict[str, Any], row: int, valid: _ValidationSet) -> list[str]:
         # --combine-valid-subsets adds further lines, and only the tokens hold an unusual scheme.
         line = sample["lines"][row]
         if line < len(valid.references) and self._scheme is None:
-            return valid.references[line]
-        return self._text(sample["target"][row], UNKNOWN_IN_A_REFERENCE)
+            return [each[line] for each in (valid.references, *valid.further_references)]
+        rebuilt = self._text(sample["target"][row], UNKNOWN_IN_A_REFERENCE)
+        return [rebuilt, *[""] * len(valid.further_references)]
 
     @property
     def _scheme(self) -> str | None:

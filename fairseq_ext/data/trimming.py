@@ -13,7 +13,7 @@ from fairseq_ext.formats.databin import DataBin, TextBin
 from fairseq_ext.formats.description import MASK, SPECIAL_SYMBOLS, Description
 from fairseq_ext.text.byte_symbols import BYTE_OF_SYMBOL, BYTE_SPACE
 from fairseq_ext.text.framing import Framing, places, tag_of
-from fairseq_ext.text.languages import Pair, list_pairs, standard_code
+from fairseq_ext.text.languages import Pair, list_pairs, same_language
 from fairseq_ext.text.subword_pieces import open_pieces
 from fairseq_ext.text.subwords import is_tokenizer_json, subword_marker
 
@@ -96,7 +96,7 @@ def _tags_for(framing: Framing, language: str) -> list[str]:
     if tag := tag_of(framing, language):
         return [tag]
     tags = framing["tags"].items()
-    return [tag for code, tag in tags if standard_code(code) == standard_code(language)]
+    return [tag for code, tag in tags if same_language(code, language)]
 
 
 def _fallbacks(words: list[str], used: set[str]) -> set[str]:

@@ -10,8 +10,8 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats import databin, exported
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS, Description
 from fairseq_ext.formats.dictionaries import read_symbols
-from fairseq_ext.text.framing import Framing, similar_codes, untagged_languages
-from fairseq_ext.text.languages import Language, Pair, standard_code
+from fairseq_ext.text.framing import Framing, code_for, similar_codes, untagged_languages
+from fairseq_ext.text.languages import Language, Pair
 from fairseq_ext.text.subwords import Subwords, open_subwords
 
 logger = logging.getLogger(__name__)
@@ -81,10 +81,10 @@ def fit_to(given: Description, wanted: Sequence[Pair | Language]) -> Description
 
 
 def _warn_of_untagged(framing: Framing, code: str) -> None:
-    meant = similar_codes(framing, code)
-    if [standard_code(each) for each in meant] == [standard_code(code)] and "_" not in code:
-        advice = f"fine-tuning takes it for {meant[0]}, but the model as it is needs that code"
+    if (own := code_for(framing, code)) is not None:
+        advice = f"fine-tuning takes it for {own}, but the model as it is needs that code"
     else:
+        meant = similar_codes(framing, code)
         hint = f"did you mean {' or '.join(meant)}? If not, " if meant else ""
         advice = f"{hint}fine-tuning gives it a new tag"
     logger.warning("this model has no language %s; %s", code, advice)

@@ -95,5 +95,5 @@ def test_a_pdf_is_a_column_wide_and_replaces_only_ours(tmp_path):
     pdf = path.read_bytes()
     assert float(re.search(rb"/MediaBox ?\[0 0 ([\d.]+)", pdf)[1]) == pytest.approx(219, abs=1)
     assert pdf[int(pdf.split()[-2]) :].startswith(b"xref")
-    path.write_bytes(pdf.replace(b"% Drawn by fairseq-ext.\n", b""))
+    path.write_bytes(pdf + b"% A note of mine.\n")
     assert "was not made by this" in ext("layers", STORED, "--chart", path).error

@@ -1,18 +1,17 @@
 """No command touches its input, or a file that it did not write."""
 
 import json
-import os
 import shutil
-import time
 
 import pytest
 
 from fairseq_ext import UserError
 from fairseq_ext.formats import folders
 from fairseq_ext.formats.demo import demo_folder
+from fairseq_ext.formats.digests import file_digest
 from tests.commands import ROOT, ext, ok
 
-STORED = ROOT / "tests/stored/v1"
+STORED = ROOT / "tests/stored"
 OLD, NEW = {"a": "old", "sub/b": "old", "gone/c": "old"}, {"a": "new", "sub/b": "new", "d": "new"}
 
 
@@ -35,11 +34,6 @@ def contents(folder):
 
 def texts(folder):
     return {name: data.decode() for name, data in contents(folder).items() if name != "m.json"}
-
-
-def stored(name, folder):
-    """Copy a folder of the first release, with fresh times whatever the checkout's are."""
-    return shutil.copytree(STORED / name, folder / name, copy_function=shutil.copy)
 
 
 def test_the_users_files_stay_at_any_depth(tmp_path):
@@ -74,8 +68,9 @@ def test_an_input_is_found_behind_a_link_and_a_manifest_reaches_nothing_outside(
     for given in (out, out / "sub", out / "a", tmp_path / "raw"):
         with pytest.raises(UserError, match="would replace the input"):
             make(out, NEW, inputs=[given])
-    names = [*OLD, "../raw/own", str(tmp_path / "raw/own")]
-    (out / "m.json").write_text(json.dumps({"format_version": 1, "files": names}))
+    manifest, own = json.loads((out / "m.json").read_text()), tmp_path / "raw/own"
+    manifest["checksums"] |= dict.fromkeys(["../raw/own", str(own)], file_digest(own))
+    (out / "m.json").write_text(json.dumps(manifest))
     make(out, NEW)
     assert (tmp_path / "raw/own").read_text() == "mine"
 
@@ -104,36 +99,53 @@ def test_a_swap_that_fails_is_undone_and_one_that_is_killed_can_be_repeated(
     assert texts(tmp_path / "killed") == NEW | mine
 
 
-def test_a_data_bin_of_the_first_release_keeps_the_users_files(tmp_path):
-    data = stored("data-bin", tmp_path)
-    put(data / "raw", {"train.en-de.en": "a b\n", "train.en-de.de": "c d\n"})
-    before = contents(data)
-    error = ext("prepare", data / "raw", "--lang-pairs en-de --out", data).error
-    assert "would replace the input" in error
-    assert contents(data) == before
-    command = "prepare", STORED / "raw", "--lang-pairs de-en --vocab-size 70 --out", data
-    os.utime(data / "dict.en.txt", (time.time() + 3600,) * 2)
-    assert "dict.en.txt was changed" in ext(*command).error
-    (data / "dict.en.txt").unlink()
-    ok(*command)
-    assert sorted(p.name for p in data.glob("raw/*en-de*")) == ["train.en-de.de", "train.en-de.en"]
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("data-bin", ["prepare", STORED / "v1/raw", "--lang-pairs de-en --vocab-size 70"]),
+        ("pruned", ["export", STORED / "v1/run"]),
+    ],
+)
+def test_a_folder_without_checksums_is_refused_whole(name, command, tmp_path):
+    before = contents(out := shutil.copytree(STORED / "v1" / name, tmp_path / name))
+    assert "is from an earlier release" in ext(*command, "--out", out).error
+    assert contents(out) == before
 
 
 def test_an_export_replaces_neither_its_source_nor_an_edited_card(tmp_path):
-    model = stored("pruned", tmp_path)
-    before = contents(model)
-    for source in (model, model / "model.pt"):
-        error = ext("export", source, "--format ctranslate2 --out", model).error
+    out = shutil.copytree(STORED / "v2/methods/chosen-depths", tmp_path / "out")
+    before, command = contents(out), ("export", STORED / "v1/pruned", "--out", out)
+    for source in (out, out / "model.pt"):
+        error = ext("export", source, "--format ctranslate2 --out", out).error
         assert "would replace the input" in error
-    assert contents(model) == before
-    for name in ("pruned", "compact", "ctranslate2"):
-        folder = stored(name, tmp_path / "others")
-        card = (folder / "README.md").read_text()
-        put(folder, {"README.md": card + "My notes.\n"})
-        assert "README.md was changed" in ext("export", model, "--out", folder).error
-        put(folder, {"README.md": card})
-        ok("export", model, "--out", folder)
-        assert contents(folder).keys() == before.keys()
+    assert contents(out) == before
+    put(out, {"README.md": "My notes.\n"})
+    assert "README.md was changed" in ext(*command).error
+    (out / "README.md").write_bytes(before["README.md"])
+    ok(*command)
+    assert contents(out).keys() == contents(STORED / "v1/pruned").keys()
+
+
+def write(path, text):
+    with folders.output_file(path) as partial:
+        partial.write_text(text)
+
+
+@pytest.mark.parametrize("change", ["edited", "renamed", "linked"])
+def test_a_lone_file_is_replaced_only_while_it_is_as_we_wrote_it(change, tmp_path):
+    for text in ("first", "second"):
+        write(path := tmp_path / "a chart\né.svg", text)
+    assert path.read_text() == "second"
+    if change == "edited":
+        path.write_text("mine")
+    elif change == "renamed":
+        path = path.rename(tmp_path / "kept.svg")
+    else:
+        path.symlink_to(path.rename(tmp_path / "kept.svg"))
+    before = contents(tmp_path)
+    with pytest.raises(UserError, match="move or delete it"):
+        write(path, "third")
+    assert contents(tmp_path) == before
 
 
 def test_the_demo_removes_only_what_it_recorded(tmp_path):

@@ -71,7 +71,7 @@ def test_a_page_shows_only_what_its_run_has_and_writes_its_charts(runs, tmp_path
     page = (runs[1] / "report.html").read_text()
     assert "Sample translations" in page
     assert not any(heading in page for heading in list(SECTIONS)[1:])
-    assert {path.stem for path in tmp_path.iterdir()} == {"training-loss", "validation-loss"}
+    assert {path.stem for path in tmp_path.glob("[!.]*")} == {"training-loss", "validation-loss"}
     assert (tmp_path / f"training-loss.{kind}").read_bytes().startswith(start)
 
 

@@ -8,8 +8,9 @@ from itertools import count
 from pathlib import Path
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.folders import changed_since_written, read_manifest, write_json
-from fairseq_ext.formats.ownership import checksum, files_in, written_files
+from fairseq_ext.formats.digests import file_digest
+from fairseq_ext.formats.folders import read_manifest, write_json
+from fairseq_ext.formats.ownership import files_in, written_files
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ def demo_folder(folder: Path, note: str) -> Iterator[None]:
     try:
         yield
     finally:
-        checksums = {name: checksum(folder / name) for name in _outputs(folder)}
+        checksums = {name: file_digest(folder / name) for name in _outputs(folder)}
         write_json(folder / MANIFEST, {"format_version": VERSION, "checksums": checksums})
 
 
@@ -58,9 +59,7 @@ def _remove_recorded(folder: Path) -> None:
     manifest = folder / MANIFEST
     if not manifest.exists():
         return
-    written = written_files(manifest, read_manifest(manifest, VERSION))
-    if changed := [name for name, is_intact in written.items() if not is_intact]:
-        raise changed_since_written(folder / changed[0])
+    written = written_files(folder, read_manifest(manifest, VERSION)["checksums"])
     for name in (*written, MANIFEST):
         (folder / name).unlink()
 

@@ -5,7 +5,6 @@ One rule holds for every command: it touches neither its inputs nor a file that 
 
 import json
 import shutil
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from os.path import lexists
@@ -13,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.ownership import checksum, files_in, written_files
+from fairseq_ext.formats import ownership
+from fairseq_ext.formats.digests import file_digest
+from fairseq_ext.formats.staging import explaining_failed_writes, staging_for
 from fairseq_ext.formats.versions import check_version
 
 _UNFINISHED = "unfinished"
@@ -40,7 +41,7 @@ def write_manifest(path: Path, version: int, content: Mapping[str, object]) -> N
     folder = path.parent
     listing = {
         "files": sorted(entry.name for entry in folder.iterdir()),
-        "checksums": {name: checksum(folder / name) for name in files_in(folder)},
+        "checksums": ownership.checksums_in(folder),
     }
     path.write_text(_as_json({"format_version": version, **content, **listing}), encoding="utf-8")
 
@@ -54,34 +55,32 @@ def _as_json(content: Mapping[str, object]) -> str:
     return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
 
 
-def require_replaceable(
-    path: Path, is_ours: Callable[[Path], bool] | None = None, inputs: Iterable[Path] = ()
-) -> None:
-    """Refuse to write over one of `inputs`, or over a file that `is_ours` does not recognise."""
-    if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
-        raise UserError(f"{path} is an input of this command; name another file to write")
-    if is_ours is None or not lexists(path):
-        return
-    if path.is_symlink() or not path.is_file() or not is_ours(path):
-        raise UserError(
-            f"{path} exists and was not made by this command; move it, or name another file"
-        )
+def require_replaceable(path: Path, is_ours: Callable[[Path], bool]) -> None:
+    if lexists(path) and (path.is_symlink() or not path.is_file() or not is_ours(path)):
+        ownership.require_ours(path)
 
 
 @contextmanager
-def replacing_file(
-    path: Path, is_ours: Callable[[Path], bool] | None = None, inputs: Iterable[Path] = ()
-) -> Iterator[Path]:
+def replacing_file(path: Path) -> Iterator[Path]:
     """Yield a free path, whose file takes the place of `path` if the block succeeds."""
-    require_replaceable(path, is_ours, inputs)
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.new")
-    partial.unlink(missing_ok=True)
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
+    with explaining_failed_writes(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
         partial.unlink(missing_ok=True)
+        try:
+            yield partial
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def output_file(path: Path) -> Iterator[Path]:
+    """Like `replacing_file`, for a path that the user chose: only a file of ours is replaced."""
+    ownership.require_ours(path)
+    with replacing_file(path) as partial:
+        yield partial
+        ownership.enter(path, partial)
 
 
 @contextmanager
@@ -95,33 +94,29 @@ def replacing(
     """
     folder = folder.resolve()
     _spare_inputs(inputs, folder, _our_files(folder, manifest, newest))
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    staging = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.new")
-    staging.mkdir()
-    try:
+    with explaining_failed_writes(folder), staging_for(folder) as staging:
         yield staging
         if folder.exists():
             _swap_in(staging, folder, manifest, newest)
         else:
             staging.rename(folder)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
 
 
-def changed_since_written(path: Path) -> UserError:
-    return UserError(
-        f"{path} was changed after fairseq-ext wrote it; move or delete it, or choose another --out"
-    )
+changed_since_written = ownership.changed_since_written
 
 
 def _our_files(folder: Path, manifest: str, newest: int) -> set[str]:
     """List what an earlier run wrote beside the manifest, and refuse any other folder."""
     path = folder / manifest
     if path.is_file() and not path.is_symlink():
-        written = written_files(path, _parse_manifest(path, newest))
-        if changed := [name for name, is_intact in written.items() if not is_intact]:
-            raise changed_since_written(folder / changed[0])
-        return set(written) - {manifest}
+        content = _parse_manifest(path, newest)
+        if "checksums" not in content:
+            raise UserError(
+                f"{folder} is from an earlier release, which did not record which files are its "
+                "own; move or delete it, or choose another --out"
+            )
+        records = content["checksums"], content.get("outgoing", {})
+        return ownership.written_files(folder, *records) - {manifest}
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(
             f"{folder} exists and was not made by this command (it has no {manifest}); "
@@ -146,7 +141,8 @@ def _swap_in(staging: Path, folder: Path, manifest: str, newest: int) -> None:
     Meanwhile the manifest says that the folder is unfinished, and lists old and new files alike.
     """
     old = _our_files(folder, manifest, newest)  # again, as the work may have taken hours
-    new = set(files_in(staging)) - {manifest}
+    incoming = _parse_manifest(staging / manifest, newest)["checksums"]
+    new = set(ownership.files_in(staging)) - {manifest}
     for name in sorted(new):
         _require_room(folder, Path(name), old)
     aside = staging.with_suffix(".old")
@@ -158,8 +154,8 @@ def _swap_in(staging: Path, folder: Path, manifest: str, newest: int) -> None:
             undo.callback(_move, aside / manifest, folder / manifest)
         else:
             undo.callback((folder / manifest).unlink, missing_ok=True)
-        unfinished = {"format_version": newest, _UNFINISHED: True, "files": sorted(old | new)}
-        write_json(folder / manifest, unfinished)
+        records = {"checksums": incoming, "outgoing": {n: file_digest(folder / n) for n in old}}
+        write_json(folder / manifest, {"format_version": newest, _UNFINISHED: True, **records})
         for source, target, names in ((folder, aside, old), (staging, folder, new)):
             for name in sorted(names):
                 _move(source / name, target / name)

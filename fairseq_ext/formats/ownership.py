@@ -1,23 +1,17 @@
-"""Tells the files that a command wrote to its folder from those that the user put there."""
+"""Tells our files from the user's, by one rule: a file is ours if its checksum is on record.
 
-from collections.abc import Iterator, Mapping
+A folder that a command writes whole has the record in its manifest. A lone file, such as a chart,
+has it in the hidden `LEDGER` beside it. A link is never ours, since no command makes one.
+"""
+
+from collections.abc import Mapping
+from os.path import lexists
 from pathlib import Path
-from typing import Any
 
-# A manifest is written last. Copying a folder shuffles its files' times, but only by so much.
-_SECONDS_TO_COPY = 60
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.digests import file_digest
 
-_CTRANSLATE2_FILES = (
-    "model.bin",
-    "config.json",
-    *(f"{side}_vocabulary.json" for side in ("shared", "source", "target")),
-)
-
-
-def checksum(path: Path) -> str:
-    from pooch import file_hash  # slow to import, and readers of a manifest never need it
-
-    return file_hash(str(path), "sha256")
+LEDGER = ".fairseq-ext.sha256"
 
 
 def files_in(folder: Path) -> list[str]:
@@ -25,35 +19,52 @@ def files_in(folder: Path) -> list[str]:
     return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if not p.is_dir())
 
 
-def written_files(manifest: Path, content: Mapping[str, Any]) -> dict[str, bool]:
-    """Map each file that `manifest` accounts for to whether it is still as it was written.
+def checksums_in(folder: Path) -> dict[str, str]:
+    return {name: file_digest(folder / name) for name in files_in(folder)}
 
-    `content` is what the manifest holds. Files that are gone are left out, and so is whatever is
-    reached through a link, since no command makes links.
-    """
-    folder, checksums = manifest.parent.resolve(), content.get("checksums")
-    deadline = manifest.stat().st_mtime + _SECONDS_TO_COPY
-    found = {}
-    for name in _listed_without_checksums(content) if checksums is None else checksums:
+
+def written_files(folder: Path, *records: Mapping[str, str]) -> set[str]:
+    """List the files in `folder` of which `records` hold a checksum, and refuse an edited one."""
+    folder, found = folder.resolve(), set()
+    for name in sorted({name for record in records for name in record}):
         path = folder / name
         if path.is_file() and path.resolve() == path and path.is_relative_to(folder):
-            found[name] = (
-                path.stat().st_mtime <= deadline
-                if checksums is None
-                else checksum(path) == checksums[name]
-            )
+            if file_digest(path) not in (record.get(name) for record in records):
+                raise changed_since_written(path)
+            found.add(name)
     return found
 
 
-def _listed_without_checksums(content: Mapping[str, Any]) -> Iterator[str]:
-    """Release 0.1 named a subfolder but not its files, so these follow from the pairs."""
-    yield from content.get("files", ())
-    if content.get("format") == "ctranslate2":
-        yield from (f"{pair}/{name}" for pair in content["pairs"] for name in _CTRANSLATE2_FILES)
-    for name, summary in content.get("summary", {}).get("pairs", {}).items():
-        if "languages" in content:
-            splits = (split for split, size in summary["kept"].items() if size)
-            yield from (f"{name}/{split}.{kind}" for split in splits for kind in ("bin", "idx"))
-        else:
-            sides = name.split("-")
-            yield from (f"raw/{split}.{name}.{s}" for split in ("valid", "test") for s in sides)
+def changed_since_written(path: Path) -> UserError:
+    return UserError(
+        f"{path} was changed after fairseq-ext wrote it; move or delete it, or choose another --out"
+    )
+
+
+def is_ours(path: Path) -> bool:
+    """Tell whether the ledger beside a lone file knows it as it is now."""
+    ledger = path.with_name(LEDGER)
+    if path.is_symlink() or not path.is_file() or not ledger.is_file():
+        return False
+    return _entry(path, path) in ledger.read_bytes().splitlines(keepends=True)
+
+
+def require_ours(path: Path) -> None:
+    if lexists(path) and not is_ours(path):
+        raise UserError(
+            f"{path} exists and was not made by this command, or was edited since, or is from an "
+            "earlier release; move or delete it, or name another file"
+        )
+
+
+def enter(path: Path, content: Path) -> None:
+    """Record that the file at `path` is ours while it equals the file `content`.
+
+    The ledger only grows, so neither a kill nor a command that runs alongside loses an entry.
+    """
+    with path.with_name(LEDGER).open("ab") as ledger:
+        ledger.write(_entry(path, content))
+
+
+def _entry(path: Path, content: Path) -> bytes:
+    return f"{file_digest(content)}  {path.name!a}\n".encode()

@@ -8,10 +8,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
-from fairseq_ext.analysis.charts import files as chart_files
-from fairseq_ext.analysis.charts import rendering
+from fairseq_ext.analysis.charts.files import kind_of
+from fairseq_ext.analysis.charts.rendering import NEEDS_THE_EXTRA, to_svg
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.folders import replacing_file
+from fairseq_ext.formats.folders import output_file
 
 if TYPE_CHECKING:
     import altair
@@ -53,7 +53,7 @@ def import_altair() -> ModuleType:
         import altair
         import vl_convert  # noqa: F401
     except ImportError:
-        raise UserError(rendering.NEEDS_THE_EXTRA) from None
+        raise UserError(NEEDS_THE_EXTRA) from None
     return altair
 
 
@@ -82,13 +82,13 @@ def thinned(items: Sequence[Item], limit: int = _POINTS) -> list[Item]:
 
 
 def render(drawn: Drawing, kind: str) -> bytes:
-    """Return the content of a file of one of `chart_files.KINDS`."""
+    """Return the content of a file of that kind: svg, png or pdf."""
     spec = drawn.to_dict(validate=False)
     spec["config"] = spec.get("config", {}) | _STYLE
     if "width" in spec and "facet" not in spec.get("encoding", ()):  # Vega fits only a lone plot
         spec |= {"width": COLUMN, "autosize": {"type": "fit-x", "contains": "padding"}}
         spec["padding"] = {"left": 5, "top": 5, "bottom": 5, "right": 12}  # for the last label
-    return convert(chart_files.marked(rendering.to_svg(spec).encode()), kind)
+    return convert(to_svg(spec).encode(), kind)
 
 
 def convert(svg: bytes, kind: str) -> bytes:
@@ -96,9 +96,9 @@ def convert(svg: bytes, kind: str) -> bytes:
     import vl_convert
 
     if kind == "png":
-        return chart_files.marked(vl_convert.svg_to_png(svg.decode(), scale=2))
+        return vl_convert.svg_to_png(svg.decode(), scale=2)
     if kind == "pdf":
-        return chart_files.marked(vl_convert.svg_to_pdf(_in_points(svg.decode())))
+        return vl_convert.svg_to_pdf(_in_points(svg.decode()))
     return svg
 
 
@@ -111,6 +111,5 @@ def _in_points(svg: str) -> str:
 
 def save_chart(drawn: Drawing, path: Path) -> None:
     """Write a chart, in the place of an earlier one of ours but of no other file."""
-    image = render(drawn, chart_files.kind_of(path))
-    with replacing_file(path, lambda old: chart_files.is_our_chart(old, image)) as partial:
-        partial.write_bytes(image)
+    with output_file(path) as partial:
+        partial.write_bytes(render(drawn, kind_of(path)))

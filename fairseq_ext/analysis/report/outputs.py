@@ -4,9 +4,7 @@ from pathlib import Path
 
 from fairseq_ext.analysis.charts.files import KINDS
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.folders import require_replaceable
-
-_FOOTER = b"<p><small>Written by fairseq-ext "
+from fairseq_ext.formats.ownership import require_ours
 
 
 def check_outputs(out: Path, chart_format: str) -> None:
@@ -14,4 +12,4 @@ def check_outputs(out: Path, chart_format: str) -> None:
         raise UserError(f"--chart-format is svg, png or pdf, not {chart_format}")
     if out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"the report is a web page, so --out must end in .html, unlike {out}")
-    require_replaceable(out, lambda page: _FOOTER in page.read_bytes()[-200:])
+    require_ours(out)

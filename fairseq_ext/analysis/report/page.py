@@ -3,18 +3,17 @@
 import base64
 import os
 import re
-from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
 import jinja2
 
 from fairseq_ext.analysis.charts import drawing
-from fairseq_ext.analysis.charts.files import is_our_chart
 from fairseq_ext.analysis.report.outputs import check_outputs
 from fairseq_ext.analysis.report.panels import LCA, SECTIONS, Panel
 from fairseq_ext.analysis.report.run import RunFolder
-from fairseq_ext.formats.folders import replacing_file, require_replaceable
+from fairseq_ext.formats.folders import output_file
+from fairseq_ext.formats.ownership import require_ours
 from fairseq_ext.formats.scores import METRICS
 from fairseq_ext.version import __version__
 
@@ -58,10 +57,10 @@ def write_report(
         metrics=METRICS,
         version=__version__,
     )
-    for path, content in chart_files.items():
-        require_replaceable(path, partial(is_our_chart, replacement=content, named_by_us=True))
+    for path in chart_files:
+        require_ours(path)
     for path, content in (chart_files | {out: page.encode(errors="replace")}).items():
-        with replacing_file(path) as new:
+        with output_file(path) as new:
             new.write_bytes(content)
 
 

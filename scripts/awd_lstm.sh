@@ -15,11 +15,11 @@ sharing=muir
 [[ " ${overrides[*]} " != *" size=small "* ]] || sharing=muir_small
 overrides=("${overrides[@]/#size=/lstm_size=}")
 prepare awd_lstm --langs en
-rows=$run prepared=$stamp shared=("${overrides[@]}")
+rows=$run shared=("${overrides[@]}")
 
 # row NAME [OVERRIDE...]: train in a folder of that name, and score the test set as one stream.
 row() {
-  run=$rows/$1 stamp=$prepared overrides=("${@:2}" "${shared[@]}")
+  run=$rows/$1 overrides=("${@:2}" "${shared[@]}")
   mkdir -p "$rows"
   train awd_lstm "$out/data-bin"
   show_and_run fairseq-validate "$out/data-bin" --user-dir fairseq_ext --task ext_stream_lm \

@@ -13,7 +13,8 @@
 #   --mirror URL, --no-checksum    for the download
 #   --FLAG ...    from here on, flags for fairseq-train
 #
-# Run a recipe again, and it goes on from where it stopped.
+# Run a recipe again, and it goes on from where it stopped. A step whose input has changed is redone.
+# A run whose data or settings have changed is refused: give the new one another --name.
 
 set -eo pipefail
 
@@ -35,7 +36,7 @@ print_header() { sed -n '2,/^$/s/^# \{0,1\}//p' "$1"; }
 read_arguments() {
   local default_out=$1 label='' small='' gpus=1 precision=''
   shift
-  source='' out='' name='' dry_run='' stamp='' tradeoff='' overrides=() download_flags=() train_flags=()
+  source='' out='' name='' dry_run='' tradeoff='' overrides=() download_flags=() train_flags=()
   bleu_sentences=''
   while (($#)); do
     case $1 in
@@ -86,20 +87,26 @@ show_and_run() {
   fi
 }
 
-# step RESULT COMMAND...: skipped if this command made RESULT, and no step before it has run since.
+# step RESULT [--reads PATH | --model MODEL]... -- COMMAND...
+# It is skipped if this command made RESULT from inputs with the same content.
 step() {
-  local result=$1 previous=$stamp
+  local arguments=("$@") result=$1 cause
+  while [[ $1 != -- ]]; do shift; done
   shift
-  stamp=$(dirname "$result")/.$(basename "$result").done
-  if [[ $dry_run ]]; then
-    show_and_run "$@"
-  elif [[ -e $result && -f $stamp && $(<"$stamp") == "$*" && ! $previous -nt $stamp ]]; then
-    echo "$result is up to date." >&2
-  else
-    rm -f "$stamp"
-    show_and_run "$@"
-    echo "$*" >"$stamp"
-  fi
+  [[ ! $dry_run ]] || { show_and_run "$@" && return; }
+  cause=$(fairseq-ext step "${arguments[@]}")
+  [[ $cause ]] || { echo "$result is up to date." >&2 && return; }
+  [[ ! -e $result ]] || printf '\n%s is made again: %s.\n' "$result" "$cause" >&2
+  show_and_run "$@"
+  fairseq-ext step --finished "${arguments[@]}"
+}
+
+# train_run ARGUMENT...: fairseq-train resumes the run, finds it finished, or refuses another one.
+# Sets `weights` to the --reads of a step that uses the run.
+train_run() {
+  show_and_run fairseq-train "$@" --save-dir "$run" "${train_flags[@]}"
+  weights=("$run"/checkpoint*.pt)
+  weights=("${weights[@]/#/--reads=}")
 }
 
 # read_flags CONFIG COMMAND: sets `flags` to what the config says for that command.
@@ -119,14 +126,16 @@ download() {
 
 # extract CORPUS PAIRS
 extract() {
-  step "$out/raw" fairseq-ext extract "$1" "$source" --lang-pairs "$2" --out "$out/raw"
+  step "$out/raw" --reads "$source" -- \
+    fairseq-ext extract "$1" "$source" --lang-pairs "$2" --out "$out/raw"
   source=$out/raw
 }
 
 # prepare CONFIG [FLAG...]
 prepare() {
   read_flags "$1" prepare
-  step "$out/data-bin" fairseq-ext prepare "$source" "${@:2}" "${flags[@]}" --out "$out/data-bin"
+  step "$out/data-bin" --reads "$source" -- \
+    fairseq-ext prepare "$source" "${@:2}" "${flags[@]}" --out "$out/data-bin"
 }
 
 # train CONFIG [ARGUMENT...]
@@ -136,21 +145,22 @@ train() {
   if [[ $bleu_sentences && " ${flags[*]} " == *" --eval-bleu "* ]]; then
     flags=(--eval-bleu-sentences "$bleu_sentences" "${flags[@]}")
   fi
-  step "$run" fairseq-train "${@:2}" "${flags[@]}" --save-dir "$run" \
-    --tensorboard-logdir "$run/tensorboard" "${train_flags[@]}"
+  train_run "${@:2}" "${flags[@]}" --tensorboard-logdir "$run/tensorboard"
 }
 
 # score CONFIG [FLAG...]: average the last checkpoints, translate the test set, and report.
 # With `tradeoff` set to a loss in BLEU, also measure each depth.
 score() {
+  local scored=(--reads "$run/model" --reads "$out/data-bin")
   read_flags "$1" export
-  step "$run/model" fairseq-ext export "$run" "${flags[@]}" --out "$run/model"
+  step "$run/model" "${weights[@]}" -- fairseq-ext export "$run" "${flags[@]}" --out "$run/model"
   read_flags "$1" evaluate
-  step "$run/scores" fairseq-ext evaluate "$run/model" --data "$out/data-bin" "${flags[@]}" \
-    "${@:2}" --save "$run/scores"
+  step "$run/scores" "${scored[@]}" -- \
+    fairseq-ext evaluate "$run/model" --data "$out/data-bin" "${flags[@]}" "${@:2}" --save "$run/scores"
   if [[ $tradeoff ]]; then
-    step "$run/tradeoff.json" fairseq-ext tradeoff "$run/model" --data "$out/data-bin" \
-      "${flags[@]}" --max-loss "$tradeoff" --latency-sentences 5 --save "$run/tradeoff.json"
+    step "$run/tradeoff.json" "${scored[@]}" -- \
+      fairseq-ext tradeoff "$run/model" --data "$out/data-bin" "${flags[@]}" \
+      --max-loss "$tradeoff" --latency-sentences 5 --save "$run/tradeoff.json"
   fi
-  step "$run/report.html" fairseq-ext report "$run" --out "$run/report.html"
+  step "$run/report.html" --reads "$run" -- fairseq-ext report "$run" --out "$run/report.html"
 }

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Shrink a model that you have: fewer layers, fewer words and int8, for your language pairs.
 #
-#   PAIRS=eng_Latn-spa_Latn scripts/shrink.sh MODEL RAW [--out DIR] [--dry-run] [--FLAG ...]
+#   PAIRS=eng_Latn-spa_Latn scripts/shrink.sh MODEL RAW [--out DIR] [--name NAME] [--dry-run] [--FLAG ...]
 #
 # MODEL is a Hugging Face folder or name, or a fairseq checkpoint. RAW holds parallel text.
 #
@@ -29,16 +29,18 @@ depth=(--depths-from "$run") trim=(--trim-vocabulary)
 [[ -z $DEPTH ]] || depth=(--depth "$DEPTH")
 [[ ${TRIM:-yes} != no ]] || trim=()
 
-step "$out/original" fairseq-ext convert "$model" --out "$out/original"
-step "$data" fairseq-ext prepare "$source" --lang-pairs "$pairs" --subword-model "$out/original" \
+step "$out/original" --model "$model" -- fairseq-ext convert "$model" --out "$out/original"
+step "$data" --reads "$source" --reads "$out/original" -- \
+  fairseq-ext prepare "$source" --lang-pairs "$pairs" --subword-model "$out/original" \
   "${trim[@]}" --out "$data"
-step "$run" fairseq-train "$data" --user-dir fairseq_ext --task ext_translation \
+train_run "$data" --user-dir fairseq_ext --task ext_translation \
   --finetune-from-model "$out/original" --train-depths "${DEPTHS:-25%,50%,100%}" \
   --criterion latent_depth_cross_entropy --label-smoothing 0.1 \
   --optimizer adam --adam-betas 0.9,0.98 --lr 1e-4 --clip-norm 1 --max-tokens 2000 \
   --lr-scheduler polynomial_decay --warmup-updates $((updates / 10)) \
-  --total-num-update "$updates" --max-update "$updates" \
-  --no-epoch-checkpoints --save-dir "$run" "${train_flags[@]}"
-step "$run/tradeoff.json" fairseq-ext tradeoff "$run" --data "$data" --max-loss "${MAX_LOSS:-1}"
-step "$run/small" fairseq-ext export "$run" "${depth[@]}" "${trim[@]}" ${trim:+"$data"} \
+  --total-num-update "$updates" --max-update "$updates" --no-epoch-checkpoints
+step "$run/tradeoff.json" "${weights[@]}" --reads "$data" -- \
+  fairseq-ext tradeoff "$run" --data "$data" --max-loss "${MAX_LOSS:-1}"
+step "$run/small" "${weights[@]}" --reads "$data" --reads "$run/tradeoff.json" -- \
+  fairseq-ext export "$run" "${depth[@]}" "${trim[@]}" ${trim:+"$data"} \
   --format ctranslate2 --quantize int8 --out "$run/small"

@@ -25,6 +25,7 @@ from fairseq_ext.cli import (
     prepare,
     report,
     sharing,
+    step,
     tradeoff,
     translate,
 )
@@ -51,6 +52,7 @@ for command in (
     convert.convert,
 ):
     app.command()(command)
+app.command(hidden=True)(step.step)
 
 
 def _print_version(asked: bool) -> None:

@@ -4,10 +4,10 @@ import logging
 from pathlib import Path
 
 from fairseq_ext.checkpoints.reading import Checkpoint
-from fairseq_ext.checkpoints.subword_files import adopt_subword_file
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats import databin
 from fairseq_ext.formats.description import Description, MosesOptions
+from fairseq_ext.formats.subword_files import adopt_subword_file
 from fairseq_ext.text.subwords import CONTINUES
 
 logger = logging.getLogger(__name__)

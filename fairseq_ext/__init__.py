@@ -29,22 +29,26 @@ def load(
     subword_model: str | PathLike[str] | None = None,
     depth: int | None = None,
     dtype: str | torch.dtype | None = None,
+    threads: int | None = None,
 ) -> Translator:
     """Open a checkpoint, a run folder or an exported folder, or a list of them as an ensemble.
 
     `device` is ``cpu``, ``cuda`` or ``cuda:N``; the default is a GPU where there is one.
     `subword_model` is the SentencePiece model or the BPE codes of a model that was trained on its
     user's own subwords. `depth` is the number of layers to run, and `dtype` the type to compute in,
-    such as ``float16``, both as for ``fairseq-ext translate``.
+    such as ``float16``, both as for ``fairseq-ext translate``. `threads` is the number of CPU
+    threads for this model alone; the default is ``OMP_NUM_THREADS``, or else the cores at hand.
     """
     from fairseq_ext.serving.loading import load_translator
 
-    return load_translator(model, device, subword_model=subword_model, depth=depth, dtype=dtype)
+    return load_translator(
+        model, device, subword_model=subword_model, depth=depth, dtype=dtype, threads=threads
+    )
 
 
 def __getattr__(name: str) -> object:
     if name in ("TargetScore", "Translation", "Translator"):
-        return vars(import_module("fairseq_ext.serving.translator"))[name]
+        return getattr(import_module("fairseq_ext.serving.translator"), name)
     return submodule(__name__, name)
 
 

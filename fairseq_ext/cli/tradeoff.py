@@ -32,10 +32,11 @@ def tradeoff(
     latency_sentences: Annotated[
         int, Option(help="Time so many of each pair one by one.")
     ] = Defaults.latency_sentences,
-    beam: shared.Beam = Defaults.beam,
+    beam: shared.OwnBeam = Defaults.beam,
     length_penalty: shared.LengthPenalty = Defaults.length_penalty,
     batch_size: shared.BatchSize = Defaults.batch_size,
     device: Annotated[str, Option(help="cpu or cuda.")] = Defaults.device,
+    threads: shared.Threads = None,
     tokenize: Tokenize = None,
     save: Annotated[Path | None, Option(help=f"Default: {FILE}, beside the checkpoint.")] = None,
     chart: shared.Chart = None,
@@ -43,6 +44,7 @@ def tradeoff(
 ) -> None:
     """Measure quality, speed and size at each depth."""
     from fairseq_ext.serving.loading import require_model
+    from fairseq_ext.serving.threads import require_threads
     from fairseq_ext.text.tokenisers import TokeniserChoice
 
     options = Defaults(
@@ -57,11 +59,13 @@ def tradeoff(
         length_penalty=length_penalty,
         batch_size=batch_size,
         device=device,
+        threads=threads,
         tokenize=tokenize,
     )
     refuse("cannot measure with these flags", options.conflicts())
     TokeniserChoice.parse(tokenize)
     require_model(model, device)
+    require_threads(threads)
     data_bin = DataBin(data)
     save = save or (model if model.is_dir() else model.parent)
     save = save / FILE if save.is_dir() else save

@@ -1,8 +1,9 @@
 import codecs
 import sys
+from dataclasses import replace
 from itertools import tee
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -16,8 +17,8 @@ def translate(
     target: Annotated[str | None, Option("-t", "--target-lang", help="Target language.")] = None,
     file: Annotated[Path | None, Option("--input", help="Default: standard input.")] = None,
     encoding: Annotated[str | None, Option(help="Of input that is not UTF-8.")] = None,
-    beam: Annotated[int | None, Option(help="Width of the beam (default: 5).")] = None,
-    length_penalty: shared.LengthPenalty = 1.0,
+    beam: shared.OwnBeam = None,
+    length_penalty: shared.LengthPenalty = None,
     nbest: Annotated[int, Option(help="Translations of each line; implies --scores.")] = 1,
     scores: Annotated[
         bool, Option("--scores", help="Print line number, score and text, with tabs between.")
@@ -30,18 +31,21 @@ def translate(
     subword_model: shared.SubwordModel = None,
     depth: shared.Depth = None,
     dtype: shared.Dtype = None,
-    min_len: shared.MinLen = 1,
+    threads: shared.Threads = None,
+    min_len: shared.MinLen = None,
     max_len_a: shared.MaxLenA = None,
     max_len_b: shared.MaxLenB = None,
-    no_repeat_ngram_size: shared.NoRepeat = 0,
+    no_repeat_ngram_size: shared.NoRepeat = None,
+    repetition_penalty: shared.RepetitionPenalty = None,
     sampling: Annotated[
-        bool, Option("--sampling", help="Draw --nbest samples, in place of searching.")
-    ] = False,
+        bool | None,
+        Option("--sampling/--no-sampling", help="Draw --nbest samples, in place of searching."),
+    ] = None,
     sampling_topk: Annotated[int | None, Option(help="Draw among so many tokens.")] = None,
     sampling_topp: Annotated[
         float | None, Option(help="Draw among the likeliest tokens that hold this probability.")
     ] = None,
-    temperature: Annotated[float, Option(help="Above 1 makes samples more varied.")] = 1.0,
+    temperature: Annotated[float | None, Option(help="Above 1 makes samples more varied.")] = None,
     seed: Annotated[int | None, Option(help="Makes the samples repeatable.")] = None,
     references: Annotated[
         Path | None,
@@ -67,37 +71,48 @@ def translate(
         lines = read_lines(file, encoding, shorten=True)
     if buffer_size is None:
         buffer_size = 1 if file is None and sys.stdin.isatty() else 2000
-    common: dict[str, Any] = {
-        "length_penalty": length_penalty,
-        "batch_size": batch_size,
-        "buffer_size": buffer_size,
-    }
-    decoding = Decoding(
-        **common,
+    scoring = Decoding(
+        length_penalty=length_penalty, batch_size=batch_size, buffer_size=buffer_size
+    )
+    decoding = replace(
+        scoring,
         beam=beam,
         nbest=nbest,
         min_len=min_len,
         max_len_a=max_len_a,
         max_len_b=max_len_b,
         no_repeat_ngram_size=no_repeat_ngram_size,
+        repetition_penalty=repetition_penalty,
         sampling=sampling,
         sampling_topk=sampling_topk,
         sampling_topp=sampling_topp,
         temperature=temperature,
         seed=seed,
     )
-    if references is not None and (flags := decoding.flags_unlike(Decoding(**common))):
+    if references is not None and (flags := decoding.flags_unlike(scoring)):
         raise UserError(f"--score-reference does not search, so it takes no {' or '.join(flags)}")
     translator = load_translator(
-        model, device, subword_model=subword_model, depth=depth, dtype=dtype
+        model, device, subword_model=subword_model, depth=depth, dtype=dtype, threads=threads
     )
+    if references is None and not scores and nbest == 1:
+        for text in translator.stream_texts(lines, source, target, **decoding.options()):
+            print(text, flush=True)
+        return
     if references is None:
-        results = translator.stream(lines, source, target, **vars(decoding))
+        results = translator.stream(lines, source, target, **decoding.options())
         for number, translations in enumerate(results, 1):
             for text, score in translations:
-                print(f"{number}\t{score:.4f}\t{text}" if scores or nbest > 1 else text, flush=True)
+                print(f"{number}\t{score:.4f}\t{text}", flush=True)
         return
     given, shown = tee(read_lines(references, encoding, shorten=True))
-    scored = translator.stream_scores(lines, given, source, target, **common)
+    scored = translator.stream_scores(
+        lines,
+        given,
+        source,
+        target,
+        length_penalty=length_penalty,
+        batch_size=batch_size,
+        buffer_size=buffer_size,
+    )
     for number, found in enumerate(scored, 1):
         print(f"{number}\t{found.score:.4f}\t{next(shown)}", flush=True)

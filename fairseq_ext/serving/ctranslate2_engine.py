@@ -1,9 +1,12 @@
 """Decodes a CTranslate2 export, without loading torch or fairseq."""
 
 import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.exported import ExportManifest, read_description
@@ -16,6 +19,8 @@ from fairseq_ext.serving.engine import (
     opening_lengths,
     tokens_scored_at_once,
 )
+from fairseq_ext.serving.overflow import CHECK_FOLDER, QUESTION, check_files
+from fairseq_ext.serving.threads import usable_threads
 from fairseq_ext.text.languages import Pair
 
 if TYPE_CHECKING:
@@ -23,6 +28,8 @@ if TYPE_CHECKING:
 
 VOCABULARY_MAP = "vmap.txt"
 _NO_SEED = 2**32 - 1
+
+_Loaded = TypeVar("_Loaded")
 
 logger = logging.getLogger(__name__)
 
@@ -37,9 +44,19 @@ def import_ctranslate2() -> ModuleType:
     return ctranslate2
 
 
-def model_folder(export: Path, pairs: list[Pair], pair: Pair) -> Path:
-    """Each pair has its own layers, and so its own model; a lone one lies in the export itself."""
-    return export if len(pairs) <= 1 else export / str(pair)
+@cache
+def int8_overflows() -> bool:
+    """Tell whether CTranslate2 gets large int8 products wrong on the CPU, in this process."""
+    generator = import_ctranslate2().Generator
+    check = _in_a_thread(partial(generator, CHECK_FOLDER, files=check_files(), intra_threads=1))
+    (answer,) = check.generate_batch([[QUESTION]], max_length=1)
+    return bool(answer.sequences != [["default"]])
+
+
+def _in_a_thread(load: Callable[[], _Loaded]) -> _Loaded:
+    """Loading sets OpenMP's thread count for the thread that loads, and torch would obey it."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(load).result()
 
 
 class CTranslate2Engine:
@@ -50,7 +67,8 @@ class CTranslate2Engine:
         self.folder, self.manifest = folder, manifest
         self.device = device
         """With None it takes a GPU if one works, and else the CPU."""
-        self._compute_type = "default"
+        self.threads = usable_threads()
+        self._compute_type: str | None = None
         if device is not None and (parsed := parse_device(device))[0] == "cuda":
             require_gpu(parsed[1], self._library.get_cuda_device_count(), "CTranslate2")
         self.description = read_description(folder, manifest)
@@ -65,6 +83,10 @@ class CTranslate2Engine:
 
     def compute_in(self, dtype: str) -> None:
         self._compute_type = dtype
+        self._translators.clear()
+
+    def use_threads(self, count: int) -> None:
+        self.threads = count
         self._translators.clear()
 
     def seed(self, seed: int | None) -> None:
@@ -85,18 +107,19 @@ class CTranslate2Engine:
         search = search.within(self.max_target_tokens)
         # Unlike fairseq, CTranslate2 renormalises when it forbids a token. So that greedy
         # scores agree, it forbids only for a sentence that turns out to need it.
-        is_greedy = search.beam == 1 and search.min_length <= 1 and search.sampling is None
-        found = self._search(sentences, pair, search, forbidding=not is_greedy)
-        for index, ((best, _), *_) in enumerate(found):
-            if len(best) < search.min_length or not set(self._never).isdisjoint(best):
+        waits = _is_greedy(search) and search.needs_scores and search.min_length <= 1
+        forbidding = not waits or bool(search.rules and search.rules["forbidden"])
+        found, never = self._search(sentences, pair, search, forbidding), set(self._never)
+        for index, ((best, _), *_) in enumerate(() if forbidding else found):
+            if len(best) < search.min_length or not never.isdisjoint(best):
                 (found[index],) = self._search([sentences[index]], pair, search, forbidding=True)
-        if search.rescores_at_limit:
+        keeps_order = search.rules is not None and search.sampling is None  # it is transformers'
+        if search.needs_scores or not keeps_order:
             self._rescore(sentences, found, pair, search)
+        if not keeps_order:
+            found = [sorted(hypotheses, key=lambda scored: -scored[1]) for hypotheses in found]
         return [
-            [
-                ([token for token in tokens if token != "<s>"], score)
-                for tokens, score in sorted(hypotheses, key=lambda scored: -scored[1])
-            ]
+            [([token for token in tokens if token != "<s>"], score) for tokens, score in hypotheses]
             for hypotheses in found
         ]
 
@@ -108,7 +131,7 @@ class CTranslate2Engine:
         self, sentences: list[Tokens], pair: Pair, search: SearchSettings, forbidding: bool
     ) -> list[list[Scored]]:
         opening, sampling = self.description.target_opening(pair), search.sampling
-        options: dict[str, Any] = {"beam_size": search.beam, "num_hypotheses": search.beam}
+        options: dict[str, float] = {"beam_size": search.beam, "num_hypotheses": search.beam}
         copies = 1
         if sampling is not None:
             words, copies = len(self.description.target_words), search.beam
@@ -118,7 +141,10 @@ class CTranslate2Engine:
                 "sampling_topp": sampling.topp or 1.0,
                 "sampling_temperature": sampling.temperature,
             }
+        has_scores = search.needs_scores or not _is_greedy(search)  # they cost a softmax
         batch = [tokens for tokens in self._opened(sentences, pair) for _ in range(copies)]
+        forbidden = [[symbol] for symbol in self._never]
+        forbidden += search.rules["forbidden"] if search.rules else []
         results = self._translator(pair).translate_batch(
             batch,
             target_prefix=[opening] * len(batch) if opening else None,
@@ -126,10 +152,11 @@ class CTranslate2Engine:
             max_input_length=0,
             max_decoding_length=len(opening) + search.max_length,
             min_decoding_length=len(opening) + search.min_length if forbidding else 0,
-            suppress_sequences=[[symbol] for symbol in self._never] if forbidding else None,
+            suppress_sequences=forbidden if forbidding else None,
             no_repeat_ngram_size=search.no_repeat_ngram_size,
+            repetition_penalty=search.repetition_penalty,
             use_vmap=(self._folder_of(pair) / VOCABULARY_MAP).is_file(),
-            return_scores=True,
+            return_scores=has_scores,
             **options,
         )
 
@@ -142,7 +169,7 @@ class CTranslate2Engine:
             [
                 bare(*each)
                 for result in results[start : start + copies]
-                for each in zip(result.hypotheses, result.scores, strict=True)
+                for each in zip(result.hypotheses, result.scores or [0.0], strict=True)
             ]
             for start in range(0, len(results), copies)
         ]
@@ -150,13 +177,18 @@ class CTranslate2Engine:
     def _rescore(
         self, sentences: list[Tokens], found: list[list[Scored]], pair: Pair, search: SearchSettings
     ) -> None:
-        """CTranslate2 just stops at the limit, where fairseq forces an EOS and counts it."""
-        places = [
-            (row, rank)
-            for row, hypotheses in enumerate(found)
-            for rank, (tokens, _) in enumerate(hypotheses)
-            if len(tokens) >= search.max_length
-        ]
+        """CTranslate2 just stops at the limit, where fairseq forces an EOS and counts it.
+
+        Where no scores are wanted, that further pass is spent only to let a hypothesis that
+        ended by itself compete with those that were cut off.
+        """
+        places = []
+        for row, hypotheses in enumerate(found):
+            cut = [
+                i for i, (tokens, _) in enumerate(hypotheses) if len(tokens) >= search.max_length
+            ]
+            if search.needs_scores or len(cut) < len(hypotheses):
+                places += [(row, rank) for rank in cut]
         targets = [found[row][rank][0] for row, rank in places]
         scores = self.score([sentences[row] for row, _ in places], targets, pair) if places else []
         for (row, rank), tokens, log_probs in zip(places, targets, scores, strict=True):
@@ -180,9 +212,9 @@ class CTranslate2Engine:
         return [[*opening, *tokens] for tokens in sentences]
 
     def _folder_of(self, pair: Pair) -> Path:
-        if self.manifest.get("one_model"):
-            return self.folder
-        return model_folder(self.folder, self.description.pairs, pair)
+        """Each pair has its own layers, and so its own model, unless one serves them all."""
+        is_alone = self.manifest.get("one_model") or len(self.description.pairs) <= 1
+        return self.folder if is_alone else self.folder / str(pair)
 
     def _translator(self, pair: Pair) -> "ctranslate2.Translator":
         folder = self._folder_of(pair)
@@ -201,15 +233,38 @@ class CTranslate2Engine:
 
     def _load_on(self, device: str, folder: Path) -> "ctranslate2.Translator":
         kind, index = parse_device(device)
+        asked = self._compute_type
         try:
             types = self._library.get_supported_compute_types(kind, index or 0)
-            if self._compute_type not in {"default", *types}:
+            if asked not in {None, *types}:
                 raise ValueError(f"--dtype there is one of {', '.join(sorted(types))}")
-            translator = self._library.Translator(
-                str(folder), kind, device_index=index or 0, compute_type=self._compute_type
+            load = partial(
+                self._library.Translator,
+                str(folder),
+                kind,
+                device_index=index or 0,
+                compute_type=self._safe_type() if kind == "cpu" else asked or "default",
+                intra_threads=self.threads,
             )
+            translator = _in_a_thread(load)
             if kind == "cuda":  # it looks for CUDA's libraries only when it first computes
                 translator.score_batch([["<unk>"]], [["<unk>"]])
         except (RuntimeError, ValueError) as error:
             raise UserError(f"CTranslate2 cannot load {folder} on {device}: {error}") from None
         return translator
+
+    def _safe_type(self) -> str:
+        """Choose what to compute in on the CPU: the user's type, or else one that is right."""
+        asked = self._compute_type
+        wanted = asked or self.manifest.get("quantize") or ""
+        if not (wanted.startswith("int8") and int8_overflows()):
+            return asked or "default"
+        if asked is None:
+            logger.info("int8 overflows on this processor, so the model computes in float32")
+        else:
+            logger.warning("--dtype %s overflows on this processor, which can cost quality", asked)
+        return asked or "float32"
+
+
+def _is_greedy(search: SearchSettings) -> bool:
+    return search.beam == 1 and search.sampling is None

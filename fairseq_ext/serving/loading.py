@@ -8,11 +8,14 @@ from os import PathLike, fspath, pathsep
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairseq_ext.checkpoints.subword_files import adopt_subword_file, find_subword_file
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.exported import read_export
+from fairseq_ext.formats.exported import ExportManifest, read_export
+from fairseq_ext.formats.subword_files import adopt_subword_file, find_subword_file
+from fairseq_ext.serving.ctranslate2_engine import CTranslate2Engine
 from fairseq_ext.serving.devices import FLOATS, INTEGERS, parse_device, parse_dtype
-from fairseq_ext.serving.export.formats import FAIRSEQ, find_format
+from fairseq_ext.serving.engine import Engine
+from fairseq_ext.serving.export.formats import CTRANSLATE2, FAIRSEQ, HUGGINGFACE
+from fairseq_ext.serving.threads import require_threads, torch_threads
 from fairseq_ext.serving.translator import Translator
 
 if TYPE_CHECKING:
@@ -29,6 +32,7 @@ def load_translator(
     subword_model: str | PathLike[str] | None = None,
     depth: int | None = None,
     dtype: object = None,
+    threads: int | None = None,
 ) -> Translator:
     """Open a checkpoint, a run folder or an export for translation, or several as an ensemble.
 
@@ -36,24 +40,13 @@ def load_translator(
     They also serve to rank the layers of a model without gates, for `depth`.
     """
     paths, number_type = members_of(model), parse_dtype(dtype)
+    require_threads(threads)
     for path in paths:
         require_model(path, device, depth)
     subwords = None if subword_model is None else find_subword_file(Path(subword_model))
-    for path in paths:
-        manifest = read_export(path)
-        if manifest is None or manifest["format"] == FAIRSEQ:
-            continue
-        kind = f"{path} is a {manifest['format']} export"
-        if len(paths) > 1:
-            raise UserError(f"{kind}, which cannot join an ensemble; give checkpoints")
-        if depth is not None:
-            raise UserError(
-                f"{kind}, whose depth is fixed; export its checkpoint again with --depth {depth}"
-            )
-        engine = find_format(manifest["format"]).engine(path, manifest, device)
-        if subwords is not None:
-            adopt_subword_file(engine.description, subwords)
-        break
+    manifest = _other_format(paths, depth)
+    if manifest is not None and manifest["format"] == CTRANSLATE2:
+        engine: Engine = CTranslate2Engine(paths[0], manifest, device)
     else:
         if number_type in INTEGERS:
             raise UserError(
@@ -61,12 +54,19 @@ def load_translator(
                 f"torch computes in {', '.join(FLOATS)}"
             )
         _import_fairseq_quietly()
-        from fairseq_ext.serving.ensemble_engine import EnsembleEngine
+        with torch_threads(threads):
+            if manifest is None:
+                engine = _open_checkpoints(paths, device, data_bins, subwords, depth)
+            else:
+                from fairseq_ext.serving.converting import open_hugging_face_export
 
-        members = [_open_checkpoint(path, device, data_bins, subwords, depth) for path in paths]
-        engine = members[0] if len(members) == 1 else EnsembleEngine(members)
+                engine = open_hugging_face_export(paths[0], manifest, device)
+    if manifest is not None and subwords is not None:
+        adopt_subword_file(engine.description, subwords)
     if number_type is not None:
         engine.compute_in(number_type)
+    if threads is not None:
+        engine.use_threads(threads)
     return Translator(engine)
 
 
@@ -90,6 +90,28 @@ def require_model(path: Path, device: str | None = None, depth: int | None = Non
         raise UserError(f"there is no checkpoint at {path}")
 
 
+def _other_format(paths: list[Path], depth: int | None) -> ExportManifest | None:
+    """Return the manifest of an export for another library, and None for checkpoints."""
+    for path in paths:
+        manifest = read_export(path)
+        if manifest is None or manifest["format"] == FAIRSEQ:
+            continue
+        name = manifest["format"]
+        if name not in (CTRANSLATE2, HUGGINGFACE):
+            raise UserError(
+                f"this release cannot open an export of format {name}; upgrade fairseq-ext"
+            )
+        kind = f"{path} is a {name} export"
+        if len(paths) > 1:
+            raise UserError(f"{kind}, which cannot join an ensemble; give checkpoints")
+        if depth is not None:
+            raise UserError(
+                f"{kind}, whose depth is fixed; export its checkpoint again with --depth {depth}"
+            )
+        return manifest
+    return None
+
+
 def _import_fairseq_quietly() -> None:
     """Two of fairseq's modules set up the process's logging, unless it has a handler already."""
     placeholder = logging.NullHandler()
@@ -98,6 +120,19 @@ def _import_fairseq_quietly() -> None:
         import_module("fairseq")
     finally:
         logging.root.removeHandler(placeholder)
+
+
+def _open_checkpoints(
+    paths: list[Path],
+    device: str | None,
+    data_bins: tuple[Path, ...],
+    subword_model: Path | None,
+    depth: int | None,
+) -> Engine:
+    from fairseq_ext.serving.ensemble_engine import EnsembleEngine
+
+    members = [_open_checkpoint(path, device, data_bins, subword_model, depth) for path in paths]
+    return members[0] if len(members) == 1 else EnsembleEngine(members)
 
 
 def _open_checkpoint(

@@ -1,18 +1,18 @@
-"""Translates raw text and scores given translations, in batches, with any engine."""
+"""Translates raw text and scores given translations, with any engine."""
 
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby, islice, zip_longest
-from math import inf
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from itertools import islice, zip_longest
+from typing import TYPE_CHECKING, NamedTuple, overload
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import EOS, the_only_pair
 from fairseq_ext.formats.exported import read_words
+from fairseq_ext.serving.batching import decode_in_batches, in_batches, score_in_batches
 from fairseq_ext.serving.decoding import Decoding, DecodingOptions
-from fairseq_ext.serving.engine import Engine, Tokens, tokens_scored_at_once
+from fairseq_ext.serving.engine import Engine, SearchSettings, Tokens
 from fairseq_ext.serving.text import InputReader, TextRules
 from fairseq_ext.text.languages import Pair
 
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 logger = logging.getLogger(__name__)
-
-_TOKENS_IN_A_BATCH = 4096
 
 
 class Translation(NamedTuple):
@@ -39,10 +37,6 @@ class TargetScore(NamedTuple):
     """The translation's subwords, and then ``</s>``."""
     log_probs: list[float]
     """The log-probability of each of those, in nats."""
-
-
-def check_decoding(beam: int, batch_size: int, nbest: int = 1, buffer_size: int = 1) -> None:
-    Decoding(beam=beam, batch_size=batch_size, nbest=nbest, buffer_size=buffer_size)
 
 
 class Translator:
@@ -107,7 +101,19 @@ class Translator:
         """
         if isinstance(sentences, str):
             return self.translate([sentences], source, target, **options)[0]
-        return [found[0].text for found in self.stream(sentences, source, target, **options)]
+        return list(self.stream_texts(sentences, source, target, **options))
+
+    def stream_texts(
+        self,
+        sentences: Iterable[str],
+        source: str | None = None,
+        target: str | None = None,
+        **options: "Unpack[DecodingOptions]",
+    ) -> Iterator[str]:
+        """Yield what `translate` returns. It is faster than `stream`, as it needs no scores."""
+        decoding, pair = Decoding(**options), self.find_pair(source, target)
+        results = self._decode(sentences, pair, decoding, needs_scores=False)
+        return (found[0].text for found in results)
 
     def stream(
         self,
@@ -121,19 +127,8 @@ class Translator:
         The options are the flags of ``fairseq-ext translate``, such as `beam`, `length_penalty`,
         `max_len_b` and `sampling`. Only `buffer_size` sentences are held at a time.
         """
-        decoding = Decoding(**options)
-        pair = self.find_pair(source, target)
-        reader = InputReader(self._rules, pair, self.engine.max_source_tokens)
-        numbered = enumerate(_lines(sentences), 1)
-
-        def results() -> Iterator[list[Translation]]:
-            if decoding.sampling:
-                self.engine.seed(decoding.seed)
-            while buffer := reader.read(islice(numbered, decoding.buffer_size)):
-                for found in self._translate_buffer(buffer, pair, decoding):
-                    yield found[: decoding.nbest]
-
-        return results()
+        decoding, pair = Decoding(**options), self.find_pair(source, target)
+        return self._decode(sentences, pair, decoding, needs_scores=True)
 
     @overload
     def score(  # type: ignore[overload-overlap]  # a str is an Iterable[str] too
@@ -143,7 +138,7 @@ class Translator:
         source: str | None = ...,
         target: str | None = ...,
         *,
-        length_penalty: float = ...,
+        length_penalty: float | None = ...,
         batch_size: int = ...,
     ) -> TargetScore: ...
 
@@ -155,7 +150,7 @@ class Translator:
         source: str | None = ...,
         target: str | None = ...,
         *,
-        length_penalty: float = ...,
+        length_penalty: float | None = ...,
         batch_size: int = ...,
     ) -> list[TargetScore]: ...
 
@@ -166,7 +161,7 @@ class Translator:
         source: str | None = None,
         target: str | None = None,
         *,
-        length_penalty: float = 1.0,
+        length_penalty: float | None = None,
         batch_size: int = 64,
     ) -> TargetScore | list[TargetScore]:
         """Score the given translation of each sentence, or of a lone string."""
@@ -189,12 +184,15 @@ class Translator:
         source: str | None = None,
         target: str | None = None,
         *,
-        length_penalty: float = 1.0,
+        length_penalty: float | None = None,
         batch_size: int = 64,
         buffer_size: int = 2000,
     ) -> Iterator[TargetScore]:
         """Yield what `score` returns, holding only `buffer_size` sentences at a time."""
-        Decoding(length_penalty=length_penalty, batch_size=batch_size, buffer_size=buffer_size)
+        given = Decoding(
+            length_penalty=length_penalty, batch_size=batch_size, buffer_size=buffer_size
+        )
+        exponent = given.search_for(1, self.engine.description.search).length_penalty
         pair = self.find_pair(source, target)
         reader = InputReader(self._rules, pair, self.engine.max_source_tokens)
         numbered = _in_step(_lines(sentences), _lines(translations))
@@ -203,9 +201,9 @@ class Translator:
             while buffer := list(islice(numbered, buffer_size)):
                 sources = reader.read((number, text) for number, text, _ in buffer)
                 targets = [self._target(number, text, pair) for number, _, text in buffer]
-                scores = self._score_buffer(sources, targets, pair, batch_size)
+                scores = score_in_batches(self.engine, sources, targets, pair, batch_size)
                 for tokens, log_probs in zip(targets, scores, strict=True):
-                    score = sum(log_probs) / len(log_probs) ** length_penalty
+                    score = sum(log_probs) / len(log_probs) ** exponent
                     yield TargetScore(score, tokens, log_probs)
 
         return results()
@@ -217,27 +215,27 @@ class Translator:
     def source_batches(self, sentences: Iterable[str], pair: Pair) -> Iterator[list[Tokens]]:
         """Yield the tokens of the sentences that are not blank, in batches, the longest first."""
         reader = InputReader(self._rules, pair, self.engine.max_source_tokens)
-        read = reader.read(enumerate(sentences, 1))
-        lengths = {index: len(tokens) for index, tokens in enumerate(read) if tokens}
-        by_length = sorted(lengths, key=lambda i: -lengths[i])
-        for batch in _batches(by_length, lengths, len(lengths), _TOKENS_IN_A_BATCH):
-            yield [read[index] for index in batch]
+        return in_batches(reader.read(enumerate(sentences, 1)))
 
-    def _translate_buffer(
-        self, buffer: list[Tokens], pair: Pair, decoding: Decoding
-    ) -> list[list[Translation]]:
-        results = [[Translation("", 0.0)] for _ in buffer]
-        lengths = {index: len(tokens) for index, tokens in enumerate(buffer) if tokens}
-        by_length = sorted(lengths, key=lambda i: -lengths[i])
-        for search, group in groupby(by_length, key=lambda i: decoding.search_for(lengths[i])):
-            for batch in _batches(list(group), lengths, decoding.batch_size, _TOKENS_IN_A_BATCH):
-                decoded = self.engine.decode([buffer[i] for i in batch], pair, search)
-                for index, hypotheses in zip(batch, decoded, strict=True):
-                    results[index] = [
-                        Translation(self._rules.text(tokens, pair), score)
-                        for tokens, score in hypotheses
-                    ]
-        return results
+    def _decode(
+        self, sentences: Iterable[str], pair: Pair, decoding: Decoding, needs_scores: bool
+    ) -> Iterator[list[Translation]]:
+        own = self.engine.description.search
+
+        def search_for(source_tokens: int) -> SearchSettings:
+            return decoding.search_for(source_tokens, own)._replace(needs_scores=needs_scores)
+
+        reader = InputReader(self._rules, pair, self.engine.max_source_tokens)
+        numbered = enumerate(_lines(sentences), 1)
+        if search_for(1).sampling:
+            self.engine.seed(decoding.seed)
+        while buffer := reader.read(islice(numbered, decoding.buffer_size)):
+            decoded = decode_in_batches(self.engine, buffer, pair, search_for, decoding.batch_size)
+            for hypotheses in decoded:
+                yield [
+                    Translation(self._rules.text(tokens, pair), score)
+                    for tokens, score in hypotheses[: decoding.nbest]
+                ]
 
     def _target(self, number: int, text: str, pair: Pair) -> Tokens:
         """Split a given translation, and end it unless it is too long for the model."""
@@ -253,21 +251,6 @@ class Translator:
             )
         return tokens[:limit] if len(tokens) > limit else [*tokens, EOS]
 
-    def _score_buffer(
-        self, sources: list[Tokens], targets: list[Tokens], pair: Pair, batch_size: int
-    ) -> list[list[float]]:
-        # A blank source stays blank, so that any other translation of it is impossible.
-        results = [[0.0 if tokens == [EOS] else -inf] * len(tokens) for tokens in targets]
-        lengths = {i: max(len(each), len(targets[i])) for i, each in enumerate(sources) if each}
-        by_length = sorted(lengths, key=lambda i: -lengths[i])
-        most = tokens_scored_at_once(self.engine.description)
-        for batch in _batches(by_length, lengths, batch_size, most):
-            texts = [targets[i][:-1] if targets[i][-1] == EOS else targets[i] for i in batch]
-            scores = self.engine.score([sources[i] for i in batch], texts, pair)
-            for index, log_probs in zip(batch, scores, strict=True):
-                results[index] = log_probs[: len(targets[index])]
-        return results
-
 
 def _lines(text: Iterable[str]) -> Iterable[str]:
     return [text] if isinstance(text, str) else text
@@ -277,24 +260,13 @@ def _in_step(
     sentences: Iterable[str], translations: Iterable[str]
 ) -> Iterator[tuple[int, str, str]]:
     """Pair the lines up. Either side may end in further blank ones."""
-    missing: Any = object()
     paired = 0
-    for both in zip_longest(sentences, translations, fillvalue=missing):
-        if missing not in both:
+    for sentence, translation in zip_longest(enumerate(sentences), enumerate(translations)):
+        if sentence and translation:
             paired += 1
-            yield paired, *both
-        elif any(line is not missing and line.strip() for line in both):
-            fewer = "sentences" if both[0] is missing else "translations"
+            yield paired, sentence[1], translation[1]
+        elif any(rest and rest[1].strip() for rest in (sentence, translation)):
+            fewer = "translations" if sentence else "sentences"
             raise UserError(
                 f"each sentence needs one translation, but the {fewer} end after {paired}"
             )
-
-
-def _batches(
-    by_length: list[int], lengths: dict[int, int], most_sentences: int, most_tokens: int
-) -> Iterator[list[int]]:
-    """Cut the sentences `by_length`, which has the longest first, into batches."""
-    while by_length:
-        size = min(most_sentences, max(1, most_tokens // lengths[by_length[0]]))
-        yield by_length[:size]
-        by_length = by_length[size:]

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from fairseq_ext.analysis.charts.drawing import thinned
 from fairseq_ext.analysis.scoring.scores import choose_pairs
 from fairseq_ext.analysis.tradeoff.options import TradeoffOptions
@@ -24,10 +22,13 @@ from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.exported import ExportManifest, megabytes
 from fairseq_ext.formats.tradeoff import Measurement, Tradeoff, cheapest_depth
 from fairseq_ext.nn.stack import Stack
+from fairseq_ext.serving.ctranslate2_engine import int8_overflows
+from fairseq_ext.serving.decoding import Decoding
 from fairseq_ext.serving.export import ExportOptions, export
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
 from fairseq_ext.serving.loading import load_translator
 from fairseq_ext.serving.ranking import rank_layers
+from fairseq_ext.serving.threads import usable_threads
 from fairseq_ext.serving.translator import Translator
 from fairseq_ext.text.languages import Pair
 from fairseq_ext.text.tokenisers import TokeniserChoice
@@ -54,13 +55,14 @@ def measure_tradeoff(
 
     stacks = choosing.adjustable_stacks(trained.model)
     depths = _depths(stacks, options.depths)
+    search = Decoding(beam=options.beam, sampling=False).search_for(1, trained.description.search)
     result = Tradeoff(
         checkpoint=checkpoint.path.name,
         updates=checkpoint.updates,
         split=options.split,
-        beam=options.beam,
+        beam=search.beam,
         device=options.device,
-        threads=torch.get_num_threads(),
+        threads=options.threads or usable_threads(),
         layers={name: len(stack.layers) for name, stack in stacks.items()},
         max_loss=options.max_loss,
     )
@@ -77,7 +79,7 @@ def measure_tradeoff(
             if (manifest := exporter.write(engine, depth, trial.pair)) is None:
                 continue
             logger.info("measuring %s at depth %d in %s", trial.pair, depth, engine)
-            translator = load_translator(exporter.folder, options.device)
+            translator = load_translator(exporter.folder, options.device, threads=result.threads)
             size = megabytes(exporter.folder)
             result.measurements.append(_measure(trial, translator, engine, depth, manifest, size))
             if chooses and engine == "torch":
@@ -86,6 +88,9 @@ def measure_tradeoff(
                 valid_bleu[str(trial.pair)][depth] = valid.score("bleu", translations)
     if not result.measurements:
         raise UserError(result.notes[0])
+    has_int8 = any(each.engine == "int8" for each in result.measurements)
+    if has_int8 and options.device == "cpu" and int8_overflows():
+        result.notes.append("int8 overflows on this processor, so its weights ran in float32.")
     result.signatures = {str(trial.pair): trial.signatures for trial in trials}
     if options.max_loss is not None:
         result.choices = {p: cheapest_depth(b, options.max_loss) for p, b in valid_bleu.items()}

@@ -17,10 +17,13 @@ class TradeoffOptions:
     sentences: int | None = None
     """The most sentences of each pair to translate; they are evenly spaced in the split."""
     latency_sentences: int = 20
-    beam: int = 5
-    length_penalty: float = 1.0
+    beam: int | None = None
+    length_penalty: float | None = None
+    """This and the beam default to the model's own, or else to ours."""
     batch_size: int = 64
     device: str = "cpu"
+    threads: int | None = None
+    """Both engines get so many. The default is ``OMP_NUM_THREADS``, or else the cores at hand."""
     tokenize: str | None = None
 
     def conflicts(self) -> Iterator[str]:

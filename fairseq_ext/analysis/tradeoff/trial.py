@@ -56,6 +56,7 @@ class Trial:
             beam=options.beam,
             length_penalty=options.length_penalty,
             batch_size=options.batch_size,
+            sampling=False,
         )
         return translations, perf_counter() - start
 

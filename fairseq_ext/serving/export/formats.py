@@ -1,15 +1,12 @@
-"""The table of export formats. A new format is one module, and one row here."""
+"""The table of export formats. Each has a module that writes it, and a row here."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
-from fairseq_ext.errors import UserError
 from fairseq_ext.formats.exported import ExportManifest
-from fairseq_ext.serving.ctranslate2_engine import CTranslate2Engine
-from fairseq_ext.serving.engine import Engine
 
 if TYPE_CHECKING:
     from fairseq_ext.checkpoints.trained import TrainedModel
@@ -36,8 +33,6 @@ class FormatWriter(Protocol):
 class ExportFormat:
     module: str
     """The format's module is imported late, so that flags are checked without waiting for torch."""
-    engine: Callable[[Path, ExportManifest, str | None], Engine]
-    """This opens an export on a device, for its check against the source and for its users."""
     has_gates: bool = False
     """With gates one model can serve several pairs; without, each pair gets its own."""
     quantisations: tuple[str, ...] = ()
@@ -46,29 +41,9 @@ class ExportFormat:
         return cast(FormatWriter, import_module(f"{__package__}.{self.module}"))
 
 
-def _stock_engine(folder: Path, manifest: ExportManifest, device: str | None) -> Engine:
-    from fairseq_ext.serving.export.fairseq_format import open_as_fairseq_does
-
-    return open_as_fairseq_does(folder, device)
-
-
-def _converted_engine(folder: Path, manifest: ExportManifest, device: str | None) -> Engine:
-    from fairseq_ext.serving.converting import open_hugging_face_export
-
-    return open_hugging_face_export(folder, manifest, device)
-
-
 FAIRSEQ, CTRANSLATE2, HUGGINGFACE = "fairseq", "ctranslate2", "huggingface"
 FORMATS = {
-    FAIRSEQ: ExportFormat(module="fairseq_format", engine=_stock_engine, has_gates=True),
-    CTRANSLATE2: ExportFormat(
-        module="ctranslate2_format", engine=CTranslate2Engine, quantisations=("int8",)
-    ),
-    HUGGINGFACE: ExportFormat(module="huggingface_format", engine=_converted_engine),
+    FAIRSEQ: ExportFormat(module="fairseq_format", has_gates=True),
+    CTRANSLATE2: ExportFormat(module="ctranslate2_format", quantisations=("int8",)),
+    HUGGINGFACE: ExportFormat(module="huggingface_format"),
 }
-
-
-def find_format(name: str) -> ExportFormat:
-    if name not in FORMATS:
-        raise UserError(f"this release cannot open an export of format {name}; upgrade fairseq-ext")
-    return FORMATS[name]

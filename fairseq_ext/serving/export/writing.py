@@ -21,7 +21,7 @@ from fairseq_ext.formats.folders import replacing
 from fairseq_ext.models.base import DeepModel, stacks_of
 from fairseq_ext.models.sizes import beyond_stock_sizes
 from fairseq_ext.models.transformer import DeepTransformer
-from fairseq_ext.serving.ctranslate2_engine import VOCABULARY_MAP
+from fairseq_ext.serving.ctranslate2_engine import VOCABULARY_MAP, CTranslate2Engine
 from fairseq_ext.serving.depth import footprint
 from fairseq_ext.serving.export import pruning
 from fairseq_ext.serving.export.card import (
@@ -30,6 +30,7 @@ from fairseq_ext.serving.export.card import (
     snippet_section,
     weights_card,
 )
+from fairseq_ext.serving.export.fairseq_format import open_as_fairseq_does
 from fairseq_ext.serving.export.formats import FAIRSEQ, FORMATS, HUGGINGFACE
 from fairseq_ext.serving.export.layers import choose_layers
 from fairseq_ext.serving.export.options import ExportOptions
@@ -153,8 +154,13 @@ def _write_pruned(
             text = vocabulary_map(model.description, sample, model.description.pairs)
             (model.folder_in(folder, manifest) / VOCABULARY_MAP).write_text(text, encoding="utf-8")
         snippets.append(kind.writer().snippet(model, manifest))
-    if "gaps" not in manifest:
-        source, written = FairseqEngine(trained, "cpu"), kind.engine(folder, manifest, "cpu")
+    if options.format != HUGGINGFACE:  # which transformers itself has checked
+        source = FairseqEngine(trained, "cpu")
+        written = (
+            open_as_fairseq_does(folder, "cpu")
+            if options.format == FAIRSEQ
+            else CTranslate2Engine(folder, manifest, "cpu")
+        )
         manifest["gaps"] = {str(p): verify(source, written, p, data, rounding) for p in pairs}
     return snippets[0]
 

@@ -9,12 +9,24 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.versions import check_version
 from fairseq_ext.text.framing import (
     BOS,
+    SOURCE,
     Framing,
+    can_translate,
+    fixed_languages,
+    places,
     similar_codes,
     symbol_at,
+    tag_of,
     untagged_languages,
 )
-from fairseq_ext.text.languages import Pair, list_pairs, spell_like, standard_code
+from fairseq_ext.text.languages import (
+    Pair,
+    list_pairs,
+    readings,
+    same_language,
+    spell_like,
+    standard_code,
+)
 from fairseq_ext.text.own_search import OwnSearch
 
 logger = logging.getLogger(__name__)
@@ -165,14 +177,17 @@ class Description:
         framing = self.framing
         if self.pairs or framing is None:
             return self.pairs
-        return [pair for pair in candidates if not any(untagged_languages(framing, pair))]
+        return [pair for pair in candidates if can_translate(framing, pair)]
 
     def any_pair(self) -> Pair:
         """Return a pair that the model can do, for a check or an example."""
-        codes = list(self.framing["tags"]) if self.framing else []
-        if self.pairs or not codes:
+        framing = self.framing
+        if self.pairs or not framing or not framing["tags"]:
             return self.pairs[0] if self.pairs else UNNAMED
+        codes = list(framing["tags"])
         source = next((code for code in codes if standard_code(code) == "en"), codes[0])
+        if SOURCE not in places(framing):  # so its tags are targets
+            source = spell_like(fixed_languages(framing)[0] or UNNAMED.source, ())
         return Pair(source, next((code for code in codes if code != source), source))
 
     def find_pairs(
@@ -181,25 +196,44 @@ class Description:
         """Find the trained pairs with these languages, or the untrained one that both name."""
         if self.framing is not None and not self.pairs:
             return _any_pair(self.framing, source, target)
-        source = source and spell_like(source, self.languages)
-        target = target and spell_like(target, self.languages)
+        source, target = (code and self._own_code(code) for code in (source, target))
         found = [p for p in self.pairs if source in (None, p.source) and target in (None, p.target)]
         if found:
             return found
-        if source and target and self._can_decode_untrained(Pair(source, target), gates_by):
-            logger.warning("%s-%s was never trained, so this is zero-shot", source, target)
+        if source and target and self._admits(Pair(source, target), gates_by):
             return [Pair(source, target)]
         raise UserError(
             f"this model does not know {source or '*'}-{target or '*'}; "
             f"its pairs are {list_pairs(self.pairs)}"
         )
 
-    def _can_decode_untrained(self, pair: Pair, gates_by: str | None) -> bool:
-        if self.framing is not None and self.framing["tags"] and gates_by is None:
-            return not any(untagged_languages(self.framing, pair))
+    def _own_code(self, code: str) -> str:
+        """Return the code of the pairs that means `code`, as ``en`` for ``eng``, if one does."""
+        code = spell_like(code, self.languages)
+        meant = readings(code, self.languages)
+        if self.framing is not None and (tag := tag_of(self.framing, code)):
+            meant = [own for own in self.languages if tag_of(self.framing, own) == tag]
+        return meant[0] if len(meant) == 1 and code not in self.languages else code
+
+    def _admits(self, pair: Pair, gates_by: str | None) -> bool:
+        """Tell whether the model can do a pair that is not among its own, and warn if so."""
+        framing, own = self.framing, list_pairs(self.pairs)
         sources = self.languages if gates_by == "target" else [p.source for p in self.pairs]
-        targets = [p.target for p in self.pairs]
-        return gates_by != "pair" and pair.source in sources and pair.target in targets
+        is_target = pair.target in [p.target for p in self.pairs]
+        is_multilingual = framing and (framing["tags"] or any(framing.get("languages", ())))
+        if not (framing and is_multilingual and can_translate(framing, pair)):
+            if admitted := gates_by != "pair" and pair.source in sources and is_target:
+                logger.warning("%s was never trained, so this is zero-shot", pair)
+            return admitted
+        history = f"this model was fine-tuned or exported for {own} only"
+        if not is_target:
+            raise UserError(
+                f"{history}. Such a model may answer in those languages whatever is asked: for "
+                f"{pair.target}, use the model that it came from, or fine-tune with {pair} too"
+            )
+        if admitted := gates_by is None or (gates_by != "pair" and pair.source in sources):
+            logger.warning("%s, so %s rests on what it knew before, if anything", history, pair)
+        return admitted
 
     def to_state(self) -> dict[str, dict[str, object]]:
         """Return fairseq's task state, in plain types, which load with ``weights_only`` on."""
@@ -226,6 +260,9 @@ def _any_pair(framing: Framing, source: str | None, target: str | None) -> list[
     pair = Pair(
         spell_like(source or UNNAMED.source, codes), spell_like(target or UNNAMED.target, codes)
     )
+    for side, own, asked in zip(UNNAMED, fixed_languages(framing), pair, strict=True):
+        if own and asked != side and not same_language(own, asked):
+            raise UserError(f"this model's only {side} language is {own}, not {asked}")
     untagged = list(untagged_languages(framing, pair))
     for language in untagged:
         if language not in UNNAMED:

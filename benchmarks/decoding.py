@@ -40,7 +40,7 @@ def main(data: Path, rounds: int = 3, sentences: int = 64) -> None:
         tokens = sorted(map(subwords.split, lines), key=len)
 
         # As many steps as for outputs that end by themselves, which need no further pass either.
-        search = SearchSettings(BEAM, 1, LENGTH + 1, LENGTH + 1, rescores_at_limit=False)
+        search = SearchSettings(BEAM, 1, LENGTH + 1, LENGTH + 1, needs_scores=False)
 
         def decode_int8() -> None:
             for start in range(0, len(tokens), BATCH):

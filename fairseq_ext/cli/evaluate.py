@@ -46,6 +46,7 @@ def evaluate(
     tokenize: Tokenize = None,
     depth: shared.Depth = None,
     dtype: shared.Dtype = None,
+    threads: shared.Threads = None,
     min_len: shared.MinLen = None,
     max_len_a: shared.MaxLenA = None,
     max_len_b: shared.MaxLenB = None,
@@ -81,7 +82,7 @@ def evaluate(
     from fairseq_ext.analysis.compare.comparison import flops_text, latency_text
     from fairseq_ext.analysis.scoring.scores import choose_pairs, evaluate
 
-    translator = load_translator(model, device, data, depth=depth, dtype=dtype)
+    translator = load_translator(model, device, data, depth=depth, dtype=dtype, threads=threads)
     pairs = choose_pairs(translator, data_bin, named)
     if save is not None:  # fails before the work, not after it
         kinds = score_files.kinds(tokenised)

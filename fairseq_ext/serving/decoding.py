@@ -117,9 +117,7 @@ class Decoding:
 
     def flags_unlike(self, other: "Decoding") -> list[str]:
         theirs = asdict(other)
-        idle = {"min_len": 1, "no_repeat_ngram_size": 0, "sampling": False, "temperature": 1}
-        given = asdict(self).items()
-        return [_flag(n) for n, value in given if value not in (theirs[n], idle.get(n, theirs[n]))]
+        return [_flag(name) for name, value in asdict(self).items() if value != theirs[name]]
 
     def search_for(self, source_tokens: int, own: OwnSearch | None = None) -> SearchSettings:
         """Return the settings for one source, on whose length alone its limit depends.

@@ -30,8 +30,6 @@ class SearchSettings(NamedTuple):
     no_repeat_ngram_size: int = 0
     sampling: Sampling | None = None
     """With this, the result is `beam` independent samples, scored without the temperature."""
-    rescores_at_limit: bool = True
-    """CTranslate2 takes a further pass to score the EOS of outputs that the limit cuts off."""
     needs_scores: bool = True
     """Without this only the best hypothesis is wanted, and its score may be anything."""
     repetition_penalty: float = 1.0

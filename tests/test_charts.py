@@ -13,7 +13,7 @@ from fairseq_ext.analysis.charts import gates as gate_charts
 from fairseq_ext.analysis.charts import lca as lca_charts
 from fairseq_ext.analysis.charts.curves import curves
 from fairseq_ext.analysis.report.panels import SECTIONS
-from fairseq_ext.analysis.report.run import RunFolder
+from fairseq_ext.analysis.views.run import RunFolder
 from tests.commands import ROOT, ext, ok
 
 STORED = ROOT / "tests/stored/v1/run"
@@ -87,6 +87,31 @@ def test_the_legends_explain_shades_dots_and_crosses(drawn):
 
     assert legend("Gates") >= {"kept", "chance of running"}
     assert "raised the loss" in legend("LCA over time")
+    assert legend("distances") >= {"layers that only one of the two keeps", "0", "37"}
+
+
+def test_the_scale_of_lca_over_time_reaches_its_largest_cell(drawn):
+    svg = drawn["LCA over time"]
+    cells = (re.search(r"log scale: \W?([\d.e-]+)", e.get("aria-label", "")) for e in svg.iter())
+    largest = max(float(cell[1]) for cell in cells if cell)
+    end = [*groups(svg, "role-legend-label")[0]][-1].text
+    assert float(end) == pytest.approx(largest, rel=0.02)
+
+
+def test_the_ticks_of_neighbouring_panels_stay_apart(drawn):
+    def spans(element, x=0.0):
+        if moved := re.match(r"translate\((-?[\d.]+)", element.get("transform", "")):
+            x += float(moved[1])
+        if element.text in ("0", "200") and not (element.text == "0" and x < 60):
+            start = {"start": 0, "middle": 0.5, "end": 1}[element.get("text-anchor")]
+            width = 6.1 * len(element.text)
+            yield x - start * width, x + (1 - start) * width, element.text
+        for child in element:
+            yield from spans(child, x)
+
+    ticks = sorted(spans(drawn["Gates over time"]))
+    (gap,) = (b[0] - a[1] for a, b in pairwise(ticks) if (a[2], b[2]) == ("200", "0"))
+    assert gap > 12
 
 
 def test_a_pdf_is_a_column_wide_and_replaces_only_ours(tmp_path):

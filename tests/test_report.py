@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from fairseq_ext.analysis.charts.drawing import render
 from fairseq_ext.analysis.report.panels import SECTIONS
-from fairseq_ext.analysis.report.run import RunFolder
+from fairseq_ext.analysis.views.run import RunFolder
 from fairseq_ext.formats.scores import Evaluation, PairScores
 from tests.commands import GATED, PLUGIN, ROOT, ext, ok, spawn, train
 

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from fairseq_ext import recipes
 from fairseq_ext.cli.shared import new_progress
@@ -26,16 +26,17 @@ _SIZES = {"valid": 50, "train": 4000}
 
 
 def demo(
+    context: Context,
     out: Annotated[Path, Option(help="The folder to work in.")] = Path("runs/demo"),
     updates: Annotated[int | None, Option(min=10, help="Train for fewer, or more.")] = None,
     test_phrases: Annotated[int, Option(min=1, max=1000, help="To score in each language.")] = 100,
 ) -> None:
     """Train and use a small model on built-in phrases, offline, in a few minutes."""
     with demo_folder(out, f"Made by fairseq-ext demo. {_CAVEAT}"):
-        _perform(out, updates, test_phrases)
+        _perform(context, out, updates, test_phrases)
 
 
-def _perform(out: Path, updates: int | None, test_phrases: int) -> None:
+def _perform(context: Context, out: Path, updates: int | None, test_phrases: int) -> None:
     from fairseq_ext.corpus.public import cldr
 
     config = _config(updates)
@@ -44,20 +45,22 @@ def _perform(out: Path, updates: int | None, test_phrases: int) -> None:
     _say(f"Writing English phrases and their translations into eight languages to {raw}.")
     cldr.write_corpus(raw, {"test": test_phrases, **_SIZES})
     preparing, training = (recipes.command_flags(config, step) for step in ("prepare", "train"))
-    _run("prepare", raw, "--lang-pairs", pairs, *preparing, "--out", data)
+    _run(context, "prepare", raw, "--lang-pairs", pairs, *preparing, "--out", data)
     total = config["optimization"]["max_update"]
     _train(data, *training, "--save-dir", run, log=out / "train.log", updates=total)
-    _run("evaluate", run, "--data", data, "--save", run / "scores")
-    _run("layers", run)
-    _run("tradeoff", run, "--data", data, "--lang-pairs", _SHIPPED, *_QUICK_TRADEOFF.split())
-    _run("export", run, "--pair", _SHIPPED, "--depths-from", run, "--out", model)
+    _run(context, "evaluate", run, "--data", data, "--save", run / "scores")
+    _run(context, "layers", run)
+    _run(
+        context, "tradeoff", run, "--data", data, "--lang-pairs", _SHIPPED, *_QUICK_TRADEOFF.split()
+    )
+    _run(context, "export", run, "--pair", _SHIPPED, "--depths-from", run, "--out", model)
     phrases = "".join((raw / "test.en").read_text(encoding="utf-8").splitlines(keepends=True)[:4])
     (out / "phrases.en").write_text(phrases, encoding="utf-8")
     print(f"\nPhrases that training never saw:\n{phrases}", end="", flush=True)
-    _run("translate", model, "--input", out / "phrases.en")
+    _run(context, "translate", model, "--input", out / "phrases.en")
     print(f"\n{_CAVEAT}", flush=True)
     if find_spec("altair") and find_spec("vl_convert"):
-        _run("report", run, "--out", out / "report.html")
+        _run(context, "report", run, "--out", out / "report.html")
     else:
         _say("The report needs the extra for charts: pip install '.[charts]' in the checkout.")
 
@@ -83,10 +86,9 @@ def _announce(program: str, *arguments: object) -> list[str]:
     return words
 
 
-def _run(*arguments: object) -> None:
+def _run(context: Context, *arguments: object) -> None:
     """Run a command of ours in this process, which saves loading torch again for each."""
-    from fairseq_ext.cli.main import app  # which imports this module
-
+    app = context.find_root().command
     # Its results go where those of a command in a process of its own would.
     with redirect_stdout(sys.__stdout__):
         status = app(_announce("fairseq-ext", *arguments), standalone_mode=False)

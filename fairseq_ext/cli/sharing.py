@@ -26,7 +26,8 @@ def sharing(
         kind_of(chart)
 
     from fairseq_ext.analysis.charts.drawing import save_chart
-    from fairseq_ext.analysis.views.sharing import describe_sharing, sharing_chart
+    from fairseq_ext.analysis.charts.sharing import sharing_chart
+    from fairseq_ext.analysis.views.sharing import describe_sharing
     from fairseq_ext.checkpoints.finding import open_model
 
     pool = open_model(checkpoint).pool

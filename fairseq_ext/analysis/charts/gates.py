@@ -18,6 +18,7 @@ Stacks = dict[str, StackUse]
 _COLUMNS = 40  # of a heat map over time
 _MAX_ROWS = 12  # drawn over time
 _MOST_NUMBERED = 16  # rows, up to which a cell has room for its distance
+_GAP = 16  # pixels between two panels, whose labels must not read as one number
 _CHANCE = "chance of running"
 
 
@@ -71,16 +72,18 @@ def over_time(records: list[tuple[int, dict[str, dict[str, list[float]]]]]) -> D
         layers, columns = len(last[shown[0]]), min(len(shown), 3 if len(shown) > 4 else 2)
         height = min(120, 12 * layers)
         drawn.append(
-            drawing.chart(cells, 276 / columns - 16, height)
+            drawing.chart(cells, (284 + _GAP) / columns - _GAP - 8, height)
             .mark_rect(x2Offset=0.5)  # or a pale seam shows between two cells
             .encode(
                 alt.X("start:Q", title="update")
                 .scale(nice=False)
-                .axis(grid=False, tickCount=2, labelExpr=drawing.ABBREVIATED),
+                .axis(grid=False, tickCount=2, labelFlush=True, labelExpr=drawing.ABBREVIATED),
                 alt.X2("stop:Q"),
                 alt.Y("layer:O", title="layer").axis(values=_ticks(layers, height / layers, 12)),
                 marks.shades("chance:Q", _CHANCE),
-                alt.Facet("row:N", columns=columns, title=stack, spacing=8),
+                alt.Facet(
+                    "row:N", columns=columns, title=stack, spacing={"row": 8, "column": _GAP}
+                ),
             )
         )
     return alt.vconcat(*drawn)
@@ -102,13 +105,15 @@ def distances(stacks: Stacks) -> Drawing | None:
         alt.X("other:N", title=None), alt.Y("row:N", title=None)
     )
     domain = [0, max(1, *apart.values())]
-    shades = alt.Color("layers:Q").scale(
-        domain=domain, range=["#ffffff", "#eda265"], interpolate="rgb"
+    shades = (
+        alt.Color("layers:Q", title="layers that only one of the two keeps")
+        .legend(values=domain, format="d", titleLimit=drawing.COLUMN)
+        .scale(domain=domain, range=["#ffffff", "#eda265"], interpolate="rgb")
     )
     if len(rows) > _MOST_NUMBERED:
         return grid.mark_rect().encode(shades)
     numbers = grid.mark_text().encode(text="layers:Q")
-    return grid.mark_rect(stroke="#eee").encode(shades.legend(None)) + numbers
+    return grid.mark_rect(stroke="#eee").encode(shades) + numbers
 
 
 def stability(stacks: dict[str, StackStability]) -> Drawing:

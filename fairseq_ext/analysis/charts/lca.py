@@ -21,19 +21,31 @@ _VISIBLE = 0.1  # of the darkest shade
 
 
 def _heat_map(
-    grid: altair.Chart, field: str, title: str, limit: float, centre: altair.X | None = None
+    grid: altair.Chart,
+    field: str,
+    title: str,
+    limit: float,
+    centre: altair.X | None = None,
+    typical: float | None = None,
 ) -> Drawing:
-    """Blue helped and red hurt, on one scale, so that white is 0.
+    """Blue helped and red hurt, on one scale from ``-limit`` to `limit`, so that white is 0.
 
     Both are equally dark in greyscale, so a cross marks the cells that are visibly red. It lies
-    at `centre` if the cells have no place of their own on an axis.
+    at `centre` if the cells have no place of their own on an axis. If a `typical` cell would be
+    too pale to see, the shade of ``x`` is ``log(1 + |x| / typical)``, and the legend says so.
     """
     alt, limit = drawing.import_altair(), float(limit) or 1.0
-    colour = alt.Color(f"{field}:Q", title=title).legend(
-        labelExpr=_SCIENTIFIC, values=[-limit, 0, limit]
-    )
-    colour = colour.scale(scheme="redblue", reverse=True, domain=[-limit, limit], clamp=True)
-    hurt = grid.transform_filter(alt.datum[field] > _VISIBLE * limit)
+    scale = alt.Scale(scheme="redblue", reverse=True, domain=[-limit, limit])
+    visible, legend = _VISIBLE * limit, alt.Legend(labelExpr=_SCIENTIFIC, values=[-limit, 0, limit])
+    if typical and typical < visible:
+        visible, halfway = (
+            typical * ((1 + limit / typical) ** part - 1) for part in (_VISIBLE, 0.5)
+        )
+        scale.type, scale.constant = "symlog", typical
+        legend.values, legend.gradientLength = [-limit, 0, halfway, limit], 220
+        title += ", on a log scale"
+    colour = alt.Color(f"{field}:Q", title=title, scale=scale, legend=legend)
+    hurt = grid.transform_filter(alt.datum[field] > visible)
     cells = grid.mark_rect(x2Offset=0.5).encode(colour)
     if centre is not None:
         hurt, cells = hurt.encode(centre), cells.encode(x2="stop:Q")
@@ -69,15 +81,17 @@ def over_time(view: View) -> Drawing:
         for group, rate in zip(view.groups, row, strict=True)
         if group != OTHER
     ]
-    # The first windows are far larger than the rest, and would leave those white.
-    limit = float(np.quantile(np.abs([cell["rate"] for cell in cells]), 0.9))
+    sizes = np.abs([cell["rate"] for cell in cells])
     axis = alt.X("start:Q", title="update").scale(nice=False).axis(grid=False, tickCount=4)
     grid = (
         drawing.chart(cells, height=alt.Step(13))
         .transform_calculate(middle="(datum.start + datum.stop) / 2")
         .encode(axis, alt.Y("group:N", sort=None, title=None))
     )
-    return _heat_map(grid, "rate", "nats an update", limit, alt.X("middle:Q", title="update"))
+    # The first windows are far larger than the rest, and would leave those white.
+    typical = float(np.median(sizes[sizes > 0])) if sizes.any() else None
+    centre = alt.X("middle:Q", title="update")
+    return _heat_map(grid, "rate", "nats an update", sizes.max(), centre, typical)
 
 
 def cumulative(view: View) -> altair.LayerChart:

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from fairseq_ext.analysis.compare.comparison import Figure
-from fairseq_ext.analysis.report.run import RunFolder, Series
 from fairseq_ext.analysis.tables import Cell
+from fairseq_ext.analysis.views.run import RunFolder, Series
 from fairseq_ext.errors import UserError, refuse
 
 logger = logging.getLogger(__name__)

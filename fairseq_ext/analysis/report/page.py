@@ -11,7 +11,7 @@ import jinja2
 from fairseq_ext.analysis.charts import drawing
 from fairseq_ext.analysis.report.outputs import check_outputs
 from fairseq_ext.analysis.report.panels import LCA, SECTIONS, Panel
-from fairseq_ext.analysis.report.run import RunFolder
+from fairseq_ext.analysis.views.run import RunFolder
 from fairseq_ext.formats.folders import output_file
 from fairseq_ext.formats.ownership import require_ours
 from fairseq_ext.formats.scores import METRICS

@@ -11,9 +11,10 @@ from fairseq_ext.analysis.charts import gradients as gradient_charts
 from fairseq_ext.analysis.charts import lca as lca_charts
 from fairseq_ext.analysis.charts.curves import curves, validation_curves
 from fairseq_ext.analysis.charts.drawing import Drawing
-from fairseq_ext.analysis.report.run import RunFolder
+from fairseq_ext.analysis.charts.sharing import sharing_chart
 from fairseq_ext.analysis.tradeoff.chart import tradeoff_chart
-from fairseq_ext.analysis.views.sharing import describe_sharing, sharing_chart
+from fairseq_ext.analysis.views.run import RunFolder
+from fairseq_ext.analysis.views.sharing import describe_sharing
 
 
 class Panel(NamedTuple):

@@ -5,8 +5,6 @@ from typing import TypedDict
 
 import torch
 
-from fairseq_ext.analysis.charts import drawing, marks
-from fairseq_ext.analysis.charts.drawing import Drawing
 from fairseq_ext.errors import UserError
 from fairseq_ext.methods.muir import Pool
 from fairseq_ext.methods.naming import layer_of, sublayer_of
@@ -64,21 +62,3 @@ def describe_sharing(pool: Pool, by: str = "layer") -> PoolUse:
             for group, own in counts.items()
         },
     }
-
-
-def sharing_chart(description: PoolUse) -> Drawing:
-    alt = drawing.import_altair()
-    cells = [
-        {"group": marks.short(group), "other": marks.short(other), "share": share}
-        for group, each in description["groups"].items()
-        for other, share in each["shares"].items()
-    ]
-    return (
-        drawing.chart(cells, height=alt.Step(14))
-        .mark_rect()
-        .encode(
-            alt.X("other:N", sort=None, title="share a module with"),
-            alt.Y("group:N", sort=None, title="locations of"),
-            marks.shades("share:Q", None, most=None).legend(format=".0%"),
-        )
-    )

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq_ext.analysis import lca
-from fairseq_ext.analysis.report import summary
 from fairseq_ext.analysis.scoring.scores import read_split
+from fairseq_ext.analysis.views import summary
 from fairseq_ext.analysis.views.layers import StackUse, describe_layers
 from fairseq_ext.callbacks.muir.sharing import parameters_in_use
 from fairseq_ext.checkpoints.finding import find_checkpoint

@@ -20,12 +20,13 @@ from fairseq_ext.models.transformer import flag_names
 from fairseq_ext.text.framing import (
     TARGET,
     Framing,
+    code_for,
     places,
     similar_codes,
     tag_of,
     untagged_languages,
 )
-from fairseq_ext.text.languages import Pair, standard_code
+from fairseq_ext.text.languages import Pair
 
 logger = logging.getLogger(__name__)
 
@@ -116,12 +117,11 @@ def _with_tags_for(old: Framing, pairs: list[Pair]) -> Framing:
     if TARGET not in places(framing) and len({pair.target for pair in pairs}) > 1:
         framing["source_opening"] = [*framing["source_opening"], TARGET]
     for language in sorted({each for pair in pairs for each in untagged_languages(framing, pair)}):
-        alike = similar_codes(old, language)
-        same = [code for code in alike if standard_code(code) == standard_code(language)]
-        if len(same) == 1 and "_" not in language:
-            framing["tags"][language] = old["tags"][same[0]]
-            logger.info("%s has the model's tag %s", language, old["tags"][same[0]])
+        if (code := code_for(old, language)) is not None:
+            framing["tags"][language] = old["tags"][code]
+            logger.info("%s has the model's tag %s", language, old["tags"][code])
         else:
+            alike = similar_codes(old, language)
             framing["tags"][language] = language_token(language)
             hint = f"; if you meant {' or '.join(alike)}, use that code" if alike else ""
             logger.warning("the model has no tag for %s, and learns a new one%s", language, hint)

@@ -38,7 +38,7 @@ def cut_tables(trained: TrainedModel, smaller: Description) -> None:
         subword_model=smaller.subword_model,
         target_subword_model=smaller.target_subword_model,
         bpe_codes=smaller.bpe_codes,
-        framing=smaller.framing,
+        framing=old.framing and smaller.framing and old.framing | {"tags": smaller.framing["tags"]},
     )
     done: set[nn.Parameter] = set()
     for name, stack in stacks_of(trained.model).items():

@@ -18,8 +18,7 @@ from fairseq_ext.data.bleu_subset import PairsWithBleuSubset
 from fairseq_ext.data.pairs import PairsDataset, load_bitext
 from fairseq_ext.data.unknowns import UnknownReplacer
 from fairseq_ext.data.vocabulary import describe
-from fairseq_ext.decoding.proposals import RepeatBlocker, TokenSampler
-from fairseq_ext.decoding.search import is_plain, search
+from fairseq_ext.decoding.settings import Search
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import MASK, TRANSLATION, Description, the_only_pair
@@ -27,6 +26,7 @@ from fairseq_ext.models.base import DeepModel, gates_by
 from fairseq_ext.models.ensemble import MixedEnsemble, WordsOnlyEnsemble, empty_hypothesis
 from fairseq_ext.models.flags import Section, read_flags
 from fairseq_ext.models.openings import OpenedEnsemble, drop_opening, without_openings
+from fairseq_ext.models.searching import RepeatBlocker, is_plain, search
 from fairseq_ext.tasks.base import CallbackTask
 from fairseq_ext.tasks.translation_config import ExtTranslationConfig, translation_conflicts
 from fairseq_ext.text.framing import places
@@ -214,19 +214,20 @@ class ExtTranslationTask(CallbackTask):
         pair: Pair,
         prefix_tokens: Tensor | None = None,
         constraints: Tensor | None = None,
-        sampler: TokenSampler | None = None,
+        settings: Search | None = None,
     ) -> list[list[dict[str, Any]]]:
         """Return each sentence's hypotheses, for a batch of one `pair`. All commands call it.
 
-        Neither the batch nor the hypotheses hold a converted model's openings.
+        Neither the batch nor the hypotheses hold a converted model's openings. Any `settings`
+        replace the generator's own.
         """
         if isinstance(generator.model, MixedEnsemble | OpenedEnsemble):
             generator.model.pair = pair
         inputs = self.encoder_input(sample["net_input"], pair)
         start = self.target_dictionary.index(self.description.decoder_start(pair))
         is_free = prefix_tokens is None and constraints is None
-        if sampler is not None or (is_free and is_plain(generator)):
-            hypotheses = search(generator, inputs, start, sampler)
+        if settings is not None or (is_free and is_plain(generator)):
+            hypotheses = search(generator, inputs, start, settings)
         else:
             hypotheses = generator.generate(
                 None,

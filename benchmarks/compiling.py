@@ -1,22 +1,19 @@
 """What ``--compile-layers`` does to one gated decoder layer: its kernels, and its speed."""
 
 import time
-from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 import typer
-from fairseq.models.transformer import TransformerConfig
-from fairseq.modules import FairseqDropout
 from torch._dynamo.utils import counters
 from torch._inductor.codecache import PyCodeCache
 
 from benchmarks import common
 from fairseq_ext.allocator import keep_freed_memory
-from fairseq_ext.models.presets import apply_preset
 from fairseq_ext.nn.compiled import run_compiled
+from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.layer import Context, Layer
 
 WIDTH = 128
@@ -36,7 +33,7 @@ def main(rounds: int = 9) -> None:
     common.print_markdown(["Sentences x length", "Speed of the compiled layer"], rows)
     generated = {(id(each), name) for each in PyCodeCache.modules for name in vars(each)}
     fused = _kernels(compiled, eager) + sum(name.startswith("cpp_fused") for _, name in generated)
-    eager.dropout = FairseqDropout(0.1)  # as on a GPU, where it is one kernel
+    eager.dropout = torch.nn.Dropout(0.1)  # as on a GPU, where it is one kernel
     print(f"Calls of kernels, forward and backward: {_kernels(eager, eager)}, and {fused} compiled")
     print(f"Graphs, with new gates at every call: {counters['stats']['unique_graphs']}")
     print(f"Compiling took {seconds:.0f} s, or less where torch had cached the result")
@@ -59,9 +56,17 @@ def _kernels(run: Callable[..., Any], layer: Layer) -> int:
 
 
 def _layer() -> Layer:
-    args = Namespace(encoder_embed_dim=WIDTH, encoder_ffn_embed_dim=4 * WIDTH, dropout=0.1)
-    apply_preset(args, {"decoder_attention_heads": 4})
-    return Layer(TransformerConfig.from_namespace(args), "decoder", cross_attention=True)
+    config = StackConfig(
+        words=0,
+        layers=1,
+        width=WIDTH,
+        heads=4,
+        head_width=WIDTH // 4,
+        ffn_width=4 * WIDTH,
+        memory_width=WIDTH,
+        dropout=0.1,
+    )
+    return Layer(config)
 
 
 def _step(layer: Callable[..., Any], sentences: int, length: int) -> Callable[[], None]:

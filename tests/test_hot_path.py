@@ -20,8 +20,9 @@ from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.methods.labels import Labels
 from fairseq_ext.methods.norms import NORM_TYPES, Norm
-from fairseq_ext.nn import stack
+from fairseq_ext.nn import skipping
 from fairseq_ext.nn.attention import Attention, attention_bias
+from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.dropout import Dropout
 from fairseq_ext.training import batched_gradients, fused_adam
 from tests import toy
@@ -38,7 +39,8 @@ def _seed():
 @pytest.mark.parametrize("length", [3, 30])
 @pytest.mark.parametrize("blocked", [None, (5, 1, 1), (5, 1, -1), (1, 4, -1), (-1,)])
 def test_fused_attention_equals_the_written_out_one(length, blocked):
-    attention, bias, results = Attention(16, 4, 0.0, 16), None, []
+    config = StackConfig(words=9, layers=1, width=16, heads=4, head_width=4, ffn_width=8)
+    attention, bias, results = Attention(config, 16), None, []
     x, memory = (torch.randn(5, n, 16, requires_grad=True) for n in (length, length + 2))
     if blocked:
         shape = [length if size < 0 else size for size in blocked]
@@ -62,7 +64,7 @@ def test_dropout_passes_the_gradient_of_what_it_kept():
 def test_closed_sentences_without_a_backward_pass_change_no_gradient(flags, monkeypatch):
     results, sentences, seen = [], [], []
     for least in (10**9, 1):
-        monkeypatch.setattr(stack, "_WORTH_SETTING_APART", least)
+        monkeypatch.setattr(skipping, "_WORTH_SETTING_APART", least)
         model = toy.build(encoder_latent_layer=True, gate_init=0.0, **flags).model.train()
         for layer in model.decoder.layers:
             layer.fc1.register_forward_hook(lambda _, x, y: seen.append(len(y) * y.requires_grad))

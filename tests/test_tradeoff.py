@@ -42,7 +42,7 @@ def gateless(learned, tmp_path_factory):
     ok("export", learned.best, "--pair en-es --out", folder / "two")
     trained = open_model(folder / "two")
     first, second = trained.model.decoder.layers
-    harmful, idle = (type(first)(trained.model.decoder.cfg, "decoder", True) for _ in range(2))
+    harmful, idle = (type(first)(trained.model.decoder.config) for _ in range(2))
     for layer, push in ((harmful, 3.0), (idle, 0.0)):
         for parameter in layer.parameters():
             parameter.data.zero_()

@@ -1,21 +1,31 @@
 """What our translation model and our language models have in common."""
 
 from argparse import Namespace
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
 
 import torch
+from fairseq import utils
+from fairseq.data import Dictionary
 from fairseq.models import BaseFairseqModel, FairseqDecoder, FairseqEncoder
+from fairseq.models.transformer import TransformerConfig as StockConfig
+from fairseq.modules import MultiheadAttention
 from torch import Tensor, nn
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.methods.depth.gates import Gates
-from fairseq_ext.models.config import STACKS
-from fairseq_ext.models.flags import Section, values_of
-from fairseq_ext.models.residuals import initialise_residuals
-from fairseq_ext.nn.output import add_bias
-from fairseq_ext.nn.positions import MarianPositions
+from fairseq_ext.models.config import STACKS, MethodConfig
+from fairseq_ext.models.flags import Section, read_flags, values_of
+from fairseq_ext.models.reading import read_config
+from fairseq_ext.models.stacks import DecoderAdapter, EncoderAdapter, retain_dropout
+from fairseq_ext.nn.attention import Attention
+from fairseq_ext.nn.config import StackConfig
+from fairseq_ext.nn.layer import STOCK_DUPLICATES, Layer
+from fairseq_ext.nn.positions import Sinusoids
+from fairseq_ext.nn.transformer import Transformer
 
 
-class DeepModel(BaseFairseqModel):
+class DeepModel(Transformer, BaseFairseqModel):
     """Its ``forward`` takes `pairs`, each sentence's pair as in ``en-es``, and perhaps a `head`.
 
     `head(features, output matrix)` takes the place of the output layer. It runs inside the
@@ -23,43 +33,66 @@ class DeepModel(BaseFairseqModel):
     For the same reason it takes several nested `depths` at once, and then returns a list.
     """
 
-    args: Namespace
+    encoder: EncoderAdapter
+    decoder: DecoderAdapter
 
-    def finish(self) -> None:
-        """Call this once the stacks are built."""
-        stacks = stacks_of(self).values()
-        for stack in stacks if self.args.sinusoids == "marian" else ():
-            stack.embed_positions = MarianPositions(stack.embed_positions)
-        if self.args.output_bias:
-            add_bias(list(stacks)[-1].output_projection)
-        _clear_placeholders(self.state_dict())
-        initialise_residuals(stacks_of(self), self.args)
+    if TYPE_CHECKING:  # the rest comes from fairseq's classes, which have no types
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def __init__(self, args: Namespace, dictionaries: Mapping[str, Dictionary]) -> None:
+        """The model has a stack for each of the `dictionaries`, which are keyed by its name."""
+        BaseFairseqModel.__init__(self)
+        self.args, self._dictionaries = args, dictionaries
+        self.cfg = StockConfig.from_namespace(args)
+        config = read_config(self.cfg, read_flags(MethodConfig, args), dictionaries)
+        Transformer.__init__(self, config)
+        for name, stack in self.stacks().items():
+            if path := getattr(self.cfg, name).embed_path:
+                vectors = utils.parse_embedding(path)
+                utils.load_embedding(vectors, dictionaries[name], stack.embed_tokens)
+            if stack.config.residual == "deepnorm" and stack.layers:
+                # Kept with the flags, so that it outlives a pruning of the layers.
+                setattr(args, f"{name}_deepnorm_alpha", stack.each_layer()[0].residual_scale)
+
+    def _make_encoder(self, config: StackConfig, table: nn.Embedding) -> EncoderAdapter:
+        return EncoderAdapter(config, table, self._dictionaries["encoder"])
+
+    def _make_decoder(self, config: StackConfig, table: nn.Embedding) -> DecoderAdapter:
+        return DecoderAdapter(config, table, self._dictionaries["decoder"], self.cfg)
 
     def output_matrix(self) -> Tensor | None:
         """Return the output layer's [vocabulary, width] matrix; an adaptive softmax has none."""
-        *_, last = stacks_of(self).values()
+        *_, last = self.stacks().values()
         return None if last.output_projection is None else last.output_projection.weight
 
     def upgrade_state_dict(self, state_dict: dict[str, Tensor]) -> None:
+        """Bring the weights of a stock Transformer of any age into our layout, in place."""
         if any(key.startswith("models.") for key in state_dict):
             raise UserError("this is a checkpoint of fairseq's example: run fairseq-ext convert")
         super().upgrade_state_dict(state_dict)
-        for key, buffer in self.named_buffers():
-            if key.endswith("_float_tensor"):  # a model from elsewhere has none
-                state_dict.setdefault(key, torch.zeros_like(buffer))
-        _clear_placeholders(state_dict)
+        for name, module in self.named_modules():
+            if isinstance(module, Attention):
+                MultiheadAttention.upgrade_state_dict_named(module, state_dict, name)
+            elif isinstance(module, Layer):
+                for duplicate in STOCK_DUPLICATES:
+                    state_dict.pop(f"{name}.{duplicate}", None)
+            elif isinstance(module, Sinusoids):
+                state_dict.pop(f"{name}.weights", None)
+                # fairseq stores uninitialised memory here, and a model from elsewhere nothing.
+                state_dict[f"{name}._float_tensor"] = torch.zeros(1)
+
+    def make_generation_fast_(
+        self, retain_dropout_modules: Collection[str] | None = None, **options: object
+    ) -> None:
+        super().make_generation_fast_(retain_dropout_modules=retain_dropout_modules, **options)
+        for name, stack in self.stacks().items() if options.get("retain_dropout") else ():
+            retain_dropout(name, stack, retain_dropout_modules)
 
     def set_num_updates(self, num_updates: int) -> None:
         # The stock method searches every submodule several times an update.
         for gates in gates_of(self).values():
             gates.set_num_updates(num_updates)
-
-
-def _clear_placeholders(state: dict[str, Tensor]) -> None:
-    """fairseq stores a number of uninitialised memory, so equal runs would give unequal files."""
-    for key, tensor in state.items():
-        if key.endswith("_float_tensor"):
-            tensor.zero_()
 
 
 def stacks_of(model: nn.Module) -> dict[str, FairseqEncoder | FairseqDecoder]:

@@ -28,6 +28,8 @@ def model_conflicts(args: Namespace) -> Iterator[str]:
         yield f"--sinusoids {ours.sinusoids} needs fixed positions in both stacks"
     if ours.output_bias and args.adaptive_softmax_cutoff:
         yield "--output-bias has no place in an adaptive softmax"
+    if args.tie_adaptive_weights:
+        yield "--tie-adaptive-weights needs an adaptive input, which only --arch transformer_lm has"
     yield from _norm_conflicts(ours, pre_norm)
     yield from _residual_conflicts(ours, args, pre_norm)
 

@@ -45,7 +45,7 @@ def beyond_ctranslate2(model: DeepModel) -> Iterator[str]:
         yield f"CTranslate2 has no --activation-fn {args.activation_fn}"
     if decoder.adaptive_softmax is not None:
         yield "CTranslate2 has no adaptive softmax"
-    if decoder.project_in_dim is not None or decoder.project_out_dim is not None:
+    if decoder.project_out_dim is not None:
         yield "CTranslate2 has no --decoder-output-dim that differs from the decoder's width"
     for name, stack in stacks_of(model).items():
         if len(head_counts(stack.each_layer())) > 1:

@@ -49,7 +49,6 @@ def keep_units(model: nn.Module, kept: Mapping[str, Tensor]) -> None:
     for name, module in model.named_modules():
         if isinstance(module, Attention) and name in kept:
             module.head_numbers = [module.head_numbers[index] for index in kept[name].tolist()]
-            module.num_heads = len(module.head_numbers)
 
 
 def sizes_of(model: nn.Module) -> dict[str, list[LayerSizes]]:
@@ -70,7 +69,7 @@ def resize(model: nn.Module, sizes: Mapping[str, list[LayerSizes]]) -> None:
     kept: dict[str, Tensor] = {}
     for name, stack in stacks_of(model).items():
         layers = sizes.get(name, [])
-        chosen = getattr(stack.cfg, name).layers_to_keep
+        chosen = getattr(model.args, f"{name}_layers_to_keep")
         if chosen and len(layers) > len(stack.layers):  # fairseq drops the others as it loads
             layers = [layers[index] for index in sorted(map(int, chosen.split(",")))]
         for index, layer in enumerate(layers):
@@ -85,7 +84,7 @@ def uncut_scalars(model: nn.Module) -> dict[str, int]:
     counts = {}
     for block in blocks_of(model):
         owner: Any = model.get_submodule(block.name.removesuffix(f".{FFN}"))
-        whole = owner.uncut_ffn if isinstance(owner, Layer) else owner.embed_dim // block.width
+        whole = owner.uncut_ffn if isinstance(owner, Layer) else owner.uncut_heads
         for name in block.dims if whole != block.units else ():
             counts[name] = model.get_parameter(name).numel() // block.units * whole
     return counts

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from fairseq.data import Dictionary
 from fairseq.dataclass.utils import gen_parser_from_dataclass
 from fairseq.models import ARCH_MODEL_REGISTRY, register_model
 from fairseq.models.transformer import TransformerConfig, TransformerModel
 from fairseq.tasks import FairseqTask
 from omegaconf import DictConfig
-from torch import Tensor, nn
+from torch import Tensor
 
 from fairseq_ext.errors import refuse
 from fairseq_ext.models.base import DeepModel
@@ -19,15 +18,15 @@ from fairseq_ext.models.config import MODEL_FLAGS, STACKS
 from fairseq_ext.models.conflicts import model_conflicts
 from fairseq_ext.models.flags import Section, values_of
 from fairseq_ext.models.nesting import at_each_depth, nested_gates
-from fairseq_ext.nn.decoder import Decoder
-from fairseq_ext.nn.encoder import Encoder
-from fairseq_ext.nn.output import Head, through_head
+from fairseq_ext.nn.output import Head
 
 MODEL_NAME = "deep_transformer"
 
 
 @register_model(MODEL_NAME)
 class DeepTransformer(DeepModel, TransformerModel):
+    supports_align_args = True
+
     @classmethod
     def hub_models(cls) -> dict[str, str]:
         return {}
@@ -52,32 +51,29 @@ class DeepTransformer(DeepModel, TransformerModel):
             yield "--masked-lm-head needs --task ext_masked_lm"
         if args.share_all_embeddings and task.source_dictionary != task.target_dictionary:
             yield "--share-all-embeddings needs a data-bin with one dictionary for both sides"
+        if args.share_all_embeddings and len(getattr(task, "stacks", STACKS)) == 2:
+            if args.encoder_embed_dim != args.decoder_embed_dim:
+                yield "--share-all-embeddings needs equal --encoder- and --decoder-embed-dim"
+            if args.decoder_embed_path not in (None, args.encoder_embed_path):
+                yield "--share-all-embeddings reads --encoder-embed-path: drop --decoder-embed-path"
 
     @classmethod
     def build_model(cls, args: Namespace, task: FairseqTask) -> DeepModel:
         refuse("cannot build this model", cls.conflicts(args, task))
-        model = super().build_model(args, task)
-        model.args = args  # the stock class keeps a copy, in which it nests each stack's flags
-        model.finish()
-        return model
+        # Checkpoints store the flags, which must therefore say what others of them imply.
+        for stack in STACKS:
+            if kept := getattr(args, f"{stack}_layers_to_keep"):
+                setattr(args, f"{stack}_layers", len(kept.split(",")))
+        for name in ("max_source_positions", "max_target_positions"):
+            setattr(args, name, getattr(args, name, None) or getattr(TransformerConfig, name))
+        args.share_decoder_input_output_embed |= args.share_all_embeddings
+        return cls(args, {"encoder": task.source_dictionary, "decoder": task.target_dictionary})
 
     def prepare_for_inference_(self, cfg: DictConfig) -> None:
         super().prepare_for_inference_(cfg)
         self.decoder.need_attn |= cfg.generation.replace_unk is not None  # it follows the alignment
 
-    @classmethod
-    def build_encoder(
-        cls, args: Namespace, src_dict: Dictionary, embed_tokens: nn.Module
-    ) -> Encoder:
-        return Encoder(TransformerConfig.from_namespace(args), src_dict, embed_tokens)
-
-    @classmethod
-    def build_decoder(
-        cls, args: Namespace, tgt_dict: Dictionary, embed_tokens: nn.Module
-    ) -> Decoder:
-        return Decoder(TransformerConfig.from_namespace(args), tgt_dict, embed_tokens)
-
-    def forward(
+    def forward(  # type: ignore[override]
         self,
         src_tokens: Tensor,
         src_lengths: Tensor,
@@ -100,7 +96,7 @@ class DeepTransformer(DeepModel, TransformerModel):
             if head is None:
                 return self.decoder(prev_output_tokens, encode(), **decoder_options)
             features, extra = self.decoder(prev_output_tokens, encode(), features_only=True)
-            return through_head(head, features, self.decoder.output_projection), extra
+            return self.decoder.through(head, features), extra
 
         return run() if depths is None else at_each_depth(self, depths, run)
 

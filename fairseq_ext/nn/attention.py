@@ -1,10 +1,15 @@
-"""Multi-head attention, batch first, on fairseq's parameters."""
+"""Multi-head attention."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import torch
-from fairseq.modules import MultiheadAttention
 from torch import Tensor, nn
+from torch.backends import cuda
 from torch.nn.functional import linear, scaled_dot_product_attention
 
+from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.dropout import Dropout
 
 _SHORT = 40  # positions times heads, up to which the CPU is faster with the heads side by side
@@ -17,18 +22,36 @@ def attention_bias(blocked: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.zeros_like(blocked, dtype=dtype).masked_fill_(blocked, torch.finfo(dtype).min / 2)
 
 
-class Attention(MultiheadAttention):
-    """Has the stock names and initial values, so checkpoints pass both ways.
+class Attention(nn.Module):
+    """T queries attend to S keys, which come from a memory of the width `memory_width`.
 
     The projections and the attention proper are apart, so that decoding can cache between them.
-    B sentences, T queries, S keys, H heads of width D, C = H * D.
     """
 
-    def __init__(self, width: int, heads: int, dropout: float, memory_width: int) -> None:
-        super().__init__(width, heads, kdim=memory_width, vdim=memory_width)
-        self.dropout_module = Dropout(dropout, module_name="MultiheadAttention")
-        self.head_numbers = list(range(heads))
-        """These heads are left by pruning, after which H * D is less than C."""
+    def __init__(self, config: StackConfig, memory_width: int) -> None:
+        super().__init__()
+        self.embed_dim, self.head_dim = config.width, config.head_width
+        self.uncut_heads = config.heads
+        self.head_numbers = list(range(config.heads))
+        """These are the heads that pruning has left."""
+        self.scale = config.attention_scale
+        self.dropout_module = Dropout(config.attention_dropout)
+        inner, biased = config.heads * config.head_width, config.has_biases
+        self.k_proj = nn.Linear(memory_width, inner, biased)
+        self.v_proj = nn.Linear(memory_width, inner, biased)
+        self.q_proj = nn.Linear(config.width, inner, biased)
+        self.out_proj = nn.Linear(inner, config.width, biased)
+        # Projections of one shape start as the thirds of a single Xavier matrix would.
+        gain = 1 / math.sqrt(2) if memory_width == config.width else 1.0
+        for projection in (self.k_proj, self.v_proj, self.q_proj):
+            nn.init.xavier_uniform_(projection.weight, gain)
+        nn.init.xavier_uniform_(self.out_proj.weight)
+        if biased:
+            nn.init.zeros_(self.out_proj.bias)
+
+    @property
+    def num_heads(self) -> int:
+        return len(self.head_numbers)
 
     def queries(self, x: Tensor) -> Tensor:
         """Project x [B, T, C] to queries [B, H, T, D]."""
@@ -58,7 +81,7 @@ class Attention(MultiheadAttention):
         bias: Tensor | None,
         need_weights: bool = True,
     ) -> tuple[Tensor, Tensor | None]:
-        """Return softmax(Q K^T / sqrt(D) + bias) V as [B, T, C], and its weights [B, H, T, S].
+        """Return softmax(scale Q K^T + bias) V as [B, T, C], and its weights [B, H, T, S].
 
         Without `need_weights` it gives None for them, and torch's fused kernels never hold them.
         """
@@ -68,17 +91,48 @@ class Attention(MultiheadAttention):
             weights = self._weights(queries, keys, bias)
             mixed = (self.dropout_module(weights) @ values).transpose(1, 2)
         elif self.training and queries.is_cpu and _are_short(queries, keys):
-            mixed = _attend_side_by_side(queries, keys, values, bias)
+            mixed = _attend_side_by_side(queries, keys, values, bias, self.scale)
         else:
             bias = None if bias is None else bias.to(queries.dtype)
-            mixed = scaled_dot_product_attention(queries, keys, values, bias, dropout_p=rate)
-            mixed = mixed.transpose(1, 2)
+            mixed = _attend_fused(queries, keys, values, bias, rate, self.scale).transpose(1, 2)
         return self.out_proj(mixed.flatten(2)), weights if need_weights else None
 
     def _weights(self, queries: Tensor, keys: Tensor, bias: Tensor | None) -> Tensor:
-        scores = (queries * self.scaling) @ keys.transpose(-1, -2)
+        scale = self.head_dim**-0.5 if self.scale is None else self.scale
+        scores = (queries * scale) @ keys.transpose(-1, -2)
         # The kernel sums in fp32 whatever its input.
         return (scores if bias is None else scores + bias).softmax(-1).to(queries.dtype)
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """Keep torch from choosing cuDNN's kernel, unless the caller has left it no other.
+
+    That kernel plans anew for each shape, and ours change with every batch and decoding step.
+    """
+    excludes = cuda.cudnn_sdp_enabled() and (
+        cuda.math_sdp_enabled() or cuda.mem_efficient_sdp_enabled()  # flash takes no bias
+    )
+    if excludes:
+        cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        if excludes:
+            cuda.enable_cudnn_sdp(True)
+
+
+def _attend_fused(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    bias: Tensor | None,
+    rate: float,
+    scale: float | None,
+) -> Tensor:
+    # A graph cannot hold the switch, so `run_compiled` sets it around the whole layer.
+    with nullcontext() if torch.compiler.is_compiling() else without_cudnn_attention():
+        return scaled_dot_product_attention(queries, keys, values, bias, rate, scale=scale)
 
 
 def _are_short(queries: Tensor, keys: Tensor) -> bool:
@@ -88,7 +142,7 @@ def _are_short(queries: Tensor, keys: Tensor) -> bool:
 
 
 def _attend_side_by_side(
-    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None
+    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, scale: float | None
 ) -> Tensor:
     """Treat the H heads as further positions of one head, which see only their own: [B, T, H, D].
 
@@ -105,5 +159,5 @@ def _attend_side_by_side(
         each.transpose(1, 2).reshape(sentences, 1, -1, width) for each in (queries, keys, values)
     )
     apart = apart.view(-1, 1, length * heads, span * heads)
-    mixed = scaled_dot_product_attention(queries, keys, values, apart)
+    mixed = scaled_dot_product_attention(queries, keys, values, apart, scale=scale)
     return mixed.view(sentences, length, heads, width)

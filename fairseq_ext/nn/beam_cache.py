@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fairseq_ext.methods.labels import Labels
 from fairseq_ext.nn.attention import attention_bias
 from fairseq_ext.nn.cache import DecodingCache, KeysAndValues
+from fairseq_ext.nn.encoder import Encoded
 
 
 class Moves(NamedTuple):
@@ -31,10 +33,16 @@ class BeamCache(DecodingCache):
     slots of its own ancestors.
     """
 
-    def __init__(self, padding: Tensor, dtype: torch.dtype) -> None:
-        """`padding` [G, S] marks the sources' padding."""
+    def __init__(self, source: Encoded) -> None:
         super().__init__()
-        self.memory_bias = attention_bias(padding[:, None, None], dtype)
+        padding = source.padding
+        self.encoded = source
+        """These are the sentences that the search began with, finished ones included."""
+        self.memory_bias = attention_bias(padding[:, None, None], source.states.dtype)
+        self.pairs = list(Labels.of(source.pairs or ()).names)
+        """This holds each pair of the batch once."""
+        self.places: list[int] = []
+        """This is the step at which each of the L slots was filled."""
         self._unrelated = padding.new_zeros(len(padding), 1, 0)  # [G, K, L]
         self._slots: dict[nn.Module, Tensor] = {}  # each [G, 2, H, room for L, D]
         self._memories: dict[nn.Module, Tensor] = {}  # each [G, 2, H, S, D]
@@ -45,6 +53,7 @@ class BeamCache(DecodingCache):
     def start_step(self, dtype: torch.dtype) -> Tensor:
         """Give each hypothesis a new slot, and return the bias [G, 1, K, L] of self-attention."""
         sentences, width, _ = self._unrelated.shape
+        self.places += [self.places[-1] + 1 if self.places else 0] * width
         siblings = ~torch.eye(width, dtype=torch.bool, device=self._unrelated.device)
         self._unrelated = torch.cat([self._unrelated, siblings.expand(sentences, -1, -1)], 2)
         return attention_bias(self._unrelated[:, None], dtype)

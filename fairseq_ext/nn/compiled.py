@@ -7,6 +7,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from fairseq_ext.nn.attention import without_cudnn_attention
 from fairseq_ext.nn.layer import Context, Layer
 
 
@@ -29,7 +30,8 @@ def run_compiled(
     from torch.fx.experimental import _config
 
     # Otherwise sizes that happen to be equal in the first batch are taken to be always so.
-    with _config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
+    unrelated_sizes = _config.patch(use_duck_shape=False)  # type: ignore[attr-defined]
+    with unrelated_sizes, without_cudnn_attention():
         return _compiled()(layer, x, context, gate)
 
 

@@ -1,57 +1,72 @@
-"""The encoder."""
+"""The encoder, and what it hands to the decoder."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-import torch
-from fairseq.data import Dictionary
-from fairseq.models.transformer import TransformerConfig, TransformerEncoderBase
 from torch import Tensor, nn
 
+from fairseq_ext.methods.depth.routing import summarise
 from fairseq_ext.nn.attention import attention_bias
-from fairseq_ext.nn.layer import Context, Layer
+from fairseq_ext.nn.config import StackConfig
+from fairseq_ext.nn.layer import Context
+from fairseq_ext.nn.output import MaskedHead, output_layer
 from fairseq_ext.nn.stack import Stack
 
 
-class Encoder(TransformerEncoderBase, Stack):
-    def __init__(
-        self, cfg: TransformerConfig, dictionary: Dictionary, embed_tokens: nn.Module
-    ) -> None:
-        super().__init__(cfg, dictionary, embed_tokens)
-        self.finish_stack(cfg.encoder)
+class Encoded(NamedTuple):
+    """A batch of source sentences as the encoder has read them."""
 
-    def build_encoder_layer(self, cfg: TransformerConfig) -> Layer:
-        return Layer(cfg, "encoder")
+    states: Tensor
+    """The shape is [B, S, C]."""
+    padding: Tensor
+    """It is true where a token is padding, and has the shape [B, S]."""
+    pairs: Sequence[str] | None = None
+    """This is each sentence's pair, as in ``en-es``."""
+    embedded: Tensor | None = None
+    """These are the scaled embeddings [B, S, C], without positions."""
+    layers: Sequence[Tensor] = ()
+    """On request, this holds the first layer's input and then each layer's output."""
 
-    def forward(
+    def summaries(self) -> Tensor:
+        """Return the mean of each sentence's states, as [B, C]."""
+        return summarise(self.states, self.padding)
+
+
+class Encoder(Stack):
+    def __init__(self, config: StackConfig, embed_tokens: nn.Embedding) -> None:
+        super().__init__(config, embed_tokens)
+        self._add_history()
+        self.head: MaskedHead | None = None
+        if output := config.output:  # a masked model, which draws a matrix even if it ties it
+            self.output_projection = output_layer(output, embed_tokens, always_draws=True)
+            if output.has_masked_head:
+                self.head = MaskedHead(config.width, config.make_norm())
+        self.on_pairs: Callable[[Sequence[str]], None] | None = None
+        """A method may set this, to be told each batch's pairs before any weight is read."""
+
+    def encode(
         self,
-        src_tokens: Tensor,
-        src_lengths: Tensor | None = None,
-        return_all_hiddens: bool = False,
-        token_embeddings: Tensor | None = None,
+        tokens: Tensor,
         pairs: Sequence[str] | None = None,
-    ) -> dict[str, Any]:
-        """Map src_tokens [B, S] to fairseq's lists, such as ``encoder_out`` [S, B, C]."""
-        padding = src_tokens == self.padding_idx
-        x, embedded = self.forward_embedding(src_tokens, token_embeddings)
-        x = x.masked_fill(padding[..., None], 0)
-        context = Context(self_bias=attention_bias(padding[:, None, None], x.dtype))
-        states = [x]
-        for x in self.run_layers(states[0], context, pairs):
-            if return_all_hiddens:
-                states.append(x)
-        if self.layer_norm is not None:
-            x = self.layer_norm(x)
-        return {
-            "encoder_out": [x.transpose(0, 1)],
-            "encoder_padding_mask": [padding],
-            "encoder_embedding": [embedded],
-            "encoder_states": [s.transpose(0, 1) for s in states] if return_all_hiddens else [],
-            "pairs": pairs,
-        }
+        *,
+        embeddings: Tensor | None = None,
+        keeps_layers: bool = False,
+    ) -> Encoded:
+        """Read `tokens` [B, S], or in their place the `embeddings` [B, S, C]."""
+        if self.on_pairs is not None:
+            self.on_pairs(pairs or ())
+        padding, places = tokens == self.padding_idx, range(tokens.size(1))
+        embeddings = self.embed_tokens(tokens) if embeddings is None else embeddings
+        embedded = embeddings * self.embed_scale
+        first = x = self._place(embedded, tokens).masked_fill(padding[..., None], 0)
+        bias = attention_bias(padding[:, None, None], x.dtype)
+        context = Context(self_bias=self.embed_positions.bias_attention(bias, places, places))
+        layers = [first] if keeps_layers else []
+        for x in self.run_layers(first, context, pairs):
+            if keeps_layers:
+                layers.append(x)
+        return Encoded(self._normalize(x), padding, pairs, embedded, layers)
 
-    def reorder_encoder_out(self, encoder_out: dict[str, Any], new_order: Tensor) -> dict[str, Any]:
-        """Move nothing: only note, as ``sentences``, which sentence each hypothesis belongs to."""
-        earlier = encoder_out.get("sentences")
-        sentences = torch.clone(new_order) if earlier is None else earlier[new_order]
-        return {**encoder_out, "sentences": sentences}
+    def features(self, states: Tensor) -> Tensor:
+        """Map a masked model's `states` [..., C] to the input of its output layer."""
+        return states if self.head is None else self.head(states)

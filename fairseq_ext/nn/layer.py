@@ -1,19 +1,18 @@
-"""One Transformer layer, for either stack: B sentences, T positions, S in the source, width C."""
+"""One Transformer layer, for either stack."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
-from fairseq import utils
-from fairseq.models.transformer import TransformerConfig
 from torch import Tensor, nn
 
 from fairseq_ext.methods.residuals import Shift
-from fairseq_ext.models.residuals import make_norm
 from fairseq_ext.nn.attention import Attention
 from fairseq_ext.nn.cache import DecodingCache
+from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.dropout import Dropout
+from fairseq_ext.nn.feed_forward import ACTIVATIONS, FEED_FORWARDS
 
 # Copies that a stock encoder layer keeps for a fused path, which would bypass the gates.
 STOCK_DUPLICATES = tuple(
@@ -27,7 +26,7 @@ STOCK_DUPLICATES = tuple(
 class Context:
     """What a layer sees beside its input."""
 
-    self_bias: Tensor | None = None  # [B, 1, 1 or T, T]
+    self_bias: Tensor | None = None  # [B, 1 or H, 1 or T, T]
     memory: Tensor | None = None  # [B, S, C]
     memory_bias: Tensor | None = None  # [B, 1, 1, S]
     cache: DecodingCache | None = None
@@ -48,45 +47,46 @@ class Context:
 
 
 class Layer(nn.Module):
-    """Self-attention, attention on the source if it has `cross_attention`, and a feed-forward net.
+    """Its branches are self-attention, attention on any source, and a feed-forward block.
 
     With gate z, each branch f gives x + z * dropout(f(norm(x))) in pre-norm, and
     norm(alpha x + z * dropout(f(x))) in post-norm, where only DeepNorm's alpha is not 1. Fixup
     scales each f and shifts inside it. A layer that `is_gated_whole` gives x + z * (layer(x) - x)
-    instead. Parameters have the stock layers' names.
+    instead.
     """
 
-    def __init__(self, cfg: TransformerConfig, stack: str, cross_attention: bool = False) -> None:
+    final_layer_norm: nn.Module
+    # The feed-forward block builds those of these that it uses.
+    fc1: nn.Linear
+    fc2: nn.Linear
+    activation_shift: Shift
+    fc2_shift: Shift
+
+    def __init__(self, config: StackConfig) -> None:
         super().__init__()
-        sizes = getattr(cfg, stack)
-        width, heads = sizes.embed_dim, sizes.attention_heads
-        stock_name = f"Transformer{stack.title()}LayerBase"  # for --retain-dropout-modules
-        self.normalize_before = sizes.normalize_before
-        self.self_attn = Attention(width, heads, cfg.attention_dropout, width)
-        self.self_attn_layer_norm = make_norm(cfg, width)
+        self.normalize_before = config.normalize_before
+        self.self_attn = Attention(config, config.width)
+        self.self_attn_layer_norm = config.make_norm()
         self.encoder_attn = None
-        if cross_attention:
-            self.encoder_attn = Attention(
-                width, heads, cfg.attention_dropout, cfg.encoder.embed_dim
-            )
-            self.encoder_attn_layer_norm = make_norm(cfg, width)
-        self.fc1 = nn.Linear(width, sizes.ffn_embed_dim)
-        self.fc2 = nn.Linear(sizes.ffn_embed_dim, width)
-        self.uncut_ffn = sizes.ffn_embed_dim
-        self.final_layer_norm = make_norm(cfg, width)
-        name = str(cfg.activation_fn)  # for swish, fairseq returns a class in place of a function
-        self.activation = nn.functional.silu if name == "swish" else utils.get_activation_fn(name)
-        self.activation_dropout = Dropout(cfg.activation_dropout or cfg.relu_dropout, stock_name)
-        self.dropout = Dropout(cfg.dropout, stock_name)
+        if config.memory_width is not None:
+            self.encoder_attn = Attention(config, config.memory_width)
+            self.encoder_attn_layer_norm = config.make_norm()
+        self.feed_forward = block = FEED_FORWARDS[config.feed_forward]
+        parts = block.matrices(config) | {"final_layer_norm": config.make_norm()} | block.scalars()
+        for name, part in parts.items():
+            self.add_module(name, part)
+        self.uncut_ffn = config.ffn_width
+        self.activation = ACTIVATIONS[config.activation]
+        self.activation_dropout: nn.Module = Dropout(config.activation_dropout)
+        self.dropout: nn.Module = Dropout(config.dropout)
         self.is_gated_whole = False
         self.residual_scale = 1.0
         self.branch_scales = None
-        if cfg.residual == "fixup":
+        if config.residual == "fixup":
             self.branch_scales = nn.Parameter(torch.ones(len(self.branches())))
-            self.activation_shift, self.fc2_shift = Shift(), Shift()
 
     def forward(self, x: Tensor, context: Context, gate: Tensor | None = None) -> Tensor:
-        """x [B, T, C], gate [B, 1, 1] -> [B, T, C]"""
+        """Map x [B, T, C] to the same shape, under each sentence's `gate` [B, 1, 1]."""
         if gate is not None and self.is_gated_whole:
             return x.lerp(self.forward(x, context).to(x.dtype), gate.to(x.dtype))
         for index, (norm, branch) in enumerate(self.branches()):
@@ -167,11 +167,4 @@ class Layer(nn.Module):
         return y.view_as(x)
 
     def _feed_forward(self, x: Tensor, context: Context) -> Tensor:
-        if self.branch_scales is None:
-            return self.fc2(self.activation_dropout(self.activation(self.fc1(x))))
-        hidden = self.activation(self.activation_shift(self.fc1(x)))
-        return self.fc2(self.fc2_shift(self.activation_dropout(hidden)))
-
-    def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
-        for duplicate in STOCK_DUPLICATES:
-            state_dict.pop(f"{name}.{duplicate}", None)
+        return self.feed_forward(self, x)

@@ -1,30 +1,45 @@
-"""The output layer: its optional bias, RoBERTa's head before it, and losses that replace it."""
+"""The output layer, and RoBERTa's head before it."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, pad
 
-Head = Callable[[Tensor, Tensor], Any]
+from fairseq_ext.nn.config import OutputConfig
+
+Head = Callable[[Tensor, Tensor], object]
 
 _ALIGNMENT = 8  # GPUs multiply half-precision matrices fastest if their sides are multiples of this
 
 
-def add_bias(output: nn.Linear) -> None:
-    output.bias = nn.Parameter(torch.zeros(output.out_features))
+def output_layer(
+    config: OutputConfig, table: nn.Embedding, always_draws: bool = False
+) -> nn.Linear:
+    """Build the layer that scores the words of `table`.
+
+    With `always_draws`, tying does not change which random numbers later weights get.
+    """
+    width = table.embedding_dim if config.is_tied else config.width
+    output = nn.Linear(width, table.num_embeddings, bias=False)
+    if always_draws or not config.is_tied:
+        nn.init.normal_(output.weight, std=width**-0.5)
+    if config.is_tied:
+        output.weight = table.weight
+    if config.has_bias:
+        output.bias = nn.Parameter(torch.zeros(table.num_embeddings))
+    return output
 
 
-def through_head(head: Head, features: Tensor, output: nn.Linear) -> Any:
-    """Call `head(features [..., C], matrix [V, C])`, with any bias as one more column.
+def without_bias(features: Tensor, output: nn.Linear) -> tuple[Tensor, Tensor]:
+    """Return features [..., C] and a matrix [V, C] whose product is the logits.
 
-    The features then gain a constant 1, so that their product with the matrix is the logits.
+    Any bias becomes one more column of the matrix, and the features gain a constant 1.
     """
     if output.bias is None:
-        return head(features, output.weight)
+        return features, output.weight
     column = pad(output.bias[:, None], (0, _ALIGNMENT - 1))
-    return head(pad(features, (0, _ALIGNMENT), value=1), torch.cat([output.weight, column], 1))
+    return pad(features, (0, _ALIGNMENT), value=1), torch.cat([output.weight, column], 1)
 
 
 class MaskedHead(nn.Module):

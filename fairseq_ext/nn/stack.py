@@ -1,91 +1,77 @@
-"""Runs a stack's layers, and skips those that gates or LayerDrop close."""
+"""What the encoder and the decoder have in common: embeddings, layers, and a final norm."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
-from fairseq.models.transformer.transformer_config import EncDecBaseConfig, TransformerConfig
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.methods.depth.gates import Gates, Gating
 from fairseq_ext.methods.host import upload
-from fairseq_ext.methods.labels import Labels
-from fairseq_ext.methods.muir import Pool
 from fairseq_ext.methods.residuals import LayerHistory
-from fairseq_ext.models.residuals import make_norm
 from fairseq_ext.nn.compiled import run_compiled
+from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.dropout import Dropout
 from fairseq_ext.nn.layer import Context, Layer
+from fairseq_ext.nn.output import without_bias
+from fairseq_ext.nn.positions import POSITIONS
+from fairseq_ext.nn.rows import RowsOfWeights, row_names
+from fairseq_ext.nn.rows import row_name as row_name
+from fairseq_ext.nn.skipping import Step, drop_layers, plan_steps
 
-_WORTH_SETTING_APART = 2**13  # with fewer closed elements, a second call costs more than it saves
-
-
-def row_name(pair: str, gates_by: str) -> str:
-    """Name a pair's row: ``en-es``, or ``en-*`` or ``*-es`` where rows belong to languages."""
-    source, target = pair.split("-")
-    return {"pair": pair, "source": f"{source}-*", "target": f"*-{target}"}[gates_by]
-
-
-def row_names(pairs: Sequence[str], gates_by: str) -> Labels:
-    return Labels.of(pairs).renamed(partial(row_name, gates_by=gates_by))
-
-
-class RowsOfWeights:
-    """Under MUiR, the languages that have their own contexts, and so their own weights."""
-
-    def __init__(self, pool: Pool, by: str) -> None:
-        self.pool, self.by = pool, by
-
-    def select(self, pair: str) -> None:
-        row, known = row_name(pair, self.by), self.pool.sharing.rows
-        if row not in known:
-            raise UserError(f"this model has no weights for {pair}, only for {', '.join(known)}")
-        self.pool.row = row
-
-    def groups(self, pairs: Sequence[str]) -> list[np.ndarray]:
-        """Group the sentences that share their weights."""
-        rows = row_names(pairs, self.by)
-        return [np.flatnonzero(rows.ids == index) for index in range(len(rows.names))]
+Result = TypeVar("Result")
 
 
 class Stack(nn.Module):
-    """What the encoder and the decoder have in common."""
+    """A method sets `gates` or `rows_of_weights` once the stack is built."""
 
-    cfg: TransformerConfig
-    padding_idx: int
-    layers: nn.ModuleList
-    gates: Gates | None
-    rows_of_weights: RowsOfWeights | None = None
-    default_pair: str | None = None
-    """This pair is used when a caller names none."""
-    compiles_layers = False
-    """If set, training runs the layers through ``torch.compile``."""
+    def __init__(self, config: StackConfig, embed_tokens: nn.Embedding) -> None:
+        nn.Module.__init__(self)  # not super(), so that a subclass can have a base of fairseq's
+        self.config = self.cfg = config
+        self.padding_idx, self.layerdrop = config.padding_index, config.layerdrop
+        self.register_buffer("version", torch.tensor([3.0]))  # of fairseq's layout of weights
+        self.dropout_module = Dropout(config.dropout)
+        self.embed_tokens = embed_tokens
+        self.embed_scale = math.sqrt(config.width) if config.scales_embeddings else 1.0
+        self.embed_positions = POSITIONS[config.positions](config)
+        self.layernorm_embedding = config.make_norm() if config.normalizes_embeddings else None
+        self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
+        self.layer_norm = config.make_norm(config.final_norm) if config.final_norm else None
+        self.output_projection: nn.Linear | None = None
+        self.history: LayerHistory | None = None
+        self.gates: Gates | None = None
+        self.rows_of_weights: RowsOfWeights | None = None
+        self.default_pair: str | None = None
+        """This pair is used when a caller names none."""
+        self.compiles_layers = False
+        """If set, training runs the layers through ``torch.compile``."""
 
-    if TYPE_CHECKING:  # the rest comes from fairseq's classes, which have no types
-
-        def __getattr__(self, name: str) -> Any: ...
-
-    def finish_stack(self, sizes: EncDecBaseConfig) -> None:
-        """Call this after the stock constructor."""
-        # The stock list for LayerDrop hides layers from whoever iterates over it.
-        self.layers = nn.ModuleList(self.layers.children())
-        self.layerdrop = sizes.layerdrop
-        self.gates = None
-        stock: Any = self.dropout_module
-        self.dropout_module: nn.Module = Dropout(stock.p, stock.module_name)
-        norm = partial(make_norm, self.cfg, sizes.embed_dim)
-        for name in ("layernorm_embedding", "layer_norm"):
-            if getattr(self, name) is not None:
-                setattr(self, name, norm(final=name == "layer_norm"))
-        self.history = LayerHistory(len(self.layers), norm) if self.cfg.residual == "dlcl" else None
+    def _add_history(self) -> None:
+        """A subclass chooses the moment, as stored optimisers know parameters by their order."""
+        if self.config.residual == "dlcl":
+            self.history = LayerHistory(len(self.layers), self.config.make_norm)
 
     def each_layer(self) -> list[Layer]:
         return cast(list[Layer], list(self.layers))
+
+    def max_positions(self) -> int:
+        return self.config.max_positions
+
+    def logits(self, features: Tensor) -> Tensor:
+        """Map the last stack's `features` [..., C] to a score for each word, as [..., V]."""
+        assert self.output_projection is not None
+        return self.output_projection(features)
+
+    def through(self, head: Callable[[Tensor, Tensor], Result], features: Tensor) -> Result:
+        """Give `features` and the output matrix to a `head`, which takes the place of `logits`."""
+        assert self.output_projection is not None
+        return head(*without_bias(features, self.output_projection))
 
     def gating(self, pairs: Sequence[str] | None, sentences: int) -> Gating | None:
         """Return each sentence's gates, given its pair; a model of one row needs no `pairs`."""
@@ -94,95 +80,75 @@ class Stack(nn.Module):
     def gate_rows(self, pairs: Sequence[str] | None, sentences: int) -> Sequence[str]:
         """Name the row of gates of each sentence."""
         assert self.gates is not None
-        known = self.gates.names
-        if pairs is None and self.default_pair is not None:
-            pairs = [self.default_pair] * sentences
-        if pairs is None and len(known) == 1:
+        known, pairs = self.gates.names, pairs or self._default_pairs(sentences)
+        if not pairs and len(known) == 1:
             return known * sentences
-        names = row_names(pairs or (), self.cfg.gates_by)
+        names = row_names(pairs, self.config.gates_by)
         if len(names) != sentences or not all(map(self.gates.rows.knows, names.names)):
             raise UserError(f"`pairs` must name each sentence's pair, among {', '.join(known)}")
         return names
+
+    def _default_pairs(self, sentences: int) -> list[str]:
+        return [] if self.default_pair is None else [self.default_pair] * sentences
+
+    def _place(self, embedded: Tensor, tokens: Tensor) -> Tensor:
+        """Turn the scaled embeddings of `tokens` [B, T], or of the last, into the layers' input."""
+        x = self.embed_positions(embedded, tokens)
+        if self.layernorm_embedding is not None:
+            x = self.layernorm_embedding(x)
+        return self.dropout_module(x)
+
+    def _normalize(self, x: Tensor) -> Tensor:
+        return x if self.layer_norm is None else self.layer_norm(x)
 
     def run_layers(
         self, x: Tensor, context: Context, pairs: Sequence[str] | None, gating: Gating | None = None
     ) -> Iterable[Tensor]:
         """Give x [B, T, C] as it is after each layer. The `gating` is by default the pairs'."""
-        gating, rows = gating or self.gating(pairs, len(x)), self.rows_of_weights
-        if rows is None or len(rows.pool.sharing.rows) == 1:
+        gating, weights = gating or self.gating(pairs, len(x)), self.rows_of_weights
+        if weights is None:
             return self._run(x, context, gating)
-        if pairs is None and self.default_pair is None:
+        rows = weights.rows(pairs or self._default_pairs(len(x)))
+        if not rows:
             raise UserError("`pairs` must name each sentence's pair")
-        pairs = pairs or [str(self.default_pair)] * len(x)
-        groups, outputs = rows.groups(pairs), []
-        if len(groups) == 1:
-            rows.select(pairs[0])
+        if len(rows.names) == 1:
+            weights.select(rows.names[0])
             return self._run(x, context, gating)
-        context.alignments = None
-        for group in groups:
-            rows.select(pairs[group[0]])
+        if context.cache is not None:
+            raise UserError("these pairs have different weights: decode one pair at a time")
+        context.alignments, outputs = None, []
+        groups = [np.flatnonzero(rows.ids == index) for index in range(len(rows.names))]
+        for row, group in zip(rows.names, groups, strict=True):
+            weights.select(row)
             own, gates = upload(group, x.device), gating and gating.select(group)
             outputs.append(list(self._run(x.index_select(0, own), context.select(own), gates)))
         order = upload(np.concatenate(groups).argsort(), x.device)
         return [torch.cat(parts).index_select(0, order) for parts in zip(*outputs, strict=True)]
 
     def _run(self, x: Tensor, context: Context, gating: Gating | None) -> Iterator[Tensor]:
-        dropping = self.training and self.layerdrop > 0
-        dropped = (torch.rand(len(self.layers)) < self.layerdrop).tolist() if dropping else None
-        gates = () if gating is None else gating.values.to(x.dtype).T[..., None, None].unbind()
-        kept = None if gating is None else gating.kept
-        users = None if kept is None else kept.sum(0).tolist()
-        # Elsewhere, learning which gates the noise has opened would mean waiting for the device.
-        is_hard = gating is not None and gating.is_hard and x.is_cpu and not self.compiles_layers
-        can_split = context.cache is None and context.alignments is None
-        outputs: list[Tensor] = []
-        if self.history is not None:
-            x = self.history(outputs, x)
-        for index, layer in enumerate(self.each_layer()):
-            if dropped and dropped[index]:
-                pass
-            elif gating is None or (users and users[index] == len(x)):
-                x = self._call(layer, x, context)
-            elif users and users[index] == 0:
-                x = layer.closed(x)
-            elif kept is not None and can_split:
-                own = upload(np.flatnonzero(kept[:, index]), x.device)
-                x = self._call_on_some(layer, x, context, own)
-            elif is_hard and can_split and layer.vanishes_when_closed:
-                x = self._call_hard(layer, x, context, gates[index])
-            else:
-                x = self._call(layer, x, context, gates[index])
-            if self.history is not None:
-                x = self.history(outputs, x)
+        steps = self._plan(x, context, gating)
+        remember = None if self.history is None else partial(self.history, [])
+        x = remember(x) if remember else x
+        for layer, step in zip(self.each_layer(), steps, strict=True):
+            x = step(layer, x, context)
+            x = remember(x) if remember else x
             yield x
 
-    def _call_on_some(self, layer: Layer, x: Tensor, context: Context, users: Tensor) -> Tensor:
-        changed = self._call(layer, x.index_select(0, users), context.select(users))
-        return layer.closed(x).index_copy(0, users, changed)
+    def _plan(self, x: Tensor, context: Context, gating: Gating | None) -> list[Step]:
+        steps: list[Step] = [self._call] * len(self.layers)
+        if gating is not None:
+            can_split = context.cache is None and context.alignments is None
+            # Off the CPU, reading a gate would mean waiting for the device.
+            can_read_gates = x.is_cpu and not self.compiles_layers
+            steps = plan_steps(self._call, gating, x, can_split, can_read_gates)
+        return drop_layers(steps, self.layerdrop) if self.training and self.layerdrop else steps
 
-    def _call_hard(self, layer: Layer, x: Tensor, context: Context, gate: Tensor) -> Tensor:
-        """Equals ``layer(x, context, gate)``, but the closed sentences take no backward pass.
-
-        Their gates' gradient needs only the layer's forward pass, and nothing else has any.
-        """
-        is_closed = gate.detach().flatten().eq(0).numpy()
-        sizes = [len(x) - (closed := int(is_closed.sum())), closed]
-        if closed == len(x) or closed * x.shape[1:].numel() < _WORTH_SETTING_APART:
-            return self._call(layer, x, context, gate)
-        order = torch.from_numpy(is_closed.argsort(kind="stable"))
-        (users, others), (opened, shut), (ones, zeros) = (
-            each.split(sizes) for each in (order, x.index_select(0, order), gate[order])
-        )
-        opened = self._call(layer, opened, context.select(users), ones)
-        shut = torch.addcmul(shut, layer.slope_when_closed(shut, context.select(others)), zeros)
-        return torch.cat([opened, shut]).index_select(0, order.argsort())
-
-    def _call(self, layer: Layer, x: Tensor, *rest: Any) -> Tensor:
+    def _call(self, layer: Layer, x: Tensor, context: Context, *gate: Tensor) -> Tensor:
         run: Callable[..., Tensor] = layer
         if self.training and self.compiles_layers:
             run = partial(run_compiled, layer, has_gates=self.gates is not None)
-        if not (self.training and self.cfg.checkpoint_activations):
-            return run(x, *rest)
-        offload = self.cfg.offload_activations
-        with torch.autograd.graph.save_on_cpu(x.is_cuda) if offload else nullcontext():
-            return checkpoint(run, x, *rest, use_reentrant=False)
+        if not (self.training and self.config.recomputes_activations):
+            return run(x, context, *gate)
+        offloads = self.config.offloads_activations
+        with torch.autograd.graph.save_on_cpu(x.is_cuda) if offloads else nullcontext():
+            return checkpoint(run, x, context, *gate, use_reentrant=False)

@@ -1,14 +1,13 @@
 """One Transformer that holds the pairs of several runs, each run with weights of its own."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.methods.muir import Pool
+from fairseq_ext.nn.transformer import Transformer
 
 
 class EarlierPairs(nn.Module):
@@ -18,7 +17,7 @@ class EarlierPairs(nn.Module):
     stage's. They trade places when the encoder is given a pair of that stage.
     """
 
-    def __init__(self, model: Any, pool: Pool, stages: list[list[str]]) -> None:
+    def __init__(self, model: Transformer, pool: Pool, stages: list[list[str]]) -> None:
         super().__init__()
         self.stages, self._pool = stages, [pool]  # in a list, so that it is no submodule
         self.plain = {
@@ -28,8 +27,7 @@ class EarlierPairs(nn.Module):
         for shelf in self.shelves:
             for name, parameter in self.plain.items():
                 shelf.register_buffer(_on_shelf(name), torch.zeros_like(parameter))
-        # No hook would do: fairseq's generator calls ``forward`` itself.
-        model.encoder.forward = partial(self._encode, model.encoder.forward)
+        model.encoder.on_pairs = self.select
         model.register_state_dict_pre_hook(self._select_last)
         model.register_load_state_dict_pre_hook(self._select_last)
 
@@ -53,12 +51,6 @@ class EarlierPairs(nn.Module):
             if pair in stage:
                 return index
         raise UserError(f"this model learned its pairs one after another, and never {pair}")
-
-    def _encode(
-        self, encode: Callable[..., Any], *args: Any, pairs: Sequence[str] | None = None, **kw: Any
-    ) -> Any:
-        self.select(pairs or ())
-        return encode(*args, pairs=pairs, **kw)
 
     def _select_last(self, model: nn.Module, *_: object) -> None:
         if hasattr(model, "muir"):  # else it has been expanded, and stays at its stage

@@ -12,7 +12,7 @@ from fairseq_ext.methods.muir.settings import MODES, SELECTIONS, Plan
 from fairseq_ext.models.config import ROW_OWNERS
 from fairseq_ext.models.flags import option
 from fairseq_ext.models.transformer import DeepTransformer, architecture_of
-from fairseq_ext.nn.stack import row_name
+from fairseq_ext.nn.rows import row_name
 from fairseq_ext.text.languages import Pair
 
 _option = partial(option, needs="muir")

@@ -16,7 +16,7 @@ from fairseq_ext.methods.muir.sequence import grown_state
 from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.flags import flag
 from fairseq_ext.models.transformer import is_our_transformer
-from fairseq_ext.nn.stack import row_name
+from fairseq_ext.nn.rows import row_name
 from fairseq_ext.text.languages import Pair
 
 FLAG = "--muir-keep-earlier"

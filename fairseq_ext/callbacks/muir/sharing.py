@@ -1,7 +1,8 @@
 """Puts a fairseq model on a MUiR pool, and takes it off again."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import cast
 
 from torch import nn
@@ -9,13 +10,32 @@ from torch import nn
 from fairseq_ext.callbacks.muir.earlier_pairs import EarlierPairs
 from fairseq_ext.callbacks.muir.flags import PoolShape
 from fairseq_ext.errors import UserError
+from fairseq_ext.methods.labels import Labels
 from fairseq_ext.methods.muir import Pool, Sharing, reparameterise
 from fairseq_ext.models.base import stacks_of
 from fairseq_ext.models.multitask import MultitaskModel
-from fairseq_ext.nn.stack import RowsOfWeights
+from fairseq_ext.nn.rows import row_name, row_names
+from fairseq_ext.nn.transformer import Transformer
 from fairseq_ext.text.languages import Pair
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass
+class PoolRows:
+    """Shows a stack the pairs or languages that have their own contexts, and so their weights."""
+
+    pool: Pool
+    by: str
+
+    def rows(self, pairs: Sequence[str]) -> Labels:
+        return row_names(pairs, self.by)
+
+    def select(self, row: str) -> None:
+        if row not in self.pool.rows:
+            known = ", ".join(self.pool.rows)
+            raise UserError(f"this model has no weights for {row}, only for {known}")
+        self.pool.row = row
 
 
 def pool_of(model: nn.Module) -> Pool | None:
@@ -60,10 +80,10 @@ def share_parameters(model: nn.Module, settings: PoolShape) -> Pool:
         raise UserError(f"{error}; choose a --muir-block that divides the model's widths") from None
     model.muir = pool
     if stages:
-        model.earlier_pairs = EarlierPairs(model, pool, stages)
-    if by is not None:
+        model.earlier_pairs = EarlierPairs(cast(Transformer, model), pool, stages)
+    if by is not None and len(pool.rows) > 1:
         for stack in stacks_of(model).values():
-            stack.rows_of_weights = RowsOfWeights(pool, by)
+            stack.rows_of_weights = PoolRows(pool, by)
     return pool
 
 
@@ -97,11 +117,12 @@ def expand(model: nn.Module, pair: Pair | None) -> None:
         )
     if hasattr(model, "earlier_pairs"):
         _earlier_pairs(model).select([str(pair)])
-        del model.earlier_pairs, stacks_of(model)["encoder"].forward
+        del model.earlier_pairs
+        stacks_of(model)["encoder"].on_pairs = None
     for stack in stacks_of(model).values():
         rows = getattr(stack, "rows_of_weights", None)
-        if rows is not None and len(pool.sharing.rows) > 1:
-            rows.select(str(pair))
+        if rows is not None:
+            rows.select(row_name(str(pair), rows.by))
         stack.rows_of_weights = None
     pool.expand()
     del model.muir

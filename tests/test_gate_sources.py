@@ -18,7 +18,6 @@ from fairseq_ext.methods.depth.languages import LanguageScores
 from fairseq_ext.methods.depth.routing import REFERENCE_SENTENCES, InputGates
 from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.methods.depth.selection import find_cut, select_above
-from fairseq_ext.nn.decoder import source_summaries
 from tests import toy
 from tests.commands import GATED, PLUGIN, SEED, ext, fairseq, hypotheses, logged, ok, train
 
@@ -142,7 +141,7 @@ def routed():
     tokens = torch.randint(4, 24, (gates.reference.size(1), 4))
     with torch.no_grad():
         gates.router.scaled_votes.normal_(std=10)
-        gates.reference.copy_(source_summaries(model.encoder(tokens)))
+        gates.reference.copy_(model.encoder.encode(tokens).summaries())
     gates.commit()
     inputs = toy.batch()["net_input"]
     encoded = model.encoder(inputs["src_tokens"], pairs=inputs["pairs"])

@@ -14,13 +14,13 @@ from torch import Tensor, nn
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.methods.depth.gates import Gates
-from fairseq_ext.models.config import STACKS, MethodConfig
+from fairseq_ext.models.config import STACKS, STOCK_DUPLICATES, MethodConfig
 from fairseq_ext.models.flags import Section, read_flags, values_of
 from fairseq_ext.models.reading import read_config
 from fairseq_ext.models.stacks import DecoderAdapter, EncoderAdapter, retain_dropout
 from fairseq_ext.nn.attention import Attention
 from fairseq_ext.nn.config import StackConfig
-from fairseq_ext.nn.layer import STOCK_DUPLICATES, Layer
+from fairseq_ext.nn.layer import Layer
 from fairseq_ext.nn.positions import Sinusoids
 from fairseq_ext.nn.transformer import Transformer
 

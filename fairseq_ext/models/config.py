@@ -22,6 +22,13 @@ UNSUPPORTED = (
     "decoder_xformers_att_config",
 )
 
+# Copies that a stock encoder layer keeps for a fused path, which would bypass the gates.
+STOCK_DUPLICATES = tuple(
+    f"{matrix}_{kind}"
+    for matrix in ("in_proj", "out_proj", "fc1", "fc2")
+    for kind in ("weight", "bias")
+)
+
 
 @dataclass
 class MethodConfig(FairseqDataclass):

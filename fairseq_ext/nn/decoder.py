@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_ext.methods.depth.gates import Gating
-from fairseq_ext.methods.depth.routing import InputGates, summarise
+from fairseq_ext.methods.depth.routing import InputGates
 from fairseq_ext.methods.host import upload
 from fairseq_ext.nn.attention import attention_bias
 from fairseq_ext.nn.beam_cache import BeamCache
@@ -18,12 +18,6 @@ from fairseq_ext.nn.encoder import Encoded
 from fairseq_ext.nn.layer import Context
 from fairseq_ext.nn.output import output_layer
 from fairseq_ext.nn.stack import Stack
-
-
-def source_summaries(encoder_out: dict[str, list[Tensor]]) -> Tensor:
-    """Return the mean of each sentence's encoder states, as [sentences, C]."""
-    states, padding = encoder_out["encoder_out"][0], encoder_out["encoder_padding_mask"][0]
-    return summarise(states.transpose(0, 1), padding)
 
 
 class Decoded(NamedTuple):

@@ -16,8 +16,7 @@ from fairseq_ext.methods.depth.routing import REFERENCE_SENTENCES
 from fairseq_ext.methods.host import upload
 from fairseq_ext.models.flags import flag, read_flags, values_of
 from fairseq_ext.models.transformer import is_our_transformer
-from fairseq_ext.nn.decoder import source_summaries
-from fairseq_ext.nn.stack import row_names
+from fairseq_ext.nn.rows import row_names
 
 _INTERVAL = 10  # updates; it grows with the reference, so that its cost an update does not
 _BATCH_TOKENS = 4096
@@ -72,7 +71,7 @@ class GateReference(Callback):
         model.eval()
         try:
             summaries = [
-                source_summaries(model.encoder(upload(tokens, reference.device), pairs=pairs))
+                model.encoder.encode(upload(tokens, reference.device), pairs).summaries()
                 for tokens, pairs in self.sources
             ]
         finally:

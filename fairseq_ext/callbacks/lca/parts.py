@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from fairseq_ext.formats.lca_store import Part
 from fairseq_ext.methods.lca.records import Split
+from fairseq_ext.models.config import STOCK_DUPLICATES
 from fairseq_ext.models.sizes import HEAD_DIMENSIONS, uncut_scalars
+from fairseq_ext.nn.attention import Attention
 from fairseq_ext.nn.embeddings import embedding_tables
-from fairseq_ext.nn.layer import STOCK_DUPLICATES
 
 
 def unused_parameters(model: nn.Module) -> set[str]:
@@ -41,8 +42,8 @@ def divide(
         path = name.partition("@")[0].split(".")
         owner, inner = ".".join(path[:-2]), ".".join(path[-2:])
         attention = modules.get(owner)
-        if isinstance(attention, MultiheadAttention) and inner in HEAD_DIMENSIONS:
-            heads = attention.embed_dim // attention.head_dim
+        if isinstance(attention, Attention | MultiheadAttention) and inner in HEAD_DIMENSIONS:
+            heads = getattr(attention, "uncut_heads", attention.num_heads)
             numbers = torch.tensor(getattr(attention, "head_numbers", range(heads)))
             labels = numbers.repeat_interleave(attention.head_dim)
             splits[name] = Split(HEAD_DIMENSIONS[inner], labels, heads)

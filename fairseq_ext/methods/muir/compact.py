@@ -4,23 +4,20 @@ A module with at most c users costs more than their blocks do, so the blocks are
 place. On loading they become the module's slices again, and their contexts pick one each.
 """
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from fairseq_ext.methods.muir.pool import Pool
+from fairseq_ext.methods.muir.pool import Pool
 
 
-def _shared_slots(pool: "Pool", alignment: Tensor) -> Tensor:
+def _shared_slots(pool: Pool, alignment: Tensor) -> Tensor:
     """Return a mask [slots] of the modules that cost less to store than their users' blocks."""
     users = alignment.bincount(minlength=pool.search.slots) * len(pool.sharing.rows)
     return users > (0 if pool.contexts is None else pool.sharing.context)
 
 
 @torch.no_grad()
-def pack(pool: "Pool", prefix: str = "") -> dict[str, Tensor]:
+def pack(pool: Pool, prefix: str = "") -> dict[str, Tensor]:
     """Return a small state for inference, which `load_state_dict` takes like the whole one."""
     alignment = pool.search.alignment()
     shared = _shared_slots(pool, alignment)
@@ -33,7 +30,7 @@ def pack(pool: "Pool", prefix: str = "") -> dict[str, Tensor]:
     return state | pool.adapters.state_dict(prefix=f"{prefix}adapters.")
 
 
-def unpack(pool: "Pool", state: dict[str, Tensor], prefix: str) -> None:
+def unpack(pool: Pool, state: dict[str, Tensor], prefix: str) -> None:
     """Replace the compact entries of `state` by a full state that generates the same weights."""
 
     def take(name: str) -> Tensor:

@@ -1,6 +1,6 @@
 """The pool of modules, and the weights that it generates. L locations, blocks of m x n."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,41 +9,12 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 from torch.nn.utils import parametrize
 
-from fairseq_ext.methods.generated import ByIndex, Generated, WeightGenerator
+from fairseq_ext.methods.generated import ByIndex, WeightGenerator
 from fairseq_ext.methods.host import upload
-from fairseq_ext.methods.muir.blocks import Site, assemble, cut, find_sites
-from fairseq_ext.methods.muir.compact import unpack
+from fairseq_ext.methods.muir.blocks import Site, assemble, cut
 from fairseq_ext.methods.muir.search import AlignmentSearch
 from fairseq_ext.methods.muir.settings import Plan, Sharing
 from fairseq_ext.methods.rates import with_unscaled_gradient
-
-Models = nn.Module | Sequence[nn.Module] | Mapping[str, nn.Module]
-
-
-def reparameterise(
-    models: Models,
-    sharing: Sharing | None = None,
-    plan: Plan | None = None,
-    exclude: Iterable[nn.Module] = (),
-) -> "Pool":
-    """Have a new pool generate the weights of `models`, which keep their other parameters.
-
-    Biases, norms, embeddings, tied weights and whatever does not divide into blocks stay plain;
-    name the output layers in `exclude`. Give the pool's parameters to the optimiser too.
-    """
-    sharing = sharing or Sharing()
-    if isinstance(models, nn.Module):
-        models = {"": models}
-    elif not isinstance(models, Mapping):
-        models = {str(index): model for index, model in enumerate(models)}
-    sites, plain = find_sites(models, sharing.block, exclude)
-    if not sites:
-        raise ValueError("no weight divides into blocks of {} x {}".format(*sharing.block))
-    pool = Pool(sites, plain, sharing, plan or Plan())
-    for index, site in enumerate(sites):
-        generated = Generated(pool, index)
-        parametrize.register_parametrization(site.module, site.attribute, generated, unsafe=True)
-    return pool
 
 
 class Pool(WeightGenerator):
@@ -94,7 +65,6 @@ class Pool(WeightGenerator):
             for weight in weights
             if sharing.mode == "adapters"
         )
-        self.register_load_state_dict_pre_hook(_accept_compact_state)
 
     def _first_alignment(self) -> Tensor:
         if self.sharing.mode == "search":
@@ -233,9 +203,3 @@ class _Adapter(nn.Module):
 
     def forward(self, weight: Tensor) -> Tensor:
         return weight + (self.up @ self.down).view_as(weight)
-
-
-def _accept_compact_state(pool: Pool, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    pool.forget()
-    if f"{prefix}compact.alignment" in state:
-        unpack(pool, state, prefix)

@@ -9,7 +9,8 @@ from fairseq_ext.cli import shared
 from fairseq_ext.cli.evaluate import Tokenize
 from fairseq_ext.errors import refuse
 from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.formats.tradeoff import FILE, Tradeoff, require_room
+from fairseq_ext.formats.ownership import require_ours
+from fairseq_ext.formats.tradeoff import FILE, Tradeoff
 from fairseq_ext.text.languages import parse_pairs
 
 
@@ -69,7 +70,7 @@ def tradeoff(
     data_bin = DataBin(data)
     save = save or (model if model.is_dir() else model.parent)
     save = save / FILE if save.is_dir() else save
-    require_room(save)
+    require_ours(save)
     if chart is not None:
         kind_of(chart)
 

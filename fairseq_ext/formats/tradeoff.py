@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.formats.folders import read_manifest, require_replaceable, write_json
+from fairseq_ext.formats.folders import output_file, read_manifest, write_json
 
 VERSION = 1
 FILE = "tradeoff.json"
@@ -76,8 +76,8 @@ class Tradeoff:
         return {"format_version": VERSION, **asdict(self), "means": means}
 
     def save(self, path: Path) -> None:
-        require_room(path)
-        write_json(path, self.to_json())
+        with output_file(path) as partial:
+            write_json(partial, self.to_json())
 
     @classmethod
     def load(cls, path: Path) -> "Tradeoff":
@@ -93,10 +93,6 @@ class Tradeoff:
             return cls(**stored)
         except (KeyError, TypeError, AttributeError):
             raise UserError(f"{file} was not written by fairseq-ext tradeoff") from None
-
-
-def require_room(path: Path) -> None:
-    require_replaceable(path, is_ours)
 
 
 def cheapest_depth(valid_bleu: dict[int, float], max_loss: float) -> DepthChoice:

@@ -24,12 +24,7 @@ from fairseq_ext.models.transformer import DeepTransformer
 from fairseq_ext.serving.ctranslate2_engine import VOCABULARY_MAP, CTranslate2Engine
 from fairseq_ext.serving.depth import footprint
 from fairseq_ext.serving.export import pruning
-from fairseq_ext.serving.export.card import (
-    card,
-    require_unedited_card,
-    snippet_section,
-    weights_card,
-)
+from fairseq_ext.serving.export.card import card, snippet_section, weights_card
 from fairseq_ext.serving.export.fairseq_format import open_as_fairseq_does
 from fairseq_ext.serving.export.formats import FAIRSEQ, FORMATS, HUGGINGFACE
 from fairseq_ext.serving.export.layers import choose_layers
@@ -49,7 +44,6 @@ def write_export(models: list[Path], out: Path, options: ExportOptions) -> Expor
     checkpoints = [Checkpoint(find_checkpoint(path)) for path in models]
     inputs = [each.path for each in checkpoints]
     inputs += [options.subword_model] if options.subword_model else []
-    require_unedited_card(out)
     with replacing(out, exported.MANIFEST, exported.VERSION, inputs) as folder:
         trained = _open(checkpoints, options)
         description = trained.description

@@ -1,5 +1,6 @@
 """Importing this module registers every task, architecture, criterion and callback with fairseq."""
 
+import logging
 import sys
 import traceback
 from pathlib import Path
@@ -19,9 +20,12 @@ import fairseq_ext.tasks.translation  # noqa: F401
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.errors import UserError, user_error_behind
 from fairseq_ext.training import command, trainer
+from fairseq_ext_repairs import extension_points
 
-command.install()
-trainer.install()
+extension_points.on_training_parser(command.default_architecture, command.add_callback_flags)
+extension_points.add_overrides(command.callback_overrides)
+extension_points.around_new_trainer(trainer.follow_run)
+logging.getLogger("fairseq_cli.train").addFilter(command.is_worth_reading)
 
 _report_crash = sys.excepthook
 

@@ -2,6 +2,8 @@
 
 fairseq fails before it reads ``--user-dir``, so ``fairseq_ext_repairs.pth`` calls `install` when
 Python starts. Nothing more happens until fairseq, or a library that it pins, is imported.
+
+Every patch to fairseq is in this package: `extension_points` has those that the plugin asks for.
 """
 
 import os
@@ -29,6 +31,7 @@ REPAIRS = (
     ("fairseq.options", "devices", "bf16_without_tpu"),
     ("fairseq.optim.fp16_optimizer", "devices", "fp16_masters_on_cpu"),
     ("fairseq.trainer", "devices", "fp16_overflow_on_cpu"),
+    ("fairseq.optim.amp_optimizer", "libraries", "amp_unscaling_once"),
     ("fairseq.models.distributed_fairseq_model", "devices", "ddp_on_cpu"),
     ("fairseq.utils", "devices", "clipping_on_cpu"),
     ("fairseq.distributed.utils", "devices", "one_worker_on_cpu"),

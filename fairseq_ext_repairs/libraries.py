@@ -1,8 +1,12 @@
 """Repairs for what newer releases of torch and numpy removed or changed."""
 
 from types import ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING
 
 from fairseq_ext_repairs.hooks import Run
+
+if TYPE_CHECKING:
+    from fairseq.optim.amp_optimizer import AMPOptimizer
 
 
 def jit_script(run: Run) -> None:
@@ -34,6 +38,19 @@ def _extend_numpy(user: ModuleType, **names: object) -> None:
     extended = ModuleType("numpy")
     vars(extended).update(vars(user.np), **names)
     vars(user)["np"] = extended
+
+
+def amp_unscaling_once(run: Run) -> None:
+    """``--amp`` unscales in the name of torch's optimiser and steps in that of fairseq's wrapper.
+
+    The scaler takes them for two optimisers, and so divides by the loss scale a second time.
+    """
+
+    def step(amp: "AMPOptimizer") -> None:
+        amp.scaler.step(amp.optimizer)
+        amp.scaler.update()
+
+    run().AMPOptimizer.step = step
 
 
 def encoder_fast_path(run: Run) -> None:

@@ -11,6 +11,7 @@ import torch
 from fairseq_ext import UserError
 from fairseq_ext.analysis import lca
 from fairseq_ext.callbacks import Origin
+from fairseq_ext.callbacks.blueprint import Blueprint
 from fairseq_ext.checkpoints.matching import flag_conflicts
 from fairseq_ext.models.transformer import flag_names
 from tests import corpora, toy
@@ -155,7 +156,7 @@ def test_every_flag_of_the_model_is_compared_unless_it_is_known_to_be_free(tmp_p
 
     def is_refused(name):
         changed = not old[name] if isinstance(old[name], bool) else "another"
-        return any(flag_conflicts(origin, Namespace(**{**old, name: changed})))
+        return any(flag_conflicts(origin, Blueprint(Namespace(**{**old, name: changed}))))
 
     free = {name for name in flag_names("deep_transformer") if not is_refused(name)}
     harmless = "drop update quant_noise activations positions path keep xformers".split()

@@ -125,8 +125,9 @@ CASES = {
         "FileNotFoundError",
     ),
 }
-# In test_workers.py, test_configs.py and below.
+# In test_workers.py, test_configs.py, test_hot_path.py and below.
 TESTED_APART = {
+    "amp_unscaling_once",
     "load_on_every_rank",
     "ddp_on_cpu",
     "hydra_errors",

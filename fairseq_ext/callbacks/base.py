@@ -1,7 +1,6 @@
 """The one seam through which methods take part in training."""
 
-from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -11,7 +10,9 @@ from fairseq.models import BaseFairseqModel
 from fairseq.optim import FairseqOptimizer
 from torch import Tensor
 
+from fairseq_ext.callbacks.blueprint import Blueprint
 from fairseq_ext.callbacks.context import Origin, Training
+from fairseq_ext.callbacks.meters import Log
 from fairseq_ext.formats.description import Description
 from fairseq_ext.methods.registry import Registry
 from fairseq_ext.models.config import MODEL_FLAGS
@@ -38,13 +39,11 @@ class Callback:
     # Building a model, for training or for inference. Only our own tasks call these four.
 
     @classmethod
-    def complete_model_flags(
-        cls, args: Namespace, stacks: tuple[str, ...], origin: Origin | None
-    ) -> None:
-        """Adjust the flags of our Transformer, which is about to be built with these `stacks`."""
+    def complete_model_flags(cls, blueprint: Blueprint, origin: Origin | None) -> None:
+        """Adjust the flags of our Transformer, which is about to be built."""
 
     @classmethod
-    def model_conflicts(cls, args: Namespace) -> Iterator[str]:
+    def model_conflicts(cls, blueprint: Blueprint) -> Iterator[str]:
         """Yield each reason why our Transformer cannot be built with these flags."""
         yield from ()
 
@@ -75,7 +74,7 @@ class Callback:
     def restore(self, weights: dict[str, Tensor], origin: Origin) -> None:
         """Adapt, in place, the `weights` that the model is about to load."""
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: Any) -> None:
         """A resumed run gets back what `state_dict` returned."""
 
     def on_length(self, updates: int) -> None:
@@ -94,7 +93,7 @@ class Callback:
     def after_batch(self, optimizer: FairseqOptimizer, sample_size: float) -> None:
         """Runs after each backward pass. A batch that only pads out a worker has size 0."""
 
-    def on_log(self, log: dict[str, Any]) -> None:
+    def on_log(self, log: Log) -> None:
         """Receives the criterion's log of a real batch, on this worker.
 
         Its values may be tensors on the device, where reading one means waiting for it.
@@ -128,16 +127,19 @@ class Callback:
         """May the model, as it is now, count for the best checkpoint and for ``--patience``?"""
         return True
 
+    def on_save_due(self) -> None:
+        """``fairseq-train`` is about to save. Runs on all workers, so they may exchange tensors."""
+
     def before_save(self) -> None:
         """A checkpoint is about to be written. Runs on the first worker only."""
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Mapping[str, object]:
         """Return what a resumed run needs, as plain Python values and tensors."""
         return {}
 
     # What callbacks ask of each other, so that none needs to know another.
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Mapping[str, object]:
         """Return entries for ``history.jsonl``, which gets a line at each ``--log-interval``."""
         return {}
 

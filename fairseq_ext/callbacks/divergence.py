@@ -1,7 +1,7 @@
 """Stops a run that has diverged, before it can overwrite a good checkpoint."""
 
 import math
-from typing import Any
+from collections.abc import Mapping
 
 import torch
 from torch import nn
@@ -28,7 +28,7 @@ class DivergenceGuard(Callback):
         if not math.isfinite(norm):
             self._stop("the loss or its gradient")
 
-    def after_validation(self, stats: dict[str, Any]) -> None:
+    def after_validation(self, stats: Mapping[str, float]) -> None:
         if math.isnan(stats.get("loss", 0)):
             self._stop("the validation loss")
 

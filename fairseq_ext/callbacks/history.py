@@ -1,14 +1,15 @@
 """Keeps what the report draws over time: losses, scores, and what other callbacks record."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 from fairseq.criterions import FairseqCriterion
 from fairseq.optim import FairseqOptimizer
 from torch import Tensor
 
 from fairseq_ext.callbacks.base import Callback, register_callback
+from fairseq_ext.callbacks.meters import Log
 from fairseq_ext.formats.journal import HISTORY, Journal
 
 
@@ -26,11 +27,11 @@ class History(Callback):
         self, update: int, criterion: FairseqCriterion, optimizer: FairseqOptimizer
     ) -> None:
         self.update = update
-        self._sums: dict[str, Tensor | float] = defaultdict(float)
+        self._sums: Log = defaultdict(float)
         self.journal = Journal(self.training.settings.save_dir / HISTORY)
         self.journal.forget_after(update)
 
-    def on_log(self, log: dict[str, Any]) -> None:
+    def on_log(self, log: Log) -> None:
         for name in ("loss", "sample_size"):
             value = log.get(name, 0)  # a tensor stays on the device until a line is due
             self._sums[name] += value.detach().float() if isinstance(value, Tensor) else value
@@ -40,12 +41,14 @@ class History(Callback):
         if update % self.training.settings.log_interval:
             return
         sums, self._sums = self._sums, defaultdict(float)
-        record = {"loss": float(sums["loss"]) / (float(sums["sample_size"]) or 1)}
+        record: dict[str, object] = {
+            "loss": float(sums["loss"]) / (float(sums["sample_size"]) or 1)
+        }
         for callback in self.training.callbacks:
-            record |= callback.record()
+            record.update(callback.record())
         self.journal.append(update, **record)
 
-    def after_validation(self, stats: dict[str, Any]) -> None:
+    def after_validation(self, stats: Mapping[str, float]) -> None:
         scores = {}
         for name, value in stats.items():
             with suppress(TypeError, ValueError):  # some are meters, or None

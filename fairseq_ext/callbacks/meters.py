@@ -1,15 +1,21 @@
 """Keeps fairseq's meters from reading the device before a line of the log is written."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import torch
 from fairseq import metrics
 from fairseq.logging.meters import AverageMeter, MetersDict
 from torch import Tensor
 
+Log = dict[str, Tensor | float]
+"""A criterion reports these sums of a batch. A tensor among them is a scalar on the device."""
 
-def as_numbers(log: dict[str, Any]) -> dict[str, Any]:
+
+def total(logs: Iterable[Log], name: str) -> Tensor | float:
+    return sum(log.get(name, 0) for log in logs)
+
+
+def as_numbers(log: Log) -> Log:
     """Turn the scalar tensors of a log into Python's numbers, with one read from the device."""
     scalars = {key: v for key, v in log.items() if isinstance(v, Tensor) and not v.dim()}
     if not scalars:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from weakref import WeakKeyDictionary
 
 import torch
 from fairseq.optim import FairseqOptimizer
@@ -11,6 +12,7 @@ from torch import Tensor
 _POWERS = dict.fromkeys(("exp_avg", "exp_inf", "momentum_buffer"), 1) | dict.fromkeys(
     ("exp_avg_sq", "max_exp_avg_sq", "square_avg", "sum"), 2
 )
+_VIEWS: WeakKeyDictionary[FairseqOptimizer, dict[str, Mapping[int, Tensor]]] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -33,29 +35,29 @@ def frozen(optimizer: FairseqOptimizer, parameters: Iterable[Tensor]) -> Iterato
 
 def master_copies(optimizer: FairseqOptimizer) -> Mapping[int, Tensor]:
     """Return a view of each parameter's master, by the parameter's id. In fp32 there are none."""
-    return _views(optimizer, "_master_copies", lambda master: master.data)
+    return _views(optimizer, "copies", lambda master: master.data)
 
 
 def master_gradients(optimizer: FairseqOptimizer) -> Mapping[int, Tensor]:
     """Return a view of the gradient of each parameter's master, by the parameter's id."""
-    return _views(optimizer, "_master_gradients", lambda master: master.grad)
+    return _views(optimizer, "gradients", lambda master: master.grad)
 
 
 def forget_master_views(optimizer: FairseqOptimizer) -> None:
     """Call this when the masters have been replaced."""
-    for name in ("_master_copies", "_master_gradients"):
-        vars(optimizer).pop(name, None)
+    _VIEWS.pop(optimizer, None)
 
 
 def _views(
     optimizer: FairseqOptimizer, name: str, part: Callable[[Tensor], Tensor | None]
 ) -> Mapping[int, Tensor]:
     """They are made once, as fairseq writes its masters and their gradients only in place."""
-    if name not in vars(optimizer):
+    known = _VIEWS.setdefault(optimizer, {})
+    if name not in known:
         wholes = ((half, part(master), at) for half, master, at in _places(optimizer))
         views = {id(half): cut(whole, half, at) for half, whole, at in wholes if whole is not None}
-        setattr(optimizer, name, views)
-    return vars(optimizer)[name]
+        known[name] = views
+    return known[name]
 
 
 def moments(optimizer: FairseqOptimizer, parameter: Tensor) -> list[Tensor]:

@@ -8,7 +8,7 @@ from fairseq.models import BaseFairseqModel
 from fairseq_ext.callbacks.base import Callback, register_callback
 from fairseq_ext.models import obstacles
 from fairseq_ext.models.base import stacks_of
-from fairseq_ext.models.transformer import DeepTransformer, is_our_transformer
+from fairseq_ext.models.transformer import DeepTransformer
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ class ShippingNotice(Callback):
     first_worker_only = True
 
     def is_on(self) -> bool:
-        return is_our_transformer(self.training.model_flags)
+        return self.training.blueprint.is_our_transformer
 
     def on_model(self, model: BaseFairseqModel) -> None:
         if isinstance(model, DeepTransformer) and (limits := list(self._limits(model))):

@@ -9,12 +9,12 @@ from torch import Tensor
 from fairseq_ext.checkpoints.preprocessing import carry_over
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.saving import model_flags, save_checkpoint
-from fairseq_ext.checkpoints.trained import StateDict, TrainedModel
+from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.data.vocabulary import describe
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import EXAMPLE_TASK, language_token
-from fairseq_ext.formats.folders import require_replaceable
+from fairseq_ext.formats.folders import output_file
 from fairseq_ext.methods.depth.gates import Gates, select_layers
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.transformer import MODEL_NAME
@@ -76,30 +76,17 @@ def convert(
     ours = {key: t for key, t in converted.model.state_dict().items() if ".gates." in key}
     converted.model.load_state_dict(kept | ours)
     flags, weights = model_flags(converted.args, MODEL_NAME), converted.model.state_dict()
-    require_replaceable(out, lambda path: _is_conversion(path, weights))
-    save_checkpoint(out, description, flags, weights, checkpoint.updates, is_converted=True)
+    with output_file(out) as partial:
+        save_checkpoint(partial, description, flags, weights, checkpoint.updates)
 
 
 def is_of_the_example(path: Path) -> bool:
-    return path.is_file() and vars(Checkpoint(path).settings("model")).get("task") == EXAMPLE_TASK
-
-
-def _is_conversion(path: Path, weights: StateDict) -> bool:
-    """Know a file of ours by its mark, or one of release 0.1 by holding these very `weights`."""
-    try:
-        there = Checkpoint(path)
-    except UserError:
-        return False
-    return there.is_converted or (
-        not there.has_optimizer
-        and there.weights.keys() == weights.keys()
-        and all(torch.equal(there.weights[key], tensor) for key, tensor in weights.items())
-    )
+    return path.is_file() and Checkpoint(path).flags("model").get("task") == EXAMPLE_TASK
 
 
 def _trained_pairs(checkpoint: Checkpoint) -> list[Pair]:
     """List the pairs in the order of ``--lang-pairs``."""
-    old = vars(checkpoint.settings("model"))
+    old = checkpoint.flags("model")
     names = dict.fromkeys(k.split(".")[1] for k in checkpoint.weights if k.startswith("models."))
     if old.get("task") != EXAMPLE_TASK or not names:
         raise UserError(

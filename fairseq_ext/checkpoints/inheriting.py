@@ -2,9 +2,9 @@
 
 import logging
 import re
-from argparse import Namespace
 from dataclasses import replace
 
+from fairseq_ext.callbacks.blueprint import Blueprint
 from fairseq_ext.callbacks.context import Origin
 from fairseq_ext.checkpoints.matching import completed_flags, fixed_flags
 from fairseq_ext.errors import UserError
@@ -16,7 +16,6 @@ from fairseq_ext.formats.description import (
 )
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.presets import INHERITED
-from fairseq_ext.models.transformer import flag_names
 from fairseq_ext.text.framing import (
     TARGET,
     Framing,
@@ -37,22 +36,22 @@ _CHOICES = re.compile(
 )
 
 
-def inherit_shape(args: Namespace, origin: Origin) -> None:
+def inherit_shape(blueprint: Blueprint, origin: Origin) -> None:
     """Set each flag that shapes the network, unless the user gave it, as `origin` has it."""
     if "encoder_layers" not in origin.model_flags:  # it is no Transformer
         return
-    old = completed_flags(origin.model_flags, vars(args))
-    names = set(fixed_flags(args, resuming=False))
+    old = completed_flags(origin.model_flags, blueprint.values)
+    names = set(fixed_flags(blueprint, resuming=False))
     is_converted = origin.description is not None and origin.description.framing is not None
-    if args.arch == INHERITED or is_converted:
-        names.update(filter(_CHOICES.fullmatch, flag_names(args.arch)))
+    if blueprint.architecture == INHERITED or is_converted:
+        names.update(filter(_CHOICES.fullmatch, blueprint.names))
     else:
         names = {name for name in names if not _CHOICES.fullmatch(name)}
-    names -= set(args.given_flags)
+    names -= set(blueprint.given)
     for stack, side in zip(STACKS, ("source", "target"), strict=True):
         if old.get(f"{stack}_learned_pos"):  # the task's limit would size the table
             names.add(f"max_{side}_positions")
-    vars(args).update({name: old[name] for name in names if name in old})
+    blueprint.update({name: old[name] for name in names if name in old})
 
 
 def inherit_framing(new: Description, origin: Origin) -> Description:

@@ -2,16 +2,15 @@
 
 import logging
 import re
-from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from fairseq_ext.callbacks.blueprint import Blueprint
 from fairseq_ext.callbacks.context import Origin
 from fairseq_ext.formats.description import Description
 from fairseq_ext.methods.residuals import DeepNorm
 from fairseq_ext.models.config import MODEL_FLAGS, STACKS, MethodConfig
-from fairseq_ext.models.flags import Section, declared_in, flag, rules_of, values_of
-from fairseq_ext.models.transformer import architecture_of, flag_names
+from fairseq_ext.models.flags import declared_in, flag, read_flags, rules_of
 from fairseq_ext.text.languages import list_pairs
 
 logger = logging.getLogger(__name__)
@@ -27,37 +26,37 @@ _RETUNED = ("adanorm_scale", "adanorm_k", "encoder_deepnorm_alpha", "decoder_dee
 _WAY_OUT = "use a new --save-dir, with --finetune-from-model to start from it"
 
 
-def inherit_flags(args: Namespace, origin: Origin) -> None:
+def inherit_flags(blueprint: Blueprint, origin: Origin) -> None:
     """Keep the constants that were chosen for the model at its start, unless they are given.
 
     A preset's AdaNorm scale depends on the version, and DeepNorm's alpha on the first depth.
     """
-    was_adanorm = origin.model_flags.get("norm_type") == "adanorm"
-    if was_adanorm and args.norm_type == "adanorm" and "adanorm_scale" not in args.given_flags:
-        args.adanorm_scale = origin.model_flags["adanorm_scale"]
+    old, new = read_flags(MethodConfig, origin.model_flags), blueprint.read(MethodConfig)
+    if old.norm_type == new.norm_type == "adanorm" and "adanorm_scale" not in blueprint.given:
+        new.adanorm_scale = old.adanorm_scale
     for name in (f"{stack}_deepnorm_alpha" for stack in STACKS):
-        if args.residual == "deepnorm" and vars(args)[name] is None:
-            vars(args)[name] = origin.model_flags.get(name)
+        if new.residual == "deepnorm" and getattr(new, name) is None:
+            setattr(new, name, getattr(old, name))
+    blueprint.write(new)
 
 
-def fixed_flags(args: Section, resuming: bool) -> list[str]:
+def fixed_flags(blueprint: Blueprint, resuming: bool) -> list[str]:
     """List the flags in which a run must agree with the checkpoint that it starts from."""
-    new, free = values_of(args), _free_flags(resuming)
-    names = flag_names(str(architecture_of(args))) if isinstance(args, Namespace) else list(new)
+    new, free = blueprint.values, _free_flags(resuming)
     return [
         name
-        for name in names
+        for name in blueprint.names
         if not (name in free or _MAY_CHANGE.fullmatch(name) or new.get(f"{name}_to_keep"))
     ]
 
 
-def flag_conflicts(origin: Origin, args: Section) -> Iterator[str]:
+def flag_conflicts(origin: Origin, blueprint: Blueprint) -> Iterator[str]:
     """Compare every flag that the architecture takes, so that a new flag is checked unasked."""
     if not origin.model_flags:
         return
-    new = values_of(args)
+    new = blueprint.values
     old = completed_flags(origin.model_flags, new)
-    for name in fixed_flags(args, origin.resuming):
+    for name in fixed_flags(blueprint, origin.resuming):
         was, now = old.get(name), new.get(name)
         if isinstance(was, bool) or isinstance(now, bool):  # a switch that is off may be missing
             was, now = bool(was), bool(now)
@@ -73,10 +72,10 @@ def flag_conflicts(origin: Origin, args: Section) -> Iterator[str]:
             yield f"{flag(name)} is {_shown(was)} in {origin.path}, but {_shown(now)} here{hint}"
 
 
-def completed_flags(stored: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+def completed_flags(stored: Mapping[str, object], new: Mapping[str, object]) -> dict[str, object]:
     """A stock checkpoint has none of our flags, and is what their defaults describe."""
     defaults = {each.name: each.default for kind in MODEL_FLAGS for each in declared_in(kind)}
-    old = {**defaults, "norm_type": "layernorm", **stored}
+    old: dict[str, Any] = {**defaults, "norm_type": "layernorm", **stored}
     for stack in STACKS if old["residual"] == "deepnorm" else ():
         name = f"{stack}_deepnorm_alpha"
         if old[name] is None and new.get(name) is not None:  # version 0.1.0 left it implied

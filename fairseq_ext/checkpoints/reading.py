@@ -15,8 +15,6 @@ from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import Description
 from fairseq_ext.text.languages import Pair
 
-CONVERTED = "converted"
-
 
 class Checkpoint:
     """A fairseq checkpoint, mapped from disk: what is never used is never read."""
@@ -26,24 +24,20 @@ class Checkpoint:
         self.state = _read(path)
         self.weights: dict[str, torch.Tensor] = self.state["model"]
 
-    def settings(self, section: str) -> Namespace:
+    def flags(self, section: str) -> dict[str, object]:
         """Copy the training flags of one section, such as ``model`` or ``task``."""
         stored = (self.state.get("cfg") or {}).get(section) or self.state.get("args") or {}
-        return Namespace(**(vars(stored) if isinstance(stored, Namespace) else stored))
+        return dict(vars(stored) if isinstance(stored, Namespace) else stored)
+
+    def settings(self, section: str) -> Namespace:
+        """Return the same in the form from which fairseq builds a model."""
+        return Namespace(**self.flags(section))
 
     def component(self, section: str) -> tuple[str | None, dict[str, object]]:
         """Return the name and the flags of the ``bpe`` or the ``tokenizer`` that was chosen."""
-        flags = vars(self.settings(section))
-        return flags.get("_name") or flags.get(section), flags
-
-    @property
-    def is_converted(self) -> bool:
-        """Tell whether ``fairseq-ext convert`` wrote it. Release 0.1 left no such mark."""
-        return CONVERTED in (self.state.get("extra_state") or {})
-
-    @property
-    def has_optimizer(self) -> bool:
-        return bool((self.state.get("optimizer_history") or [{}])[-1].get("optimizer_name"))
+        flags = self.flags(section)
+        name = flags.get("_name") or flags.get(section)
+        return str(name) if name else None, flags
 
     @property
     def updates(self) -> int:
@@ -52,7 +46,7 @@ class Checkpoint:
     @property
     def data_bin(self) -> Path:
         """The data-bin on which it was trained, which may be gone."""
-        return Path(str(getattr(self.settings("task"), "data", None)).split(":")[0])
+        return Path(str(self.flags("task").get("data")).split(":")[0])
 
     def description(self, *data_bins: Path, prefer_given: bool = False) -> Description | None:
         """Read its description, or describe one of stock ``translation`` by a data-bin.
@@ -60,7 +54,7 @@ class Checkpoint:
         The dictionaries that it was trained with come before `data_bins`, unless `prefer_given`.
         """
         own = Description.from_state(self.state.get("task_state"))
-        task = vars(self.settings("task"))
+        task = self.flags("task")
         if own is not None or task.get("_name", task.get("task")) != "translation":
             return own
         for folder in (*data_bins * prefer_given, self.path.parent, self.data_bin, *data_bins):

@@ -1,14 +1,15 @@
 """Fits the checkpoint that a run resumes or fine-tunes to the model that it trains."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import torch
 from omegaconf import DictConfig
 from torch import Tensor, nn
 
+from fairseq_ext.callbacks.blueprint import Blueprint
 from fairseq_ext.callbacks.context import Origin
 from fairseq_ext.checkpoints.finding import find_checkpoint
 from fairseq_ext.checkpoints.matching import data_conflicts, flag_conflicts
@@ -18,7 +19,6 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import EOS, Description
 from fairseq_ext.formats.versions import check_version
 from fairseq_ext.models.config import STACKS
-from fairseq_ext.models.flags import Section
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Patience(TypedDict):
     validations_since: int
 
 
-def run_state(patience: Patience | None, callbacks: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def run_state(patience: Patience | None, callbacks: Mapping[str, object]) -> dict[str, object]:
     """Return the entry of fairseq's task state in which a run keeps what a resumed one needs."""
     state = {"format_version": _RUN_VERSION, "patience": patience, "callbacks": callbacks}
     return {_RUN_KEY: state}
@@ -57,13 +57,13 @@ class Restoration:
             path=path,
             resuming=resuming,
             updates=checkpoint.updates,
-            model_flags=vars(checkpoint.settings("model")),
+            model_flags=checkpoint.flags("model"),
             description=new and checkpoint.description(Path(data.split(":")[0])),
             has_scaled_moments=run is None,
         )
         kept = run if run is not None and resuming else {}
         self.patience: Patience | None = kept.get("patience")
-        self.callback_states: dict[str, dict[str, Any]] = kept.get("callbacks", {})
+        self.callback_states: dict[str, object] = kept.get("callbacks", {})
         self.has_own_ema = resuming and "ema" in (checkpoint.state.get("extra_state") or {})
 
     @classmethod
@@ -92,9 +92,9 @@ class Restoration:
         )
         return self.origin.description or plain, new
 
-    def conflicts(self, args: Section) -> Iterator[str]:
-        """`args` are the flags of a model that is built, since building settles some of them."""
-        yield from flag_conflicts(self.origin, args)
+    def conflicts(self, blueprint: Blueprint) -> Iterator[str]:
+        """Call this once the model is built, since building settles some of its flags."""
+        yield from flag_conflicts(self.origin, blueprint)
         yield from data_conflicts(self.origin, *self._descriptions())
 
     def carry_vocabulary(self, model: nn.Module, weights: StateDict) -> None:

@@ -1,6 +1,6 @@
 """Saves a model as a checkpoint."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,26 +8,22 @@ from typing import Any
 import torch
 from fairseq.criterions.cross_entropy import CrossEntropyCriterionConfig
 from fairseq.dataclass.configs import FairseqConfig
-from fairseq.models import ARCH_MODEL_REGISTRY
 from fairseq.tasks import TASK_DATACLASS_REGISTRY
 from fairseq.tasks.translation import TranslationConfig
 from omegaconf import OmegaConf
 
-from fairseq_ext.checkpoints.reading import CONVERTED, Checkpoint
+from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import StateDict
-from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import TRANSLATION, UNNAMED, Description
 from fairseq_ext.formats.folders import replacing_file
-from fairseq_ext.models.transformer import MODEL_NAME
+from fairseq_ext.models.transformer import MODEL_NAME, flag_names
 
 _FIRST_EPOCH: dict[str, object] = {"train_iterator": {"epoch": 1}}
 
 
 def model_flags(args: Namespace, arch: str) -> Namespace:
     """Keep those of a run's flags that shape `arch`: no paths, and no optimiser."""
-    parser = ArgumentParser()
-    ARCH_MODEL_REGISTRY[arch].add_args(parser)
-    names = vars(parser.parse_args([]))
+    names = flag_names(arch)
     return Namespace(**{k: v for k, v in vars(args).items() if k in names}, arch=arch)
 
 
@@ -37,7 +33,6 @@ def save_checkpoint(
     args: Namespace,
     weights: StateDict,
     updates: int,
-    is_converted: bool = False,
 ) -> None:
     """Save all that inference and fine-tuning need. A stock architecture gets the stock task."""
     cfg = OmegaConf.structured(FairseqConfig)
@@ -61,7 +56,7 @@ def save_checkpoint(
         "model": weights,
         "task_state": description.to_state(),
         "optimizer_history": [history],
-        "extra_state": _FIRST_EPOCH | ({CONVERTED: True} if is_converted else {}),
+        "extra_state": _FIRST_EPOCH,
     }
     write_state(path, state)
 
@@ -76,7 +71,7 @@ def save_with_flags_of(
     """Save a model of any task under the training flags of `source`, without its optimiser."""
     cfg = dict(source.state["cfg"])
     if changed_flags:
-        cfg["model"] = Namespace(**{**vars(source.settings("model")), **changed_flags})
+        cfg["model"] = Namespace(**{**source.flags("model"), **changed_flags})
     state = {
         "cfg": cfg,
         "optimizer_history": source.state["optimizer_history"],
@@ -88,8 +83,5 @@ def save_with_flags_of(
 
 
 def write_state(path: Path, state: Mapping[str, object]) -> None:
-    try:
-        with replacing_file(path) as partial, partial.open("wb") as file:
-            torch.save(state, file)
-    except RuntimeError as error:  # how torch reports a full disk
-        raise UserError(f"cannot write {path}; is the disk full? ({error})") from None
+    with replacing_file(path) as partial, partial.open("wb") as file:
+        torch.save(state, file)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from fairseq import metrics, utils
@@ -15,6 +14,8 @@ from fairseq.models import BaseFairseqModel
 from fairseq.tasks import FairseqTask
 from torch import Tensor
 
+from fairseq_ext.callbacks.meters import Log, total
+from fairseq_ext.data.batch import Batch
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.models.awd_lstm import AWD_LSTM
 from fairseq_ext.models.flags import broken_rules, option
@@ -44,23 +45,26 @@ class AwdLstmLoss(CrossEntropyCriterion):
         self.register_buffer("counts_a_word", one_in_each_word(task.target_dictionary), False)
 
     def forward(
-        self, model: BaseFairseqModel, sample: dict[str, Any], reduce: bool = True
-    ) -> tuple[Tensor, int, dict[str, Any]]:
+        self, model: BaseFairseqModel, sample: Batch, reduce: bool = True
+    ) -> tuple[Tensor, int, Log]:
         output, tokens = model(**sample["net_input"]), sample["ntokens"]
         if not isinstance(output[1], dict) or "dropped_output" not in output[1]:
             raise UserError(f"--criterion {AWD_LSTM} needs --arch {AWD_LSTM}")
         loss, _ = self.compute_loss(model, output, sample, reduce=True)
         sizes = {"ntokens": tokens, "sample_size": tokens, "nsentences": len(sample["target"])}
-        log = {"loss": loss.detach(), "words": self.counts_a_word[sample["target"]].sum(), **sizes}
+        log: Log = {
+            "loss": loss.detach(),
+            "words": self.counts_a_word[sample["target"]].sum(),
+            **sizes,
+        }
         if self.training:
             loss = loss + tokens * self._penalty(output[1], sample["target"] != self.padding_idx)
         return loss, tokens, log
 
     @staticmethod
-    def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
+    def reduce_metrics(logging_outputs: list[Log]) -> None:
         CrossEntropyCriterion.reduce_metrics(logging_outputs)
-        tokens = sum(log.get("ntokens", 0) for log in logging_outputs)
-        words = sum(log.get("words", 0) for log in logging_outputs)
+        tokens, words = total(logging_outputs, "ntokens"), total(logging_outputs, "words")
         metrics.log_scalar("_words_a_token", words / tokens, tokens)
         metrics.log_derived("word_ppl", _word_perplexity)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 from fairseq.criterions import register_criterion
@@ -10,6 +9,8 @@ from fairseq.models import BaseFairseqModel
 from fairseq.tasks import FairseqTask
 from torch import Tensor
 
+from fairseq_ext.callbacks.context import Training
+from fairseq_ext.callbacks.meters import Log
 from fairseq_ext.criterions.config import DistillationCriterionConfig, teacher_paths
 from fairseq_ext.criterions.latent_depth import (
     LatentDepthCriterion,
@@ -17,10 +18,11 @@ from fairseq_ext.criterions.latent_depth import (
     run_model,
 )
 from fairseq_ext.criterions.teacher import Teacher
+from fairseq_ext.data.batch import Batch
 from fairseq_ext.formats.description import TRANSLATION
 from fairseq_ext.methods.distillation import distillation_loss
 from fairseq_ext.methods.host import upload
-from fairseq_ext.models.flags import Section, broken_rules, read_flags, values_of
+from fairseq_ext.models.flags import broken_rules, read_flags
 
 _NAME = "distillation_cross_entropy"
 
@@ -47,8 +49,8 @@ class DistillationCriterion(LatentDepthCriterion):
                 self.teachers[path] = teacher, set(map(str, pairs))
 
     def cross_entropy(
-        self, model: BaseFairseqModel, sample: dict[str, Any], reduce: bool
-    ) -> tuple[Tensor, int, dict[str, Any]]:
+        self, model: BaseFairseqModel, sample: Batch, reduce: bool
+    ) -> tuple[Tensor, int, Log]:
         if not self.training:
             return super().cross_entropy(model, sample, reduce)
         outputs = run_model(model, sample, depths_to_train(model))
@@ -67,24 +69,22 @@ class DistillationCriterion(LatentDepthCriterion):
             logs.append({**log, "distill_loss": taught.detach()})
         return self.blend(mixed), sample_size, logs[0]
 
-    def _advice(
-        self, sample: dict[str, Any], dtype: torch.dtype
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    def _advice(self, sample: Batch, dtype: torch.dtype) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield each teacher's sentences, and its log-probabilities for them [rows, T, words]."""
         for teacher, pairs in self.teachers.values():
             if rows := [row for row, pair in enumerate(sample["pairs"]) if pair in pairs]:
                 yield upload(rows, sample["target"].device), teacher.predict(sample, rows, dtype)
 
 
-def distillation_conflicts(criterion: Section, task: FairseqTask) -> Iterator[str]:
-    """Yield why a run cannot distil, if its `criterion` asks for that."""
-    if values_of(criterion).get("_name") != _NAME:
+def distillation_conflicts(training: Training) -> Iterator[str]:
+    """Yield why a run cannot distil, if its criterion asks for that."""
+    if training.settings.criterion != _NAME:
         return
-    flags = read_flags(DistillationCriterionConfig, criterion)
+    flags = read_flags(DistillationCriterionConfig, training.criterion_flags)
     yield from broken_rules(flags)
     if not flags.teacher:
         yield f"--criterion {_NAME} needs --teacher"
     if flags.report_accuracy:
         yield "--report-accuracy does not work with distillation"
-    if task.description.task != TRANSLATION:
+    if training.description is None or training.description.task != TRANSLATION:
         yield f"--criterion {_NAME} works only with translation"

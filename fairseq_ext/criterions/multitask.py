@@ -1,12 +1,13 @@
 """The criterion of ``ext_multitask``."""
 
-from typing import Any
-
 import torch
 from fairseq.criterions import FairseqCriterion, register_criterion
 from fairseq.dataclass import FairseqDataclass
 from fairseq.models import BaseFairseqModel
 from torch import Tensor
+
+from fairseq_ext.callbacks.meters import Log
+from fairseq_ext.data.steps import Step
 
 
 @register_criterion("multitask", dataclass=FairseqDataclass)
@@ -14,8 +15,8 @@ class MultitaskCriterion(FairseqCriterion):
     """The loss is the sum of the domains' mean losses."""
 
     def forward(
-        self, model: BaseFairseqModel, sample: dict[str, Any], reduce: bool = True
-    ) -> tuple[Tensor, int, dict[str, Any]]:
+        self, model: BaseFairseqModel, sample: Step, reduce: bool = True
+    ) -> tuple[Tensor, int, Log]:
         outputs, losses = model(**sample["net_input"]), []
         # Workers must all log the same keys, also for a domain that has run out.
         zero = next(model.parameters()).new_zeros((), dtype=torch.float32)

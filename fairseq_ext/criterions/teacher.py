@@ -1,7 +1,6 @@
 """A trained model that predicts the targets of a student's batches."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +9,7 @@ from fairseq_ext.checkpoints.finding import find_checkpoint
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.checkpoints.vocabulary import can_be_cut_to, cut_tables
+from fairseq_ext.data.batch import Batch
 from fairseq_ext.data.vocabulary import mark_languages
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
@@ -43,15 +43,17 @@ class Teacher:
             raise UserError(f"the teacher {path}: {error}") from None
 
     @torch.no_grad()
-    def predict(self, sample: dict[str, Any], rows: list[int], dtype: torch.dtype) -> Tensor:
+    def predict(self, sample: Batch, rows: list[int], dtype: torch.dtype) -> Tensor:
         """Return log-probabilities for these `rows` of the batch, as [rows, T, words]."""
         task, own, given = self.trained.task, self.trained.description, sample["net_input"]
         model = self.trained.model.to(given["src_tokens"].device, dtype)
         names = [sample["pairs"][row] for row in rows]
         pairs = list(map(Pair.parse, names))
         inputs = {"src_lengths": given["src_lengths"][rows]}
-        for key, side in (("src_tokens", "encoder"), ("prev_output_tokens", "decoder")):
-            tokens = given[key][rows]
+        for key, side, tokens in (
+            ("src_tokens", "encoder", given["src_tokens"][rows]),
+            ("prev_output_tokens", "decoder", given["prev_output_tokens"][rows]),
+        ):
             inputs[key] = tokens if own.framing else mark_languages(tokens, own, side, pairs)
         output = model(**inputs, **({"pairs": names} if task.model_reads_pairs else {}))
         return model.get_normalized_probs(output, log_probs=True)[..., : len(own.target_words)]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fairseq_ext.data.batch import Batch, Example
 from fairseq_ext.data.pairs import PairsDataset
 
 
@@ -25,6 +26,10 @@ class PairsWithBleuSubset(PairsDataset):
         order = super().ordered_indices()
         return order[np.lexsort((~self.is_for_bleu[order], self.locate(order)[0]))]
 
-    def collater(self, samples: list[dict[str, Any]], pad_to_length: Any = None) -> dict[str, Any]:
+    def collater(
+        self, samples: list[Example], pad_to_length: dict[str, int] | None = None
+    ) -> Batch:
         batch = super().collater(samples, pad_to_length)
-        return batch and batch | {"for_bleu": self.is_for_bleu[batch["id"].numpy()].tolist()}
+        if batch:
+            batch["for_bleu"] = self.is_for_bleu[batch["id"].numpy()].tolist()
+        return batch

@@ -1,7 +1,6 @@
 """Blocks of monolingual text in several languages as one dataset."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from fairseq.data import (
 )
 from torch import Tensor
 
+from fairseq_ext.data.batch import Batch, Example
 from fairseq_ext.data.mixture import Mixture
 from fairseq_ext.formats.description import MASK
 from fairseq_ext.text.languages import Pair
@@ -32,8 +32,8 @@ class BlocksDataset(Mixture, ConcatDataset):
         super().__init__(parts)
         self.mix(pairs, self.cumulative_sizes, temperature, tell_model)
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        return {**super().__getitem__(index), "id": index}
+    def __getitem__(self, index: int) -> Example:
+        return super().__getitem__(index) | {"id": index}
 
     def set_epoch(self, epoch: int) -> None:
         super().set_epoch(epoch)
@@ -48,7 +48,7 @@ class BlocksDataset(Mixture, ConcatDataset):
     def num_tokens_vec(self, indices: np.ndarray) -> np.ndarray:
         return self.sizes[indices]
 
-    def collater(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
+    def collater(self, samples: list[Example]) -> Batch:
         batch = self.datasets[0].collater(samples)
         if batch:
             self.name_pairs(batch)
@@ -68,7 +68,7 @@ class MaskedBlocks(BaseWrapperDataset):
         blocks: FairseqDataset,
         dictionary: Dictionary,
         opening: Sequence[str] = (),
-        **masking: Any,
+        **masking: float,
     ) -> None:
         """The `opening` stands before each block, and is never hidden."""
         super().__init__(blocks)
@@ -83,7 +83,7 @@ class MaskedBlocks(BaseWrapperDataset):
         self.inputs.set_epoch(epoch)
         self.targets.set_epoch(epoch)
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    def __getitem__(self, index: int) -> Example:
         source = torch.cat([self.opening, self.inputs[index]])
         target = torch.cat([torch.full_like(self.opening, self.pad), self.targets[index]])
         return {"id": index, "source": source, "target": target}
@@ -97,7 +97,7 @@ class MaskedBlocks(BaseWrapperDataset):
 
     size = num_tokens
 
-    def collater(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
+    def collater(self, samples: list[Example]) -> Batch:
         batch = self.dataset.collater(samples)
         if batch:
             tokens, target = batch["net_input"]["src_tokens"], batch["target"]

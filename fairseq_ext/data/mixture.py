@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fairseq_ext.data.batch import Batch
 from fairseq_ext.data.sampling import epoch_sample, quotas
 from fairseq_ext.methods.labels import Labels
 from fairseq_ext.text.languages import Pair
@@ -72,7 +72,7 @@ class Mixture:
         np.random.default_rng((seed, self.epoch)).shuffle(chosen)
         return chosen
 
-    def name_pairs(self, batch: dict[str, Any]) -> None:
+    def name_pairs(self, batch: Batch) -> None:
         """Add each sentence's pair to `batch`, and to the model's input if it reads them."""
         batch["pairs"] = Labels(list(map(str, self.pairs)), self.locate(batch["id"])[0])
         if self.tell_model:

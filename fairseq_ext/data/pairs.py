@@ -1,7 +1,7 @@
 """The sentences of many language pairs as one dataset, whose batches mix them."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from fairseq.data import (
@@ -15,6 +15,7 @@ from fairseq.data import (
 from fairseq.tasks.translation import load_langpair_dataset
 from torch import Tensor
 
+from fairseq_ext.data.batch import Batch, Example
 from fairseq_ext.data.mixture import Mixture
 from fairseq_ext.data.vocabulary import id_mapping
 from fairseq_ext.errors import UserError
@@ -108,18 +109,18 @@ class PairsDataset(Mixture, LanguagePairDataset):
         origin: tuple[Path, str],
         temperature: float | None,
         tell_model: bool,
-        **padding: Any,
+        **padding: int,
     ) -> None:
         bitexts = [_opened(bitext, description, dictionaries) for bitext in bitexts]
         source = ConcatDataset([bitext.source for bitext in bitexts])
         has_target = all(bitext.target is not None for bitext in bitexts)
-        target: Any = ConcatDataset([bitext.target for bitext in bitexts]) if has_target else None
+        target = ConcatDataset([bitext.target for bitext in bitexts]) if has_target else None
         super().__init__(
             source,
             source.sizes,
             dictionaries[0],
             target,
-            target.sizes if has_target else None,
+            None if target is None else target.sizes,
             dictionaries[1],
             **padding,
         )
@@ -139,7 +140,9 @@ class PairsDataset(Mixture, LanguagePairDataset):
         targets, sources = self.tgt_sizes[chosen], self.src_sizes[chosen].astype(np.int64)
         return chosen[np.lexsort((np.where(targets % 2, sources, -sources), targets))]
 
-    def collater(self, samples: list[dict[str, Any]], pad_to_length: Any = None) -> dict[str, Any]:
+    def collater(
+        self, samples: list[Example], pad_to_length: dict[str, int] | None = None
+    ) -> Batch:
         batch = super().collater(samples, pad_to_length)
         if not batch:
             return batch

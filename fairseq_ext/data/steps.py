@@ -1,12 +1,30 @@
 """A dataset whose each item is one batch from every domain."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Protocol, TypedDict
 
 import numpy as np
 from fairseq.data import FairseqDataset
+from torch import Tensor
 
 from fairseq_ext.data.sampling import epoch_sample
+
+
+class Source(Protocol):
+    """A step needs this much of a domain."""
+
+    batch_size: int
+
+    def examples(self, split: str) -> tuple[Tensor, Tensor]: ...
+    def prepare(self, inputs: Tensor, rng: np.random.Generator | None) -> Tensor: ...
+
+
+class Step(TypedDict, total=False):
+    """The inputs and the targets are by domain, and lack a domain that has run out."""
+
+    net_input: dict[str, Tensor]
+    target: dict[str, Tensor]
+    ntokens: int
 
 
 class Steps(FairseqDataset):
@@ -16,7 +34,7 @@ class Steps(FairseqDataset):
     """
 
     def __init__(
-        self, domains: Mapping[str, Any], split: str, seed: int | None, augment: bool = False
+        self, domains: Mapping[str, Source], split: str, seed: int | None, augment: bool = False
     ) -> None:
         self.domains, self.seed, self.augment = domains, seed, augment
         self.examples = {name: domain.examples(split) for name, domain in domains.items()}
@@ -37,8 +55,8 @@ class Steps(FairseqDataset):
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        step: dict[str, Any] = {"net_input": {}, "target": {}, "ntokens": 1}
+    def __getitem__(self, index: int) -> Step:
+        step: Step = {"net_input": {}, "target": {}, "ntokens": 1}
         for name, (inputs, targets) in self.examples.items():
             domain = self.domains[name]
             chosen = self.orders[name][index * domain.batch_size :][: domain.batch_size]
@@ -50,10 +68,10 @@ class Steps(FairseqDataset):
                 step["target"][name] = targets[chosen]
         return step
 
-    def collater(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
+    def collater(self, samples: list[Step]) -> Step:
         return samples[0] if samples else {}
 
-    def batch_by_size(self, indices: np.ndarray, *_: Any, **limits: Any) -> list[np.ndarray]:
+    def batch_by_size(self, indices: np.ndarray, *_: object, **limits: object) -> list[np.ndarray]:
         return list(indices[:, None])
 
     def size(self, index: int) -> int:

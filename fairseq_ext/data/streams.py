@@ -1,9 +1,9 @@
 """Batches in which each row goes on with the text of the same row of the batch before."""
 
-from typing import Any
-
 import numpy as np
 from fairseq.data import FairseqDataset
+
+from fairseq_ext.data.batch import Batch, Example
 
 
 class Streams:
@@ -23,7 +23,7 @@ class Streams:
         self.batches = [batch for batch in batches if batch]
         self._starts = {int(stream[0]) for stream in streams if len(stream)}
 
-    def collate(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
+    def collate(self, samples: list[Example]) -> Batch:
         batch = self.blocks.collater(samples)
         if batch:
             batch["net_input"]["continues"] = int(samples[0]["id"]) not in self._starts

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from fairseq.data import Dictionary
 from torch import Tensor
@@ -20,7 +19,7 @@ class UnknownReplacer:
         for tokens in map(str.split, lines):
             self._typed[tuple(map(self.source.index, tokens))].append(tokens)
 
-    def replace(self, sources: Tensor, found: list[list[dict[str, Any]]]) -> None:
+    def replace(self, sources: Tensor, found: list[list[dict[str, Tensor]]]) -> None:
         """Change the hypotheses of a batch `sources` [B, S] in place."""
         for row, hypotheses in zip(sources, found, strict=True):
             places = (row != self.source.pad()).nonzero()[:-1, 0]  # the last is EOS

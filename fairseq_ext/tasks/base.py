@@ -1,11 +1,9 @@
 """What all our tasks share: they describe their models, so that a checkpoint needs no flag."""
 
 import logging
-from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from fairseq import utils
@@ -19,11 +17,14 @@ from torch import Tensor
 
 from fairseq_ext.allocator import keep_freed_memory
 from fairseq_ext.callbacks.base import CALLBACKS, Callback
-from fairseq_ext.callbacks.context import Origin
+from fairseq_ext.callbacks.blueprint import Blueprint
+from fairseq_ext.callbacks.context import Origin, Training
+from fairseq_ext.callbacks.meters import Log
 from fairseq_ext.checkpoints.inheriting import inherit_framing, inherit_shape
 from fairseq_ext.checkpoints.matching import inherit_flags
 from fairseq_ext.checkpoints.restoring import Restoration
 from fairseq_ext.criterions.distillation import distillation_conflicts
+from fairseq_ext.data.batch import Batch
 from fairseq_ext.data.mixture import Mixture
 from fairseq_ext.data.subwords import Coder, CommandBpe, PlainFormsFirst
 from fairseq_ext.data.vocabulary import make_dictionary, refill
@@ -34,12 +35,6 @@ from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.conflicts import misspelt_keys
 from fairseq_ext.models.flags import Section, values_of
 from fairseq_ext.models.presets import INHERITED
-from fairseq_ext.models.transformer import (
-    DeepTransformer,
-    architecture_of,
-    flag_names,
-    is_our_transformer,
-)
 from fairseq_ext.training import fused_adam, pair_losses
 from fairseq_ext.training.runner import Runner
 
@@ -95,12 +90,13 @@ class CallbackTask(FairseqTask):
         root = self.cfg._get_parent() if isinstance(self.cfg, DictConfig) else None
         return root if isinstance(root, DictConfig) and "optimization" in root else None
 
-    def training_conflicts(self, run: DictConfig) -> Iterator[str]:
-        """Yield the conflicts of the task's own flags; `run` is the whole configuration."""
-        yield from distillation_conflicts(run.criterion, self)
-        model, criterion = values_of(run.model), str(values_of(run.criterion).get("_name"))
-        is_transformer = "transformer" in str(architecture_of(model))  # an LSTM ignores the cut-off
-        if is_transformer and model.get("adaptive_softmax_cutoff") and "cross_entropy" in criterion:
+    def training_conflicts(self, training: Training) -> Iterator[str]:
+        """Yield the conflicts of the task's own flags."""
+        yield from distillation_conflicts(training)
+        model, criterion = training.blueprint, training.settings.criterion
+        is_transformer = "transformer" in str(model.architecture)  # an LSTM ignores the cut-off
+        is_adaptive = is_transformer and model.values.get("adaptive_softmax_cutoff")
+        if is_adaptive and "cross_entropy" in criterion:
             yield f"--adaptive-softmax-cutoff needs --criterion adaptive_loss, not {criterion}"
         if self.cfg.get("depth") is not None:
             yield "--depth is for decoding; to train, give --train-depths or --target-layers"
@@ -109,11 +105,11 @@ class CallbackTask(FairseqTask):
                 yield f"there is no data-bin at {folder}, which a later epoch would read"
 
     def build_model(self, cfg: Section, from_checkpoint: bool = False) -> BaseFairseqModel:
-        command = self.whole_configuration()
+        command, blueprint = self.whole_configuration(), Blueprint(cfg, self.stacks)
         if command is not None:  # the process is one of fairseq's commands, and no user's program
             keep_freed_memory()
         if command is None or from_checkpoint:
-            refuse("cannot build this model", self._settle_flags(cfg, None))
+            refuse("cannot build this model", self._settle_flags(blueprint, None))
             model = self._build(cfg, from_checkpoint)
             model.register_load_state_dict_post_hook(partial(_after_loading, self.cfg))
             return model
@@ -125,16 +121,17 @@ class CallbackTask(FairseqTask):
             self._adopt(inherit_framing(self.description, restoration.origin))
             restoration.new = self.description
         is_finetuning = bool(command.checkpoint.finetune_from_model)
-        conflicts = self._settle_hydra_keys(cfg) + self._settle_flags(cfg, origin, is_finetuning)
-        runner = Runner(self, command, cfg, restoration, self.description)
-        conflicts += [*self.training_conflicts(command), *runner.conflicts()]
+        conflicts = self._settle_hydra_keys(blueprint)
+        conflicts += self._settle_flags(blueprint, origin, is_finetuning)
+        runner = Runner(self, command, blueprint, restoration, self.description)
+        conflicts += [*self.training_conflicts(runner.training), *runner.conflicts()]
         refuse("cannot train with these flags", conflicts)
         for callback in runner.callbacks:
             callback.describe(self.description)
         self._adopt(self.description)  # a callback may have changed its language tokens
         model = self._build(cfg, from_checkpoint)
         if restoration is not None:
-            refuse(f"cannot start from {restoration.origin.path}", restoration.conflicts(cfg))
+            refuse(f"cannot start from {restoration.origin.path}", restoration.conflicts(blueprint))
         if skips_layers(model, cfg):
             command.distributed_training.find_unused_parameters = True
         runner.attach(model)
@@ -142,34 +139,34 @@ class CallbackTask(FairseqTask):
         return model
 
     def _settle_flags(
-        self, args: Section, origin: Origin | None, is_finetuning: bool = False
+        self, blueprint: Blueprint, origin: Origin | None, is_finetuning: bool = False
     ) -> list[str]:
         """Fill in the flags of our Transformer, and return their conflicts."""
-        if not (isinstance(args, Namespace) and is_our_transformer(args)):
+        if not blueprint.is_our_transformer:
             return []
-        ARCH_CONFIG_REGISTRY[args.arch](args)
+        kinds = CALLBACKS.values()
+        ARCH_CONFIG_REGISTRY[blueprint.architecture](blueprint.flags)
         if origin is not None:
-            if is_finetuning or args.arch == INHERITED:
-                inherit_shape(args, origin)
-            inherit_flags(args, origin)
-        del args.given_flags  # a checkpoint has no use for them
-        for kind in CALLBACKS.values():
-            kind.complete_model_flags(args, self.stacks, origin)
-        conflicts = [*self.fit_transformer(args), *DeepTransformer.conflicts(args, self)]
-        return conflicts + [c for kind in CALLBACKS.values() for c in kind.model_conflicts(args)]
+            if is_finetuning or blueprint.architecture == INHERITED:
+                inherit_shape(blueprint, origin)
+            inherit_flags(blueprint, origin)
+        blueprint.forget_given()
+        for kind in kinds:
+            kind.complete_model_flags(blueprint, origin)
+        conflicts = [*self.fit_transformer(blueprint), *blueprint.conflicts(self)]
+        return conflicts + [each for kind in kinds for each in kind.model_conflicts(blueprint)]
 
-    def _settle_hydra_keys(self, args: Section) -> list[str]:
+    def _settle_hydra_keys(self, blueprint: Blueprint) -> list[str]:
         """Under Hydra no parser has checked the names, or given the model the task's flags."""
-        if not (isinstance(args, Namespace) and is_our_transformer(args)) or "task" in args:
+        if not blueprint.is_our_transformer or "task" in blueprint.values:
             return []
-        misspelt = list(
-            misspelt_keys("model", vars(args), [*flag_names(args.arch), "_name", "arch"])
-        )
-        for name in ("max_source_positions", "max_target_positions"):
-            vars(args).setdefault(name, values_of(self.cfg).get(name))
+        known = [*blueprint.names, "_name", "arch"]
+        misspelt = list(misspelt_keys("model", blueprint.values, known))
+        for name in {"max_source_positions", "max_target_positions"} - set(blueprint.values):
+            blueprint.update({name: values_of(self.cfg).get(name)})
         return misspelt
 
-    def fit_transformer(self, args: Namespace) -> list[str]:
+    def fit_transformer(self, blueprint: Blueprint) -> list[str]:
         """Adjust our Transformer's flags to this task, and return those that do not fit it."""
         return []
 
@@ -190,7 +187,7 @@ class CallbackTask(FairseqTask):
     def is_trained_on(self, split: str) -> bool:
         return self.runner is not None and split == self.runner.settings.train_subset
 
-    def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **_: Any) -> None:
+    def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **_: object) -> None:
         is_first = split not in self.datasets
         dataset = self.datasets[split] = self.make_dataset(split, epoch, combine)
         if is_first and self.is_trained_on(split) and isinstance(dataset, Mixture):
@@ -240,24 +237,22 @@ class CallbackTask(FairseqTask):
             super().optimizer_step(optimizer, model, update_num)
 
     def valid_step(
-        self, sample: dict[str, Any], model: BaseFairseqModel, criterion: FairseqCriterion
-    ) -> tuple[Tensor, int, dict[str, Any]]:
+        self, sample: Batch, model: BaseFairseqModel, criterion: FairseqCriterion
+    ) -> tuple[Tensor, int, Log]:
         step = partial(super().valid_step, model=model, criterion=criterion)
         loss, sample_size, log = step(sample)
         if len(self.pairs) > 1:
             log.update(pair_losses.measure(self, sample, log, lambda part: step(part)[2]))
         return loss, sample_size, log
 
-    def reduce_metrics(
-        self, logging_outputs: list[dict[str, Any]], criterion: FairseqCriterion
-    ) -> None:
+    def reduce_metrics(self, logging_outputs: list[Log], criterion: FairseqCriterion) -> None:
         super().reduce_metrics(logging_outputs, criterion)
         pair_losses.log(self, logging_outputs)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Mapping[str, object]:
         return self.description.to_state()
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: dict[str, object]) -> None:
         """At inference, take the languages and the vocabulary of the next model to be built."""
         stored = Description.from_state(state_dict) or self._description_of_data
         if stored.task != self.description.task:

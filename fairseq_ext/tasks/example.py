@@ -1,6 +1,5 @@
 """Runs the command lines of fairseq's latent-depth example on our model."""
 
-from argparse import Namespace
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ from fairseq.models import BaseFairseqModel
 from fairseq.tasks import register_task
 from omegaconf import DictConfig
 
+from fairseq_ext.callbacks.blueprint import Blueprint
 from fairseq_ext.callbacks.depth.checks import STOCK_CRITERIA
 from fairseq_ext.callbacks.depth.flags import GateFlags, RegulariserConfig
 from fairseq_ext.criterions.config import LatentDepthCriterionConfig
@@ -44,14 +44,13 @@ class ExampleConfig(RegulariserConfig, GateFlags, MethodConfig, ExtTranslationCo
 @register_task(EXAMPLE_TASK, dataclass=ExampleConfig)
 class ExampleTask(ExtTranslationTask):
     @classmethod
-    def setup_task(cls, cfg: DictConfig, **kwargs: Any) -> ExtTranslationTask:
+    def setup_task(cls, cfg: DictConfig, **kwargs: object) -> ExtTranslationTask:
         for name in ("left_pad_source", "left_pad_target"):
             setattr(cfg, name, utils.eval_bool(str(getattr(cfg, name))))
         return super().setup_task(cfg, **kwargs)
 
     def build_model(self, cfg: Section, from_checkpoint: bool = False) -> BaseFairseqModel:
-        if isinstance(cfg, Namespace):
-            self._translate_flags(cfg)
+        self._translate_flags(Blueprint(cfg))
         model = super().build_model(cfg, from_checkpoint)
         if self.runner is not None:
             # The example's update holds a batch of --max-tokens for each pair.
@@ -59,13 +58,14 @@ class ExampleTask(ExtTranslationTask):
             optimization.update_freq = [n * len(self.pairs) for n in optimization.update_freq]
         return model
 
-    def _translate_flags(self, args: Namespace) -> None:
-        if args.arch in _STOCK_ARCHITECTURES:
-            if len(self.pairs) > 1 and not (args.share_encoders and args.share_decoders):
+    def _translate_flags(self, blueprint: Blueprint) -> None:
+        given = blueprint.values
+        if given.get("arch") in _STOCK_ARCHITECTURES:
+            if len(self.pairs) > 1 and not (given["share_encoders"] and given["share_decoders"]):
                 raise UserError("all pairs use one model: pass --share-encoders --share-decoders")
-            args.arch = args._name = MODEL_NAME
-        if vars(args).get("target_layers") == -1:  # the example's "no target"
-            args.target_layers = None
+            blueprint.update({"arch": MODEL_NAME, "_name": MODEL_NAME})
+        if given.get("target_layers") == -1:  # the example's "no target"
+            blueprint.update({"target_layers": None})
 
     def build_criterion(self, cfg: DictConfig) -> FairseqCriterion:
         if getattr(cfg, "_name", None) not in STOCK_CRITERIA:

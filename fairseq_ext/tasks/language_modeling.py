@@ -6,8 +6,9 @@ A language stands wherever translation has a pair, as the pair of itself with it
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn, Optional
+from typing import NoReturn, Optional
 
 from fairseq import utils
 from fairseq.data import Dictionary, FairseqDataset
@@ -20,13 +21,16 @@ from fairseq.tasks.language_modeling import LanguageModelingConfig, LanguageMode
 from omegaconf import DictConfig
 from torch import Tensor
 
+from fairseq_ext.callbacks.blueprint import Blueprint
 from fairseq_ext.callbacks.config import CallbackConfig
+from fairseq_ext.callbacks.context import Training
+from fairseq_ext.data.batch import Batch
 from fairseq_ext.data.blocks import BlocksDataset, MaskedBlocks
 from fairseq_ext.data.vocabulary import symbols_in
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import TEXT_DICTIONARY, TextBin
 from fairseq_ext.formats.description import MASK, UNNAMED, Description
-from fairseq_ext.models.base import DeepModel, stacks_of
+from fairseq_ext.models.base import stacks_of
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.models.flags import Section, broken_rules, flag, option, read_flags
 from fairseq_ext.models.language_models import DeepLanguageModel, DeepMaskedModel
@@ -53,12 +57,12 @@ class ExtMaskedLMConfig(ExtLanguageModelingConfig):
 @register_task("ext_language_modeling", dataclass=ExtLanguageModelingConfig)
 class ExtLanguageModelingTask(CallbackTask):
     stacks: tuple[str, ...] = ("decoder",)
-    model_class: type[DeepModel] = DeepLanguageModel
+    model_class: type[DeepLanguageModel | DeepMaskedModel] = DeepLanguageModel
     kind = "ext_language_modeling"
     extra_symbols: tuple[str, ...] = ()
 
     @classmethod
-    def setup_task(cls, cfg: DictConfig, **kwargs: Any) -> "ExtLanguageModelingTask":
+    def setup_task(cls, cfg: DictConfig, **kwargs: object) -> "ExtLanguageModelingTask":
         data = TextBin(cls.data_folder(cfg))
         languages = _chosen(cfg.langs, data.languages, str(data.folder))
         words = symbols_in(data.folder / TEXT_DICTIONARY)
@@ -74,45 +78,50 @@ class ExtLanguageModelingTask(CallbackTask):
         )
         return cls(cfg, description)
 
+    @cached_property
+    def flags(self) -> ExtMaskedLMConfig:
+        return read_flags(ExtMaskedLMConfig, self.cfg)
+
     @property
     def dictionary(self) -> Dictionary:
         """fairseq's language models ask for the dictionary by this name."""
         return self.target_dictionary
 
     def max_positions(self) -> int:
-        block = self.cfg.tokens_per_sample + self.cfg.add_bos_token + len(self._opening)
-        return self.cfg.max_target_positions or block
+        block = self.flags.tokens_per_sample + self.flags.add_bos_token + len(self._opening)
+        return self.flags.max_target_positions or block
 
     @property
     def _opening(self) -> list[str]:
         return self.description.source_opening(UNNAMED)
 
-    def training_conflicts(self, run: DictConfig) -> Iterator[str]:
-        yield from super().training_conflicts(run)
-        yield from broken_rules(read_flags(ExtMaskedLMConfig, self.cfg))
+    def training_conflicts(self, training: Training) -> Iterator[str]:
+        yield from super().training_conflicts(training)
+        yield from broken_rules(self.flags)
         for name in ("self_target", "past_target", "pad_to_fixed_bsz"):
-            if self.cfg[name]:
+            if getattr(self.flags, name):
                 yield f"{flag(name)} works only with --task language_modeling"
-        if self.cfg.output_dictionary_size >= 0:
+        if self.flags.output_dictionary_size >= 0:
             yield "--output-dictionary-size works only with --task language_modeling"
 
-    def fit_transformer(self, args: Namespace) -> list[str]:
+    def fit_transformer(self, blueprint: Blueprint) -> list[str]:
         positions = max(self.max_positions(), TransformerConfig.max_target_positions)
-        for name in ("max_source_positions", "max_target_positions"):
-            vars(args)[name] = vars(args).get(name) or positions
+        limits = "max_source_positions", "max_target_positions"
+        blueprint.update({name: blueprint.values.get(name) or positions for name in limits})
         if self.description.framing is not None:  # the default block would not fit RoBERTa
-            room = args.max_source_positions - len(self._opening)
-            self.cfg.tokens_per_sample = min(self.cfg.tokens_per_sample, room)
+            room = blueprint.max_source_positions - len(self._opening)
+            block = min(self.flags.tokens_per_sample, room)
+            self.flags.tokens_per_sample = self.cfg.tokens_per_sample = block  # checkpoints keep it
         (missing,) = set(STACKS) - set(self.stacks)
         return [  # these would be ignored in silence
             f"this task's model has no {missing}: "
             f"write {flag(name.replace(missing, self.stacks[0], 1))} for {flag(name)}"
-            for name in args.stack_flags
+            for name in blueprint.given_for_stacks
             if name.startswith(missing)
         ]
 
     def make_model(self, cfg: Section, from_checkpoint: bool) -> BaseFairseqModel:
-        if is_our_transformer(cfg):
+        if isinstance(cfg, Namespace) and is_our_transformer(cfg):
             return self.model_class(cfg, self.target_dictionary)
         return super().make_model(cfg, from_checkpoint)
 
@@ -121,7 +130,7 @@ class ExtLanguageModelingTask(CallbackTask):
         known = self.description.languages
         if self.description.framing is not None:
             known = known or self._description_of_data.languages  # it takes any language
-        languages = _chosen(self.cfg.langs, known, "this model")
+        languages = _chosen(self.flags.langs, known, "this model")
         self.pairs = [Pair(language, language) for language in languages]
         if self.model_reads_pairs and len(self.pairs) == 1:
             # fairseq's generator calls the decoder itself, and tells it no language.
@@ -130,7 +139,7 @@ class ExtLanguageModelingTask(CallbackTask):
 
     def make_dataset(self, split: str, epoch: int, combine: bool) -> FairseqDataset:
         training = self.is_trained_on(split)
-        folders = utils.split_paths(self.cfg.data)
+        folders = utils.split_paths(self.flags.data)
         data = TextBin(Path(folders[(epoch - 1) % len(folders)] if training else folders[0]))
         words, own = symbols_in(data.folder / TEXT_DICTIONARY), self.description
         if words != own.target_words[: len(words) if own.framing else None]:
@@ -146,21 +155,21 @@ class ExtLanguageModelingTask(CallbackTask):
             except FileNotFoundError:
                 raise UserError(f"{data.folder} has no split '{split}' in {pair.target}") from None
             parts.append(self.examples(stock.dataset(split)))
-        temperature = self.cfg.sampling_temperature if training else None
+        temperature = self.flags.sampling_temperature if training else None
         return BlocksDataset(parts, pairs, temperature, self.model_reads_pairs)
 
     def examples(self, blocks: FairseqDataset) -> FairseqDataset:
         return blocks
 
     def _stock_task(self, folder: Path | None = None) -> LanguageModelingTask:
-        flags = Namespace(**{**self.cfg, "data": str(folder)})
+        flags = read_flags(LanguageModelingConfig, self.flags, {"data": str(folder)})
         return LanguageModelingTask(flags, self.target_dictionary)
 
-    def eval_lm_dataloader(self, dataset: FairseqDataset, **options: Any) -> CountingIterator:
+    def eval_lm_dataloader(self, dataset: FairseqDataset, **options: object) -> CountingIterator:
         return self._stock_task().eval_lm_dataloader(dataset, **options)
 
     def build_dataset_for_inference(
-        self, src_tokens: list[Tensor], src_lengths: list[int], **options: Any
+        self, src_tokens: list[Tensor], src_lengths: list[int], **options: object
     ) -> FairseqDataset:
         return self._stock_task().build_dataset_for_inference(src_tokens, src_lengths, **options)
 
@@ -168,10 +177,10 @@ class ExtLanguageModelingTask(CallbackTask):
         self,
         generator: SequenceGenerator,
         models: list[BaseFairseqModel],
-        sample: dict[str, Any],
-        *rest: Any,
-        **named: Any,
-    ) -> list[list[dict[str, Any]]]:
+        sample: Batch,
+        *rest: object,
+        **named: object,
+    ) -> list[list[dict[str, Tensor]]]:
         if len(self.pairs) > 1:
             raise UserError(f"choose one of {', '.join(self.description.languages)} with --langs")
         return self._stock_task().inference_step(generator, models, sample, *rest, **named)
@@ -184,18 +193,20 @@ class ExtMaskedLMTask(ExtLanguageModelingTask):
     kind = "ext_masked_lm"
     extra_symbols = (MASK,)
 
-    def training_conflicts(self, run: DictConfig) -> Iterator[str]:
-        yield from super().training_conflicts(run)
-        if self.cfg.leave_unmasked_prob + self.cfg.random_token_prob > 1:
+    def training_conflicts(self, training: Training) -> Iterator[str]:
+        yield from super().training_conflicts(training)
+        if self.flags.leave_unmasked_prob + self.flags.random_token_prob > 1:
             yield "--leave-unmasked-prob and --random-token-prob must add up to 1 or less"
 
-    def fit_transformer(self, args: Namespace) -> list[str]:
-        softmax = ["a masked model has no adaptive softmax"] if args.adaptive_softmax_cutoff else []
-        return super().fit_transformer(args) + softmax
+    def fit_transformer(self, blueprint: Blueprint) -> list[str]:
+        conflicts = super().fit_transformer(blueprint)
+        if blueprint.values["adaptive_softmax_cutoff"]:
+            conflicts.append("a masked model has no adaptive softmax")
+        return conflicts
 
     def examples(self, blocks: FairseqDataset) -> FairseqDataset:
         names = ("seed", "mask_prob", "leave_unmasked_prob", "random_token_prob")
-        masking = {name: self.cfg[name] for name in names}
+        masking = {name: getattr(self.flags, name) for name in names}
         return MaskedBlocks(blocks, self.target_dictionary, self._opening, **masking)
 
     def _refuse_to_predict_forwards(self, *_: object, **named: object) -> NoReturn:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Optional
+from typing import Optional
 
 from fairseq import metrics
 from fairseq.criterions import FairseqCriterion
@@ -14,12 +14,13 @@ from omegaconf import II, DictConfig
 from torch import nn
 
 from fairseq_ext.callbacks.config import CallbackConfig
-from fairseq_ext.callbacks.meters import as_numbers
+from fairseq_ext.callbacks.context import Training
+from fairseq_ext.callbacks.meters import Log, as_numbers
 from fairseq_ext.data.steps import Steps
 from fairseq_ext.domains.base import DOMAINS, Domain
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import MULTITASK, Description
-from fairseq_ext.models.flags import option, values_of
+from fairseq_ext.models.flags import option, read_flags
 from fairseq_ext.tasks.base import CallbackTask
 
 
@@ -33,18 +34,24 @@ class MultitaskConfig(CallbackConfig):
 @register_task(MULTITASK, dataclass=MultitaskConfig)
 class ExtMultitaskTask(CallbackTask):
     @classmethod
-    def setup_task(cls, cfg: DictConfig, **kwargs: Any) -> "ExtMultitaskTask":
+    def setup_task(cls, cfg: DictConfig, **kwargs: object) -> "ExtMultitaskTask":
         task = cls(cfg, Description(pairs=[], source_words=[], target_words=[], task=MULTITASK))
         task.description.domains = {name: each.outputs for name, each in task.domains.items()}
         return task
 
     @cached_property
+    def flags(self) -> MultitaskConfig:
+        return read_flags(MultitaskConfig, self.cfg)
+
+    @cached_property
     def domains(self) -> dict[str, Domain]:
-        paths = _assignments("--domains", self.cfg.domains)
+        paths = _assignments("--domains", self.flags.domains)
         if not paths:
             raise UserError("name the domains and their data, as in --domains image=cifar,dna=sp1")
         domains = {name: _kind(name)(Path(paths[name]).expanduser()) for name in sorted(paths)}
-        for name, size in _assignments("--domain-batch-sizes", self.cfg.domain_batch_sizes).items():
+        for name, size in _assignments(
+            "--domain-batch-sizes", self.flags.domain_batch_sizes
+        ).items():
             if name not in DOMAINS or not size.isdecimal() or not int(size):
                 raise UserError(f"--domain-batch-sizes {name}={size} needs a domain and a count")
             if name in domains:  # a model may be scored on fewer domains than it was trained on
@@ -59,30 +66,29 @@ class ExtMultitaskTask(CallbackTask):
     def networks(self) -> dict[str, nn.Module]:
         return {name: _kind(name).network(n) for name, n in self.description.domains.items()}
 
-    def training_conflicts(self, run: DictConfig) -> Iterator[str]:
-        yield from super().training_conflicts(run)
-        for section, switch in ((run.model, "--arch"), (run.criterion, "--criterion")):
-            if values_of(section).get("_name") != "multitask":
+    def training_conflicts(self, training: Training) -> Iterator[str]:
+        yield from super().training_conflicts(training)
+        settings, architecture = training.settings, training.blueprint.architecture
+        for name, switch in ((architecture, "--arch"), (settings.criterion, "--criterion")):
+            if name != "multitask":
                 yield f"--task {MULTITASK} needs {switch} multitask"
-        if run.dataset.batch_size != 1 or run.dataset.max_tokens:
+        if settings.batch_size != 1 or settings.max_tokens:
             yield "pass --batch-size 1, for one batch of each domain, sized by --domain-batch-sizes"
 
     def make_dataset(self, split: str, epoch: int, combine: bool) -> Steps:
         if split not in ("train", "valid", "test"):
             raise UserError(f"a domain has the splits train, valid and test, not '{split}'")
         if self.is_training and split == "train":
-            return Steps(self._domains_to_learn, split, self.cfg.seed, augment=True)
+            return Steps(self._domains_to_learn, split, self.flags.seed, augment=True)
         return Steps(self.domains, split, None)
 
     def probe_dataset(self, split: str) -> Steps:
-        return Steps(self._domains_to_learn, split, self.cfg.seed + 1)
+        return Steps(self._domains_to_learn, split, self.flags.seed + 1)
 
     def has_sharded_data(self, split: str) -> bool:
         return False
 
-    def reduce_metrics(
-        self, logging_outputs: list[dict[str, Any]], criterion: FairseqCriterion
-    ) -> None:
+    def reduce_metrics(self, logging_outputs: list[Log], criterion: FairseqCriterion) -> None:
         keys = {key for log in logging_outputs for key in log}
         totals = as_numbers({key: sum(log.get(key, 0) for log in logging_outputs) for key in keys})
 

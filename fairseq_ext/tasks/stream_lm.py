@@ -6,14 +6,13 @@ from typing import Any
 from fairseq.data import FairseqDataset
 from fairseq.data.iterators import CountingIterator, EpochBatchIterator
 from fairseq.tasks import register_task
-from omegaconf import DictConfig
 
+from fairseq_ext.callbacks.context import Training
 from fairseq_ext.data.streams import Streams
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.description import STREAM_LM
 from fairseq_ext.models.awd_lstm import AWD_LSTM
 from fairseq_ext.models.flags import flag
-from fairseq_ext.models.transformer import architecture_of
 from fairseq_ext.tasks.language_modeling import ExtLanguageModelingConfig, ExtLanguageModelingTask
 
 
@@ -23,17 +22,17 @@ class ExtStreamLMTask(ExtLanguageModelingTask):
 
     kind = STREAM_LM
 
-    def training_conflicts(self, run: DictConfig) -> Iterator[str]:
-        yield from super().training_conflicts(run)
+    def training_conflicts(self, training: Training) -> Iterator[str]:
+        yield from super().training_conflicts(training)
         yield from self._breaks_in_the_text()
-        if architecture_of(run.model) != AWD_LSTM:
+        if training.blueprint.architecture != AWD_LSTM:
             yield f"--task {STREAM_LM} needs --arch {AWD_LSTM}, which carries its state over"
 
     def _breaks_in_the_text(self) -> Iterator[str]:
         if len(self.pairs) > 1:
             yield f"--task {STREAM_LM} reads one text: choose one language with --langs"
         for name in ("sample_break_mode", "shorten_method", "add_bos_token"):
-            if str(self.cfg[name]) not in ("none", "False"):
+            if str(getattr(self.flags, name)) not in ("none", "False"):
                 yield f"{flag(name)} would break the text, which --task {STREAM_LM} reads in order"
 
     def get_batch_iterator(
@@ -47,10 +46,10 @@ class ExtStreamLMTask(ExtLanguageModelingTask):
         epoch: int = 1,
         data_buffer_size: int = 0,
         skip_remainder_batch: bool = False,
-        **_: Any,
+        **_: object,
     ) -> EpochBatchIterator:
         refuse("cannot read this text", self._breaks_in_the_text())
-        length = self.cfg.tokens_per_sample
+        length = self.flags.tokens_per_sample
         if max_tokens and max_tokens < length:
             raise UserError(f"--max-tokens {max_tokens} is below --tokens-per-sample {length}")
         rows = min(limit for limit in (max_sentences, max_tokens and max_tokens // length) if limit)

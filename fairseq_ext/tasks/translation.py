@@ -1,9 +1,8 @@
 """Task ``ext_translation``: one pair or many, in any directions."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 from fairseq import utils
 from fairseq.criterions import FairseqCriterion
@@ -14,6 +13,9 @@ from fairseq.tasks import register_task
 from omegaconf import DictConfig
 from torch import Tensor
 
+from fairseq_ext.callbacks.context import Training
+from fairseq_ext.callbacks.meters import Log
+from fairseq_ext.data.batch import Batch, NetInput
 from fairseq_ext.data.bleu_subset import PairsWithBleuSubset
 from fairseq_ext.data.pairs import PairsDataset, load_bitext
 from fairseq_ext.data.unknowns import UnknownReplacer
@@ -40,25 +42,25 @@ class ExtTranslationTask(CallbackTask):
     replacer: UnknownReplacer | None = None
 
     @classmethod
-    def setup_task(cls, cfg: DictConfig, **kwargs: Any) -> "ExtTranslationTask":
-        data = DataBin(cls.data_folder(cfg))
-        encoder_langtok = cfg.encoder_langtok and str(cfg.encoder_langtok)
-        return cls(
-            cfg, describe(data, _named_pairs(cfg, data), cfg.decoder_langtok, encoder_langtok)
-        )
+    def setup_task(cls, cfg: DictConfig, **kwargs: object) -> "ExtTranslationTask":
+        data, flags = DataBin(cls.data_folder(cfg)), read_flags(ExtTranslationConfig, cfg)
+        pairs = _named_pairs(flags, data)
+        return cls(cfg, describe(data, pairs, flags.decoder_langtok, flags.encoder_langtok))
+
+    @cached_property
+    def flags(self) -> ExtTranslationConfig:
+        return read_flags(ExtTranslationConfig, self.cfg)
 
     def max_positions(self) -> tuple[int, int]:
-        return self.cfg.max_source_positions, self.cfg.max_target_positions
+        return self.flags.max_source_positions, self.flags.max_target_positions
 
-    def training_conflicts(self, run: DictConfig) -> Iterator[str]:
-        yield from super().training_conflicts(run)
-        yield from translation_conflicts(
-            read_flags(ExtTranslationConfig, self.cfg), run, self.pairs
-        )
+    def training_conflicts(self, training: Training) -> Iterator[str]:
+        yield from super().training_conflicts(training)
+        yield from translation_conflicts(self.flags, training.settings, self.pairs)
 
     def build_model(self, cfg: Section, from_checkpoint: bool = False) -> BaseFairseqModel:
         model = super().build_model(cfg, from_checkpoint)
-        languages = self.cfg.source_lang, self.cfg.target_lang
+        languages = self.flags.source_lang, self.flags.target_lang
         self.pairs = self.description.find_pairs(*languages, gates_by(model))
         if self.is_training:
             self.pairs = [p for p in self.pairs if str(p) not in self.description.earlier_tasks]
@@ -66,12 +68,12 @@ class ExtTranslationTask(CallbackTask):
         if command is not None and command.generation.replace_unk is not None:
             lexicon = utils.load_align_dict(command.generation.replace_unk)
             self.replacer = UnknownReplacer(*self.dictionaries, lexicon)
-        if self.cfg.eval_bleu:
+        if self.flags.eval_bleu:
             self.validator = Validator(self, model)
         return model
 
     def make_dataset(self, split: str, epoch: int, combine: bool) -> FairseqDataset:
-        cfg = self.cfg
+        cfg = self.flags
         training = self.is_trained_on(split)
         if self.replacer is not None:
             raise UserError("--replace-unk needs the text as it was typed: use fairseq-interactive")
@@ -88,7 +90,7 @@ class ExtTranslationTask(CallbackTask):
                 pair,
                 self.dictionaries,
                 combine=combine,
-                dataset_impl=cfg.dataset_impl and str(cfg.dataset_impl),
+                dataset_impl=cfg.dataset_impl,
                 upsample_primary=cfg.upsample_primary,
                 truncate_source_to=cfg.max_source_positions if cfg.truncate_source else None,
             )
@@ -111,16 +113,14 @@ class ExtTranslationTask(CallbackTask):
         )
 
     def valid_step(
-        self, sample: dict[str, Any], model: BaseFairseqModel, criterion: FairseqCriterion
-    ) -> tuple[Tensor, int, dict[str, Any]]:
+        self, sample: Batch, model: BaseFairseqModel, criterion: FairseqCriterion
+    ) -> tuple[Tensor, int, Log]:
         loss, sample_size, log = super().valid_step(sample, model, criterion)
         if self.validator is not None:
             log.update(self.validator.statistics(sample))
         return loss, sample_size, log
 
-    def reduce_metrics(
-        self, logging_outputs: list[dict[str, Any]], criterion: FairseqCriterion
-    ) -> None:
+    def reduce_metrics(self, logging_outputs: list[Log], criterion: FairseqCriterion) -> None:
         super().reduce_metrics(logging_outputs, criterion)
         if self.validator is not None:
             self.validator.log(logging_outputs)
@@ -153,7 +153,7 @@ class ExtTranslationTask(CallbackTask):
         self._descriptions[model] = description
 
     def build_generator(
-        self, models: list[BaseFairseqModel], args: Section, **options: Any
+        self, models: list[BaseFairseqModel], args: Section, **options: object
     ) -> SequenceGenerator:
         generator = super().build_generator(models, args, **options)
         words, symbols = len(self.description.target_words), len(self.target_dictionary)
@@ -186,10 +186,10 @@ class ExtTranslationTask(CallbackTask):
         self,
         generator: SequenceGenerator,
         models: list[BaseFairseqModel],
-        sample: dict[str, Any],
+        sample: Batch,
         prefix_tokens: Tensor | None = None,
         constraints: Tensor | None = None,
-    ) -> list[list[dict[str, Any]]]:
+    ) -> list[list[dict[str, Tensor]]]:
         if not isinstance(generator, SequenceGenerator):  # --score-reference
             scored = super().inference_step(generator, models, sample)
             for (reference,) in scored:
@@ -210,12 +210,12 @@ class ExtTranslationTask(CallbackTask):
     def generate(
         self,
         generator: SequenceGenerator,
-        sample: dict[str, Any],
+        sample: Batch,
         pair: Pair,
         prefix_tokens: Tensor | None = None,
         constraints: Tensor | None = None,
         settings: Search | None = None,
-    ) -> list[list[dict[str, Any]]]:
+    ) -> list[list[dict[str, Tensor]]]:
         """Return each sentence's hypotheses, for a batch of one `pair`. All commands call it.
 
         Neither the batch nor the hypotheses hold a converted model's openings. Any `settings`
@@ -227,7 +227,7 @@ class ExtTranslationTask(CallbackTask):
         start = self.target_dictionary.index(self.description.decoder_start(pair))
         is_free = prefix_tokens is None and constraints is None
         if settings is not None or (is_free and is_plain(generator)):
-            hypotheses = search(generator, inputs, start, settings)
+            hypotheses = search(generator, dict(inputs), start, settings)
         else:
             hypotheses = generator.generate(
                 None,
@@ -242,15 +242,17 @@ class ExtTranslationTask(CallbackTask):
             for found, is_blank in zip(hypotheses, blank, strict=True)
         ]
 
-    def encoder_input(self, net_input: dict[str, Any], pair: Pair) -> dict[str, Any]:
+    def encoder_input(self, net_input: NetInput, pair: Pair) -> NetInput:
         """Return the source side of a batch, marked as belonging to `pair`."""
         tokens, dictionary = net_input["src_tokens"], self.source_dictionary
         end = dictionary.index(self.description.source_end(pair))
-        inputs = {
+        inputs: NetInput = {
             "src_tokens": tokens.masked_fill(tokens == dictionary.eos(), end),
             "src_lengths": net_input["src_lengths"],
         }
-        return inputs | ({"pairs": [str(pair)] * len(tokens)} if self.model_reads_pairs else {})
+        if self.model_reads_pairs:
+            inputs["pairs"] = [str(pair)] * len(tokens)
+        return inputs
 
 
 def _input_form(model: BaseFairseqModel, own: Description) -> tuple[object, ...]:
@@ -260,7 +262,7 @@ def _input_form(model: BaseFairseqModel, own: Description) -> tuple[object, ...]
     return isinstance(model, DeepModel), framing, *marks
 
 
-def _named_pairs(cfg: DictConfig, data: DataBin) -> list[Pair]:
+def _named_pairs(cfg: ExtTranslationConfig, data: DataBin) -> list[Pair]:
     source, target = (
         code and spell_like(code, data.languages) for code in (cfg.source_lang, cfg.target_lang)
     )

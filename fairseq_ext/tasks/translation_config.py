@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Optional
 
 from fairseq.tasks.translation import TranslationConfig
-from omegaconf import DictConfig
 
 from fairseq_ext.callbacks.config import CallbackConfig
+from fairseq_ext.callbacks.context import Settings
 from fairseq_ext.models.flags import broken_rules, flag, option
 from fairseq_ext.text.languages import Pair
 from fairseq_ext.training.bleu import tokeniser_conflicts
@@ -44,26 +44,26 @@ class ExtTranslationConfig(CallbackConfig, TranslationConfig):
 
 
 def translation_conflicts(
-    cfg: ExtTranslationConfig, run: DictConfig, pairs: list[Pair]
+    cfg: ExtTranslationConfig, settings: Settings, pairs: list[Pair]
 ) -> Iterator[str]:
     if cfg.lang_pairs and (cfg.source_lang or cfg.target_lang):
         yield "train with either --lang-pairs or -s and -t, not both"
     yield from broken_rules(cfg)
     for name in ("load_alignments", "num_batch_buckets"):
-        if vars(cfg)[name]:
+        if getattr(cfg, name):
             yield f"{flag(name)} works only with --task translation"
     for name in ("eval_bleu_args", "eval_bleu_detok_args"):
         try:
-            dict(json.loads(vars(cfg)[name]))
+            dict(json.loads(getattr(cfg, name)))
         except (ValueError, TypeError):
             yield f"""{flag(name)} must be a JSON object, such as '{{"beam": 1}}'"""
     yield from tokeniser_conflicts(cfg, pairs)
-    metric = run.checkpoint.best_checkpoint_metric
+    metric = settings.best_checkpoint_metric
     if metric.startswith("bleu"):
         known = ["bleu", *(f"bleu_{pair}" for pair in pairs)]
         if metric not in known:
             yield f"--best-checkpoint-metric {metric} is none of {', '.join(known)}"
         if not cfg.eval_bleu:
             yield f"--best-checkpoint-metric {metric} needs --eval-bleu"
-        if not run.checkpoint.maximize_best_checkpoint_metric:
+        if not settings.maximize_best_checkpoint_metric:
             yield f"--best-checkpoint-metric {metric} needs --maximize-best-checkpoint-metric"

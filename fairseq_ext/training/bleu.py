@@ -9,7 +9,6 @@ from functools import cache, partial
 from itertools import compress, repeat
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from fairseq import metrics, utils
 from fairseq.data import encoders
@@ -18,6 +17,8 @@ from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation import TranslationConfig
 from torch import Tensor, nn
 
+from fairseq_ext.callbacks.meters import Log, total
+from fairseq_ext.data.batch import Batch
 from fairseq_ext.data.held_out import UNKNOWN_IN_A_REFERENCE, read_references
 from fairseq_ext.decoding.lengths import max_length_for
 from fairseq_ext.errors import UserError
@@ -62,7 +63,7 @@ class Validator:
     """Scores as ``fairseq-ext evaluate`` does, unless fairseq's own flags say otherwise."""
 
     def __init__(self, task: FairseqTask, model: nn.Module) -> None:
-        cfg = task.cfg
+        cfg = task.flags
         self.task = task
         search = json.loads(cfg.eval_bleu_args)
         self.generator = task.build_generator([model], Namespace(**search))
@@ -75,7 +76,7 @@ class Validator:
         self._join = output_joiner(task.description.target_words, task.description.framing)
         self._validation_set = cache(self._read_validation_set)
 
-    def statistics(self, sample: dict[str, Any]) -> dict[str, int]:
+    def statistics(self, sample: Batch) -> dict[str, int]:
         """Return counts that add up over batches, for every pair: workers must log equal keys."""
         log: dict[str, int] = {}
         sample = without_openings(sample, self.task.description)
@@ -87,18 +88,18 @@ class Validator:
             log.update(zip(_keys(pair), counts, strict=True))
         return log
 
-    def log(self, logging_outputs: list[dict[str, Any]]) -> None:
+    def log(self, logging_outputs: list[Log]) -> None:
         pairs = self.task.pairs
         if not any(_keys(pairs[0])[0] in log for log in logging_outputs):
             return
         for pair in pairs:
             for key in _keys(pair):
-                metrics.log_scalar_sum(key, int(sum(log.get(key, 0) for log in logging_outputs)))
+                metrics.log_scalar_sum(key, int(total(logging_outputs, key)))
             metrics.log_derived(f"bleu_{pair}", partial(_mean_bleu, [pair]), priority=26)
         metrics.log_derived("bleu", partial(_mean_bleu, pairs), priority=25)
 
     def _read_validation_set(self, folder: str, split: str, pair: Pair) -> _ValidationSet:
-        cfg, data = self.task.cfg, DataBin(Path(folder))
+        cfg, data = self.task.flags, DataBin(Path(folder))
         references = read_references(data, split, pair)
         further = data.further_references(split, pair)
         if cfg.eval_tokenized_bleu:
@@ -108,8 +109,8 @@ class Validator:
         logger.info("BLEU of %s on %s uses sacreBLEU's tokeniser %s", pair, split, tokeniser)
         return _ValidationSet(references, further, data.is_tokenised, Scorer(tokeniser))
 
-    def _translate(self, sample: dict[str, Any], pair: Pair, rows: list[int]) -> list[str]:
-        tokens, lengths = (sample["net_input"][key] for key in ("src_tokens", "src_lengths"))
+    def _translate(self, sample: Batch, pair: Pair, rows: list[int]) -> list[str]:
+        tokens, lengths = sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"]
         rows_by_limit: dict[int, list[int]] = {}
         for row in rows:
             usual = max_length_for(int(lengths[row]) - 1)  # without the end token
@@ -125,7 +126,7 @@ class Validator:
                 texts[row] = self._text(found[0]["tokens"], "<unk>")
         return [texts[row] for row in rows]
 
-    def _count(self, sample: dict[str, Any], pair: Pair, rows: list[int]) -> list[int]:
+    def _count(self, sample: Batch, pair: Pair, rows: list[int]) -> list[int]:
         hypotheses = self._translate(sample, pair, rows)
         valid = self._validation_set(*sample["origin"], pair)
         by_row = (self._references(sample, row, valid) for row in rows)
@@ -133,12 +134,12 @@ class Validator:
             self._detokenise(list(lines), pair.target, valid)
             for lines in (hypotheses, *zip(*by_row, strict=True))
         )
-        if self.task.cfg.eval_bleu_print_samples:
+        if self.task.flags.eval_bleu_print_samples:
             logger.info("%s hypothesis: %s", pair, hypotheses[0])
             logger.info("%s reference: %s", pair, references[0][0])
         return valid.scorer.bleu_counts(hypotheses, *references)
 
-    def _references(self, sample: dict[str, Any], row: int, valid: _ValidationSet) -> list[str]:
+    def _references(self, sample: Batch, row: int, valid: _ValidationSet) -> list[str]:
         # --combine-valid-subsets adds further lines, and only the tokens hold an unusual scheme.
         line = sample["lines"][row]
         if line < len(valid.references) and self._scheme is None:
@@ -149,7 +150,7 @@ class Validator:
     @property
     def _scheme(self) -> str | None:
         """``--eval-bleu-remove-bpe`` applies only if the vocabulary does not show its scheme."""
-        return None if self.marker else self.task.cfg.eval_bleu_remove_bpe
+        return None if self.marker else self.task.flags.eval_bleu_remove_bpe
 
     def _text(self, tokens: Tensor, unknown: str) -> str:
         dictionary = self.task.target_dictionary
@@ -158,7 +159,7 @@ class Validator:
         return self._join(text.split(" "))
 
     def _detokenise(self, lines: list[str], language: str, valid: _ValidationSet) -> list[str]:
-        named = self.task.cfg.eval_bleu_detok
+        named = self.task.flags.eval_bleu_detok
         if named == "space":  # fairseq's default, which stands for no choice
             return as_scored(lines, language, valid.came_tokenised)
         if named == "moses":  # fairseq's would take every language for English

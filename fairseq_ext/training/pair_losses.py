@@ -8,15 +8,13 @@ from fairseq import metrics
 from fairseq.tasks import FairseqTask
 from torch import Tensor
 
+from fairseq_ext.callbacks.meters import Log, total
+from fairseq_ext.data.batch import Batch
 from fairseq_ext.methods.labels import Labels
 from fairseq_ext.text.languages import Pair
 
-Log = dict[str, Any]
 
-
-def measure(
-    task: FairseqTask, sample: dict[str, Any], whole: Log, step: Callable[[dict[str, Any]], Log]
-) -> Log:
+def measure(task: FairseqTask, sample: Batch, whole: Log, step: Callable[[Batch], Log]) -> Log:
     """`whole` is the criterion's log of `sample`. Workers must log the same keys, so zeros too.
 
     Validation is sorted by pair, so few batches need a further pass.
@@ -25,7 +23,8 @@ def measure(
     real = sample["target"] != task.target_dictionary.pad()
     for pair in task.pairs:
         rows = [row for row, name in enumerate(sample["pairs"]) if name == str(pair)]
-        tokens, own = int(real[rows].sum()), {"loss": 0.0}
+        tokens = int(real[rows].sum())
+        own: Log = {"loss": 0.0}
         if len(rows) == len(real):
             own = whole
         elif tokens:
@@ -37,7 +36,7 @@ def measure(
 
 def log(task: FairseqTask, logging_outputs: list[Log]) -> None:
     for pair in task.pairs:
-        loss, tokens = (float(sum(each.get(k, 0) for each in logging_outputs)) for k in _keys(pair))
+        loss, tokens = (float(total(logging_outputs, k)) for k in _keys(pair))
         if tokens:
             name = f"nll_loss_{pair.label}"
             metrics.log_scalar(name, loss / tokens / math.log(2), tokens, priority=24, round=3)

@@ -2,7 +2,6 @@
 
 import logging
 import sys
-from typing import Any
 
 from omegaconf import DictConfig
 
@@ -22,7 +21,7 @@ class Ranking:
     def count_next_validation(self) -> None:
         self.flags.best_checkpoint_metric = self.metric
 
-    def pass_over(self, stats: dict[str, Any]) -> None:
+    def pass_over(self, stats: dict[str, object]) -> None:
         """Keep this validation from ranking a checkpoint and from spending patience.
 
         fairseq does neither if the score that it looks up is None. Pointing it at another key
@@ -36,7 +35,7 @@ class Ranking:
         if count.get("best") is None:
             return None
         best = float(count["best"])
-        return Patience(metric=self.metric, best=best, validations_since=count["num_runs"])
+        return Patience(metric=self.metric, best=best, validations_since=int(count["num_runs"]))
 
     def resume(self, stored: Patience | None) -> bool:
         """Go on counting from `stored`, and return whether any patience is left."""
@@ -49,7 +48,7 @@ class Ranking:
         return not is_spent
 
 
-def _early_stopping() -> dict[str, Any]:
+def _early_stopping() -> dict[str, float]:
     """fairseq counts patience in the attributes of a function, and saves none of them."""
     for name in ("__main__", "fairseq_cli.train"):
         if (function := getattr(sys.modules.get(name), "should_stop_early", None)) is not None:

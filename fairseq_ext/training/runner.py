@@ -1,9 +1,9 @@
 """Runs callbacks inside any task, by wrapping the few methods through which the trainer uses it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import cast
 
 from fairseq import metrics
 from fairseq.criterions import FairseqCriterion
@@ -15,20 +15,20 @@ from omegaconf import DictConfig
 from torch import Tensor
 
 from fairseq_ext.callbacks.base import CALLBACKS, Callback
-from fairseq_ext.callbacks.context import Training
-from fairseq_ext.callbacks.meters import leave_unrounded
+from fairseq_ext.callbacks.blueprint import Blueprint
+from fairseq_ext.callbacks.context import Training, nested
+from fairseq_ext.callbacks.meters import Log, leave_unrounded
 from fairseq_ext.callbacks.wrappers import unwrapped
 from fairseq_ext.checkpoints.restoring import Restoration, run_state
+from fairseq_ext.data.batch import Batch
 from fairseq_ext.formats.description import Description
 from fairseq_ext.models.conflicts import misspelt_keys
-from fairseq_ext.models.flags import Section, broken_rules, declared_in, read_flags, values_of
+from fairseq_ext.models.flags import broken_rules, declared_in, read_flags, values_of
 from fairseq_ext.training import batched_gradients, ranking
 from fairseq_ext.training.settings import read_settings, splitting_back_ends
 
 SECTION = "callbacks"
 """This section of the configuration holds the callbacks' flags that were given."""
-
-Original = Callable[..., Any]
 
 
 def _nothing(*_: object) -> None:
@@ -42,7 +42,7 @@ class Runner:
         self,
         task: FairseqTask,
         cfg: DictConfig,
-        model_flags: Section,
+        blueprint: Blueprint,
         restoration: Restoration | None,
         description: Description | None = None,
     ) -> None:
@@ -51,21 +51,21 @@ class Runner:
             settings=read_settings(cfg),
             task=task,
             description=description,
+            blueprint=blueprint,
             task_flags=cfg.task,
-            model_flags=model_flags,
             criterion_flags=cfg.criterion,
             origin=restoration.origin if restoration else None,
         )
-        self.settings, self.callbacks = self.training.settings, self.training.callbacks
+        self.settings = self.training.settings
         self._given = values_of(cfg[SECTION] if SECTION in cfg else None)  # noqa: SIM401
         kinds = sorted(CALLBACKS.items(), key=lambda entry: entry[1].order)
         self._all = {name: self._make(kind) for name, kind in kinds}
         self._on = {name: callback for name, callback in self._all.items() if callback.is_on()}
-        self.callbacks += (
+        self.callbacks = self.training.callbacks = [
             callback
             for callback in self._on.values()
             if self.settings.is_first_worker or not callback.first_worker_only
-        )
+        ]
         self._ranking = ranking.Ranking(cfg.checkpoint)
         self._optimizer: FairseqOptimizer | None = None
         self._update, self._overflowed = 0, False
@@ -102,7 +102,8 @@ class Runner:
             ("post_validate", self._post_validate),
             ("state_dict", self._state_dict),
         ):
-            setattr(self.task, name, partial(wrapper, getattr(self.task, name, _nothing)))
+            own = getattr(self.task, name, None) or _nothing
+            setattr(self.task, name, partial(cast(Callable[..., object], wrapper), own))
 
     def _prepare_restoring(self, model: BaseFairseqModel, restoration: Restoration) -> None:
         origin = restoration.origin
@@ -125,15 +126,15 @@ class Runner:
 
     def _train_step(
         self,
-        train_step: Original,
-        sample: dict[str, Any],
+        train_step: Callable[..., tuple[Tensor, float, Log]],
+        sample: Batch,
         model: BaseFairseqModel,
         criterion: FairseqCriterion,
         optimizer: FairseqOptimizer,
         update_num: int,
         ignore_grad: bool = False,
-        **extra: Any,
-    ) -> tuple[Tensor, float, dict[str, Any]]:
+        **extra: object,
+    ) -> tuple[Tensor, float, Log]:
         self._update = update_num
         if optimizer is not self._optimizer:
             self._optimizer = optimizer
@@ -164,7 +165,9 @@ class Runner:
                 callback.on_log(log)
         return loss, sample_size, log
 
-    def _clip_grad_norm(self, clip: Original, *args: Any, **kwargs: Any) -> Tensor:
+    def _clip_grad_norm(
+        self, clip: Callable[..., Tensor], *args: object, **kwargs: object
+    ) -> Tensor:
         """fairseq has no hook between summing the gradients and judging them, but clips there."""
         try:
             norm = clip(*args, **kwargs)
@@ -188,9 +191,13 @@ class Runner:
                 callback.on_gradients(norm, self._update)
 
     def _optimizer_step(
-        self, step: Original, optimizer: FairseqOptimizer, model: BaseFairseqModel, update_num: int
+        self,
+        step: Callable[..., None],
+        optimizer: FairseqOptimizer,
+        model: BaseFairseqModel,
+        update_num: int,
     ) -> None:
-        with self.training.around(lambda callback: callback.around_update(optimizer, update_num)):
+        with nested(callback.around_update(optimizer, update_num) for callback in self.callbacks):
             step(optimizer, model=model, update_num=update_num)
         if self._overflowed:  # --amp takes the step even then, and skips it inside
             return
@@ -200,7 +207,7 @@ class Runner:
             callback.after_last_update()
 
     def _reduce_metrics(
-        self, reduce: Original, logging_outputs: list[dict[str, Any]], criterion: FairseqCriterion
+        self, reduce: Callable[..., None], logging_outputs: list[Log], criterion: FairseqCriterion
     ) -> None:
         reduce(logging_outputs, criterion)
         # The trainer has opened the last of these for this one update.
@@ -208,12 +215,18 @@ class Runner:
         if criterion.training and others and meters is not metrics.get_meters("train"):
             leave_unrounded(meters)
 
-    def _begin_valid_epoch(self, begin: Original, epoch: int, model: BaseFairseqModel) -> None:
+    def _begin_valid_epoch(
+        self, begin: Callable[..., None], epoch: int, model: BaseFairseqModel
+    ) -> None:
         self._ranking.count_next_validation()
         begin(epoch, model)
 
     def _post_validate(
-        self, own: Original, model: BaseFairseqModel, stats: dict[str, Any], agg: MetersDict
+        self,
+        own: Callable[..., None],
+        model: BaseFairseqModel,
+        stats: dict[str, object],
+        agg: MetersDict,
     ) -> None:
         own(model, stats, agg)
         for callback in self.callbacks:
@@ -221,7 +234,7 @@ class Runner:
         if not all(callback.is_shippable() for callback in self.callbacks):
             self._ranking.pass_over(stats)
 
-    def _state_dict(self, own: Original) -> dict[str, Any]:
+    def _state_dict(self, own: Callable[[], Mapping[str, object] | None]) -> dict[str, object]:
         for callback in self.callbacks:
             callback.before_save()
         states = {name: each.state_dict() for name, each in self._on.items()}

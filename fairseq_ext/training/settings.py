@@ -15,6 +15,8 @@ def read_settings(cfg: DictConfig) -> Settings:
     return Settings(
         task=values_of(cfg.task).get("_name", ""),
         criterion=values_of(cfg.criterion).get("_name", ""),
+        optimizer=values_of(cfg.optimizer).get("_name", ""),
+        lr=cfg.optimization.lr[0],
         seed=common.seed,
         log_interval=common.log_interval,
         tensorboard_logdir=common.tensorboard_logdir,
@@ -25,6 +27,9 @@ def read_settings(cfg: DictConfig) -> Settings:
         batch_size=dataset.batch_size,
         train_subset=dataset.train_subset,
         valid_subset=dataset.valid_subset,
+        disable_validation=dataset.disable_validation,
+        best_checkpoint_metric=cfg.checkpoint.best_checkpoint_metric,
+        maximize_best_checkpoint_metric=cfg.checkpoint.maximize_best_checkpoint_metric,
         amp=common.amp,
         workers=workers.distributed_world_size,
         is_first_worker=is_master(workers),

@@ -1,9 +1,9 @@
 """Averaged SGD: from some update on, the model is the mean of the weights after each update."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Optional
+from typing import Optional, TypedDict
 
 import torch
 from fairseq.criterions import FairseqCriterion
@@ -15,8 +15,7 @@ from torch import Tensor
 from fairseq_ext.callbacks.base import Callback, register_callback
 from fairseq_ext.callbacks.optimizers import master_copies
 from fairseq_ext.models.awd_lstm import AWD_LSTM
-from fairseq_ext.models.flags import option, values_of
-from fairseq_ext.models.transformer import architecture_of
+from fairseq_ext.models.flags import option
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +26,12 @@ class AveragingFlags(FairseqDataclass):
         None, "average once the validation loss is above its best of so many checks ago", above=0
     )
     asgd_update: Optional[int] = option(None, "average from this update at the latest", above=0)
+
+
+class _State(TypedDict):
+    losses: dict[int, float]
+    averaged: int
+    moving: list[Tensor]
 
 
 @register_callback("averaged_sgd")
@@ -42,12 +47,11 @@ class AveragedSgd(Callback):
 
     def conflicts(self) -> Iterator[str]:
         flags, training = self.flags, self.training
-        if architecture_of(training.model_flags) != AWD_LSTM:
+        if training.blueprint.architecture != AWD_LSTM:
             yield f"--asgd-patience and --asgd-update need --arch {AWD_LSTM}"
-        if values_of(training.task_flags).get("lca"):
+        if training.is_given("lca"):
             yield "--lca cannot follow weights that --asgd-patience or --asgd-update averages"
-        run = training.task.whole_configuration() if training.description else None
-        if flags.asgd_patience and run is not None and run.dataset.disable_validation:
+        if flags.asgd_patience and training.settings.disable_validation:
             yield "--asgd-patience watches the validation loss: drop --disable-validation"
 
     def on_model(self, model: BaseFairseqModel) -> None:
@@ -59,7 +63,7 @@ class AveragedSgd(Callback):
         self.means: list[Tensor] = []
         self.holds_means = False
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: _State) -> None:
         self.losses, self.averaged = dict(state["losses"]), state["averaged"]
         self.moving, self.holds_means = list(state["moving"]), bool(state["averaged"])
 
@@ -98,15 +102,15 @@ class AveragedSgd(Callback):
             return False
         return losses[-1] > min(losses[: -1 - patience])
 
-    def after_validation(self, stats: dict[str, Any]) -> None:
+    def after_validation(self, stats: Mapping[str, float]) -> None:
         """Only the first of ``--valid-subset`` counts, as for the best checkpoint."""
-        self.losses.setdefault(stats["num_updates"], float(stats["loss"]))
+        self.losses.setdefault(int(stats["num_updates"]), float(stats["loss"]))
 
     def before_save(self) -> None:
         if self.averaged and not self.holds_means:  # the last update was thrown away
             self._hold_means()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> _State:
         return {"losses": self.losses, "averaged": self.averaged, "moving": self.moving}
 
     def _hold_means(self) -> None:

@@ -1,8 +1,7 @@
 """Lets a run that is resumed in mid-epoch go on from the state that its streams had."""
 
-from typing import Any
-
 from fairseq.models import BaseFairseqModel
+from torch import Tensor
 
 from fairseq_ext.callbacks.base import Callback, register_callback
 from fairseq_ext.formats.description import STREAM_LM
@@ -20,8 +19,8 @@ class CarriedState(Callback):
     def on_model(self, model: BaseFairseqModel) -> None:
         self.carried = model.decoder.carried
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, list[tuple[Tensor, Tensor]]]) -> None:
         self.carried.update(state)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, list[tuple[Tensor, Tensor]]]:
         return {"train": self.carried.get("train", [])}

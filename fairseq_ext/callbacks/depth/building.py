@@ -1,9 +1,10 @@
 """Gives a model the gates that its flags ask for."""
 
-from argparse import Namespace
+from collections.abc import Mapping
 from contextlib import suppress
 
-from fairseq_ext.callbacks.depth.flags import GateFlags, parse_depths
+from fairseq_ext.callbacks.blueprint import Blueprint
+from fairseq_ext.callbacks.depth.flags import GateFlags
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.languages import LanguageScores
 from fairseq_ext.methods.depth.nesting import FIXED_RANKINGS, NestedGates
@@ -13,35 +14,64 @@ from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.methods.depth.scores import ScoreTable
 from fairseq_ext.methods.depth.selection import rank_layers
 from fairseq_ext.models.base import DeepModel, stacks_of
-from fairseq_ext.models.flags import read_flags
-from fairseq_ext.nn.stack import row_name
+from fairseq_ext.models.flags import Section, read_flags
+from fairseq_ext.nn.rows import row_name
 from fairseq_ext.text.languages import Pair
 
 
-def choose_stacks(args: Namespace, stacks: tuple[str, ...]) -> None:
-    """Settle which of the model's `stacks` have gates, and write --train-depths as plain counts."""
-    is_nested = args.train_depths is not None
-    if is_nested and not args.encoder_latent_layer:
-        args.decoder_latent_layer = True
+def choose_stacks(flags: GateFlags, stacks: tuple[str, ...]) -> None:
+    """Settle which of the model's `stacks` have gates."""
+    if flags.train_depths is not None and not flags.encoder_latent_layer:
+        flags.decoder_latent_layer = True
     if len(stacks) == 1:  # a language model takes the gates of either, with a row for each language
-        is_gated = args.encoder_latent_layer or args.decoder_latent_layer
-        args.encoder_latent_layer = is_gated and "encoder" in stacks
-        args.decoder_latent_layer = is_gated and "decoder" in stacks
-        if args.gates_from == "table":  # any other is refused, and needs no second reason
-            args.gates_by = "target"
-    if is_nested:
-        layers = args.decoder_layers if args.decoder_latent_layer else args.encoder_layers
-        with suppress(ValueError):  # it is reported with the other conflicts
-            args.train_depths = ",".join(map(str, parse_depths(args.train_depths, layers)))
+        is_gated = bool(flags.gated_stacks())
+        flags.encoder_latent_layer = is_gated and "encoder" in stacks
+        flags.decoder_latent_layer = is_gated and "decoder" in stacks
+        if flags.gates_from == "table":  # any other is refused, and needs no second reason
+            flags.gates_by = "target"
 
 
-def keep_depths_within(args: Namespace, gates: Gates, layers: set[int]) -> None:
+def count_depths(flags: GateFlags, blueprint: Blueprint) -> None:
+    """Write the trained depths as plain counts, which keep their meaning when layers are cut."""
+    if flags.train_depths is None:
+        return
+    with suppress(ValueError):  # it is reported with the other conflicts
+        counts = [flags.nested_depths(s, blueprint.stack(s).layers) for s in flags.gated_stacks()]
+        if len(counts) == 2 or flags.encoder_train_depths is None:
+            # Where two percentages give the decoder one count, the encoder takes its greater.
+            _write_depths(flags, dict(sorted(zip(counts[-1], counts[0], strict=True))))
+    target = flags.decoder_target_layers or flags.target_layers
+    if flags.encoder_target_layers is None and len(flags.gated_stacks()) == 2:
+        with suppress(ValueError):
+            flags.encoder_target_layers = _encoder_depths(flags).get(target or 0)
+
+
+def _write_depths(flags: GateFlags, of_encoder: Mapping[int, int]) -> None:
+    """`of_encoder` maps each of the model's depths to the encoder's."""
+    depths, own = (",".join(map(str, each)) for each in (of_encoder, of_encoder.values()))
+    flags.train_depths, flags.encoder_train_depths = depths or None, None if own == depths else own
+
+
+def _encoder_depths(flags: GateFlags) -> dict[int, int]:
+    """Map each of the model's depths to the encoder's, if those differ."""
+    if flags.encoder_train_depths is None:
+        return {}
+    counts = (
+        map(int, str(each).split(",")) for each in (flags.train_depths, flags.encoder_train_depths)
+    )
+    return dict(zip(*counts, strict=True))
+
+
+def keep_depths_within(model_flags: Section, gates: Gates, layers: set[int]) -> None:
     """Strike from the flags of an export each trained depth that needs more than its `layers`."""
-    ranking, left = rank_layers(gates.logits()), str(args.train_depths).split(",")
-    whole = (k for k in gates.trained_depths if layers >= set(ranking[:, :k].flatten().tolist()))
-    args.train_depths = ",".join(depth for depth in map(str, whole) if depth in left) or None
-    if args.train_depths is None:
-        args.ranking = GateFlags.ranking
+    blueprint, ranking = Blueprint(model_flags), rank_layers(gates.logits())
+    flags = blueprint.read(GateFlags)
+    depths = map(int, flags.train_depths.split(",")) if flags.train_depths else ()
+    kept = [k for k in depths if layers >= set(ranking[:, : gates.own_depth(k)].flatten().tolist())]
+    _write_depths(flags, {k: _encoder_depths(flags).get(k, k) for k in kept})
+    if not kept:
+        flags.ranking = GateFlags.ranking
+    blueprint.write(flags)
 
 
 def add_gates(model: DeepModel, pairs: list[Pair]) -> None:
@@ -94,7 +124,8 @@ def _make_gates(flags: GateFlags, stack: str, rows: list[str], layers: int) -> G
         rows,
         layers,
         phases,
-        parse_depths(flags.train_depths, layers),
+        set(flags.nested_depths(stack, layers)),
+        follows=_encoder_depths(flags) if stack == "encoder" else None,
         depth=depth,
         tau=flags.sampling_tau,
         lr_scale=flags.gate_lr_scale,

@@ -2,11 +2,10 @@
 
 import logging
 import math
-from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import torch
 from fairseq.criterions import FairseqCriterion
@@ -16,9 +15,10 @@ from fairseq.optim import FairseqOptimizer
 from torch import Tensor
 
 from fairseq_ext.callbacks.base import Callback, register_callback
+from fairseq_ext.callbacks.blueprint import Blueprint
 from fairseq_ext.callbacks.context import Origin
 from fairseq_ext.callbacks.depth import building, checks, choosing, defaults, restoring
-from fairseq_ext.callbacks.depth.flags import DecodingFlags, GateFlags
+from fairseq_ext.callbacks.depth.flags import RELEASED, DecodingFlags, GateFlags
 from fairseq_ext.callbacks.depth.regularisers import forget_printed_terms
 from fairseq_ext.callbacks.optimizers import frozen, master_copies, unscale_moments
 from fairseq_ext.errors import refuse
@@ -29,7 +29,6 @@ from fairseq_ext.methods.depth.schedule import NEVER, Schedule
 from fairseq_ext.methods.depth.selection import rank_layers
 from fairseq_ext.models.base import DeepModel, gates_of, stacks_of
 from fairseq_ext.models.flags import Section, read_flags
-from fairseq_ext.models.transformer import is_our_transformer
 
 logger = logging.getLogger(__name__)
 
@@ -43,16 +42,18 @@ class GateSchedule(Callback):
     needs_whole_weights = "gates"
 
     @classmethod
-    def complete_model_flags(
-        cls, args: Namespace, stacks: tuple[str, ...], origin: Origin | None
-    ) -> None:
-        building.choose_stacks(args, stacks)
+    def complete_model_flags(cls, blueprint: Blueprint, origin: Origin | None) -> None:
+        flags = blueprint.read(GateFlags)
+        building.choose_stacks(flags, blueprint.stacks)
+        given = replace(flags)
+        building.count_depths(flags, blueprint)
         if origin is not None and origin.resuming:  # with gates or without
-            defaults.keep_stored_flags(args, origin)
+            flags = defaults.with_stored_flags(flags, given, origin)
+        blueprint.write(flags)
 
     @classmethod
-    def model_conflicts(cls, args: Namespace) -> Iterator[str]:
-        return checks.gate_conflicts(args)
+    def model_conflicts(cls, blueprint: Blueprint) -> Iterator[str]:
+        return checks.gate_conflicts(blueprint)
 
     @classmethod
     def shape_model(cls, model: BaseFairseqModel, description: Description) -> None:
@@ -68,8 +69,7 @@ class GateSchedule(Callback):
 
     @cached_property
     def gate_flags(self) -> GateFlags:
-        args = self.training.model_flags
-        return read_flags(GateFlags, args if is_our_transformer(args) else None)
+        return self.training.blueprint.read(GateFlags)
 
     def is_on(self) -> bool:
         """A model without gates may start from one with them, whose gates must then be dropped."""
@@ -81,7 +81,7 @@ class GateSchedule(Callback):
         flags, settings = self.gate_flags, self.training.settings
         if not flags.gated_stacks():
             return
-        yield from checks.untrained_targets(flags, self.training.model_flags)
+        yield from checks.untrained_targets(flags, self.training.blueprint)
         yield from checks.criterion_conflicts(self.training)
         if settings.max_update or self._has_own_end():
             yield from checks.schedule_conflicts(self._phases(settings.max_update))
@@ -104,8 +104,11 @@ class GateSchedule(Callback):
         return defaults.plan_phases(self.gate_flags, updates, self._is_example)
 
     def describe(self, description: Description) -> None:
-        if isinstance(args := self.training.model_flags, Namespace) and is_our_transformer(args):
-            defaults.settle_flags(args, self.training.origin, self._is_example)
+        blueprint, origin = self.training.blueprint, self.training.origin
+        if self.gate_flags.gated_stacks() and not self.training.resumed:
+            flags = blueprint.read(GateFlags)  # as earlier callbacks have left them
+            chosen = RELEASED if self._is_example else defaults.for_a_new_run(flags, origin)
+            blueprint.write(flags.filled_in(chosen))
         if self.gate_flags.gates_from != "table":
             description.gates_from = self.gate_flags.gates_from
 
@@ -195,7 +198,7 @@ class GateSchedule(Callback):
     def is_shippable(self) -> bool:
         return all(g.is_committed or g.schedule.commit_update == NEVER for g in self.gates.values())
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> dict[str, object]:
         found = {}
         for stack, gates in self.gates.items():
             rows = gates.usage().double().round(decimals=3).tolist()

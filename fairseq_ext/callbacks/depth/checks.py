@@ -1,49 +1,51 @@
 """Flags of latent depth that cannot work together. Each function yields the reasons."""
 
-from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from fairseq.criterions import CRITERION_REGISTRY
 
+from fairseq_ext.callbacks.blueprint import Blueprint, StackShape
 from fairseq_ext.callbacks.context import Origin, Training
-from fairseq_ext.callbacks.depth.flags import GateFlags, RegulariserConfig, parse_depths
+from fairseq_ext.callbacks.depth.flags import GateFlags, RegulariserConfig
 from fairseq_ext.callbacks.depth.regularisers import RegularisesGates
 from fairseq_ext.formats.description import EXAMPLE_TASK
 from fairseq_ext.methods.depth.schedule import Schedule
-from fairseq_ext.models.flags import Section, broken_rules, flag, read_flags, values_of
+from fairseq_ext.models.config import MethodConfig
+from fairseq_ext.models.flags import broken_rules, flag, read_flags
 
 STOCK_CRITERIA = ("cross_entropy", "label_smoothed_cross_entropy")
 """The task of fairseq's example adds the regularisers to these itself, from its own flags."""
 _OF_GATES = ("target_layers", "target_share", "soft_select", "gate_start", "gates_only")
 
 
-def gate_conflicts(args: Namespace) -> Iterator[str]:
-    gates, given = read_flags(GateFlags, args), vars(args)
-    if not gates.gated_stacks():
+def gate_conflicts(blueprint: Blueprint) -> Iterator[str]:
+    gates = blueprint.read(GateFlags)
+    stacks = {name: blueprint.stack(name) for name in gates.gated_stacks()}
+    if not stacks:
         for name in (*_OF_GATES, *Schedule._fields):
-            if given[name]:
+            if getattr(gates, name):
                 yield f"{flag(name)} needs --decoder-latent-layer or --encoder-latent-layer"
     if gates.soft_select and gates.commit_update is not None:
         yield "--soft-select never fixes a mask, so drop it or --commit-update"
     if gates.soft_select and gates.starts_open:
         yield f"--soft-select keeps the gates soft, so drop it or --gate-start {gates.gate_start}"
-    is_post_norm = any(not given[f"{stack}_normalize_before"] for stack in gates.gated_stacks())
+    is_post_norm = any(not shape.normalize_before for shape in stacks.values())
     if gates.soft_select and is_post_norm and gates.post_norm_gate == "layer":
         yield "--soft-select needs --post-norm-gate branch, or its gates could not be exported"
     if gates.train_depths is not None:
-        yield from _nesting_conflicts(gates, args)
+        yield from _nesting_conflicts(gates, stacks)
     if gates.gates_from != "table":
         yield from _source_conflicts(gates)
-    for stack in gates.gated_stacks():
-        layers, switch = given[f"{stack}_layers"], f"--{stack}-latent-layer"
+    for stack, shape in stacks.items():
+        layers, switch = shape.layers, f"--{stack}-latent-layer"
         depth = gates.target_depth(stack, layers)
         if depth is not None and not 1 <= depth <= layers:
             name = "target_layers" if gates.own_target(stack) is None else f"{stack}_target_layers"
             yield f"{flag(name)} {depth} must be from 1 to --{stack}-layers, {layers}"
-        for name in (f"{stack}_layerdrop", f"{stack}_layers_to_keep"):
-            if given[name]:
-                yield f"{flag(name)} and {switch} both choose layers"
-        if args.residual == "dlcl":
+        for name in ("layerdrop", "layers_to_keep"):
+            if getattr(shape, name):
+                yield f"{flag(f'{stack}_{name}')} and {switch} both choose layers"
+        if blueprint.read(MethodConfig).residual == "dlcl":
             yield f"--residual dlcl feeds each layer to all later ones, so {switch} cannot skip"
 
 
@@ -63,20 +65,31 @@ def _source_conflicts(gates: GateFlags) -> Iterator[str]:
             yield f"{source} trains one mean depth: give --target-layers, not --train-depths"
 
 
-def _nesting_conflicts(gates: GateFlags, args: Namespace) -> Iterator[str]:
+def _nesting_conflicts(gates: GateFlags, stacks: Mapping[str, StackShape]) -> Iterator[str]:
     if gates.soft_select:
         yield "--soft-select skips no layer, so it cannot train the depths of --train-depths"
     if gates.gate_init:
         yield "--gate-init means nothing under --train-depths, where only the logits' order counts"
-    for stack in gates.gated_stacks():
-        layers = vars(args)[f"{stack}_layers"]
+    if gates.encoder_train_depths is not None and len(stacks) < 2:
+        yield "--encoder-train-depths needs --encoder-latent-layer and --decoder-latent-layer"
+    counts = []
+    for stack, shape in stacks.items():
+        name = _list_of(gates, stack)
         try:
-            depths = parse_depths(gates.train_depths, layers)
+            counts.append(gates.nested_depths(stack, shape.layers))
         except ValueError:
-            yield f"--train-depths takes a list such as 1,2,4, not '{gates.train_depths}'"
+            yield f"{flag(name)} takes a list such as 1,2,4, not '{getattr(gates, name)}'"
             return
-        if depths[0] < 1 or depths[-1] > layers:
-            yield f"each of --train-depths must be from 1 to --{stack}-layers, {layers}"
+        if min(counts[-1]) < 1 or max(counts[-1]) > shape.layers:
+            yield f"each of {flag(name)} must be from 1 to --{stack}-layers, {shape.layers}"
+    if len(counts[0]) != len(counts[-1]) or counts[0] != sorted(counts[0]):
+        yield "--encoder-train-depths needs a depth for each of --train-depths, and must grow too"
+
+
+def _list_of(gates: GateFlags, stack: str) -> str:
+    """Name the flag that lists a stack's depths."""
+    has_own = stack == "encoder" and gates.encoder_train_depths is not None
+    return "encoder_train_depths" if has_own else "train_depths"
 
 
 def start_conflicts(gates: GateFlags, origin: Origin | None) -> Iterator[str]:
@@ -93,12 +106,15 @@ def start_conflicts(gates: GateFlags, origin: Origin | None) -> Iterator[str]:
         yield "--ranking-tokens needs --gate-start greedy"
 
 
-def untrained_targets(gates: GateFlags, args: Section) -> Iterator[str]:
+def untrained_targets(gates: GateFlags, blueprint: Blueprint) -> Iterator[str]:
     """Only training is refused: a trained model may be set to any depth, with a warning."""
     for stack in gates.gated_stacks() if gates.train_depths else ():
-        target = gates.target_depth(stack, values_of(args)[f"{stack}_layers"])
-        if target is not None and str(target) not in str(gates.train_depths).split(","):
-            yield f"the {stack} is to keep {target} layers, so add {target} to --train-depths"
+        target, name = (
+            gates.target_depth(stack, blueprint.stack(stack).layers),
+            _list_of(gates, stack),
+        )
+        if target is not None and str(target) not in str(getattr(gates, name)).split(","):
+            yield f"the {stack} is to keep {target} layers, so add {target} to {flag(name)}"
 
 
 def criterion_conflicts(training: Training) -> Iterator[str]:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.methods.depth.gates import Gates, select_layers
+from fairseq_ext.methods.depth.nesting import NestedGates
 from fairseq_ext.models.base import stacks_of
 from fairseq_ext.nn.stack import Stack
 
@@ -24,7 +25,7 @@ def run_at_depth(model: nn.Module, depth: int) -> None:
         (
             problem
             for name, stack in stacks.items()
-            for problem in depth_problems(name, stack, depth, "--depth")
+            for problem in depth_problems(name, stack, own_depth(stack, depth), "--depth")
         ),
     )
     for name, stack in stacks.items():
@@ -36,10 +37,19 @@ def run_at_depth(model: nn.Module, depth: int) -> None:
                 f"--depth: the {name} was trained with neither gates nor LayerDrop, so its layers "
                 f"must be ranked first; decode the model of fairseq-ext export --depth {depth}"
             )
-        mask = best_layers(stack, [depth] * row_count(stack))
+        mask = best_layers(stack, [own_depth(stack, depth)] * row_count(stack))
         if not was_trained(stack, mask).all():
             warn_untrained(name, stack, mask)
         keep_layers(stack, mask)
+
+
+def own_depth(stack: Stack, depth: int) -> int:
+    """Return how many layers ``--depth`` leaves a stack, which may follow the decoder."""
+    return stack.gates.own_depth(depth) if stack.gates else depth
+
+
+def follows_another(stack: Stack) -> bool:
+    return isinstance(stack.gates, NestedGates) and bool(stack.gates.follows)
 
 
 def keep_mean_depth(name: str, gates: Gates, depth: int) -> bool:

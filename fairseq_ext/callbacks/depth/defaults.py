@@ -1,57 +1,54 @@
 """What a run's gates do where no flag says. A checkpoint stores the outcome, not the defaults."""
 
-from argparse import Namespace
+from dataclasses import replace
 
 from fairseq_ext.callbacks.context import Origin
-from fairseq_ext.callbacks.depth.flags import RELEASED, GateFlags
+from fairseq_ext.callbacks.depth.flags import RELEASED, GateFlags, Starting
 from fairseq_ext.methods.depth.schedule import NEVER, Schedule
 from fairseq_ext.models.flags import read_flags
 
-_OPEN_AND_FAST = {"gate_init": 4.0, "gate_lr_scale": 100.0}
+_OPEN_AND_FAST: Starting = {"gate_init": 4.0, "gate_lr_scale": 100.0}
 _UPDATES_TO_DECIDE = 250
 _LOGIT_STEP = 0.1  # at the peak rate, where gates start open
 _SCALES = 20.0, 5000.0  # beyond this, a stored logit would be too small for fp16
 
 
-def keep_stored_flags(args: Namespace, origin: Origin) -> None:
-    """A resumed run keeps the values that it began with, whatever the defaults are now."""
-    stored = vars(read_flags(GateFlags, origin.model_flags))
-    _fill_in(args, {name: stored[name] for name in (*RELEASED, "gate_start")})
+def with_stored_flags(flags: GateFlags, given: GateFlags, origin: Origin) -> GateFlags:
+    """A resumed run keeps the values that it began with, wherever none is `given`."""
+    stored = read_flags(GateFlags, origin.model_flags)
+    if stored.encoder_train_depths is None and given.encoder_train_depths is None:
+        own = given.encoder_target_layers
+        flags = replace(flags, encoder_train_depths=None, encoder_target_layers=own)
+    return flags.filled_in(
+        {
+            "gate_init": stored.gate_init,
+            "gate_lr_scale": stored.gate_lr_scale,
+            "post_norm_gate": stored.post_norm_gate,
+            "gate_start": stored.gate_start,
+        }
+    )
 
 
-def choose_start(args: Namespace, origin: Origin | None) -> None:
+def start_from(origin: Origin, flags: GateFlags) -> Starting:
     """Gates start open on weights that were trained without any."""
-    flags = read_flags(GateFlags, args)
-    if origin is None or origin.resuming or flags.soft_select or not flags.gated_stacks():
-        return
-    if not read_flags(GateFlags, origin.model_flags).gated_stacks():
-        can_rank = flags.has_depths() and flags.ranking == "learned"
-        _fill_in(args, {"gate_start": "greedy" if can_rank else "open"})
+    had_gates = read_flags(GateFlags, origin.model_flags).gated_stacks()
+    if origin.resuming or had_gates or flags.soft_select or not flags.gated_stacks():
+        return {}
+    can_rank = flags.has_depths() and flags.ranking == "learned"
+    return {"gate_start": "greedy" if can_rank else "open"}
 
 
-def settle_open_start(args: Namespace, rate: float) -> None:
+def for_an_open_start(flags: GateFlags, rate: float) -> Starting:
     """Fine-tuning has rates so low that the usual --gate-lr-scale would leave the logits still."""
     least, most = _SCALES
     scale = round(min(max(_LOGIT_STEP / rate, least), most)) if rate > 0 else least
-    _fill_in(args, {"gate_lr_scale": float(scale)})
-    if args.gate_start == "greedy":
-        _fill_in(args, {"gate_init": 0.0})
+    is_ranked = flags.gate_start == "greedy"
+    return {"gate_lr_scale": float(scale), "gate_init": 0.0 if is_ranked else None}
 
 
-def settle_flags(args: Namespace, origin: Origin | None, is_example: bool) -> None:
-    """Fill in the flags of a new run whose defaults depend on that run."""
-    flags = read_flags(GateFlags, args)
-    if flags.gated_stacks() and not (origin is not None and origin.resuming):
-        stored = read_flags(GateFlags, origin and origin.model_flags)
-        _fill_in(args, RELEASED if is_example else _for_a_new_run(flags, stored))
-
-
-def _fill_in(args: Namespace, chosen: dict[str, object]) -> None:
-    vars(args).update({name: value for name, value in chosen.items() if vars(args)[name] is None})
-
-
-def _for_a_new_run(flags: GateFlags, stored: GateFlags) -> dict[str, object]:
-    """`stored` are the flags of the checkpoint that is fine-tuned, whose gates keep their place."""
+def for_a_new_run(flags: GateFlags, origin: Origin | None) -> Starting:
+    """The gates of a checkpoint that is fine-tuned keep their place in the layer."""
+    stored = read_flags(GateFlags, origin.model_flags if origin else None)
     chosen = RELEASED | (_OPEN_AND_FAST if _closes_to_a_target(flags) else {})
     if not flags.soft_select:  # soft gates can be exported only if they are on the branches
         inherited = stored.or_as_released().post_norm_gate

@@ -1,7 +1,7 @@
 """The flags of latent depth: the gates' belong to the model, the regularisers' to the criterion."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Optional
+from dataclasses import dataclass
+from typing import Optional, TypedDict
 
 from fairseq.dataclass import FairseqDataclass
 
@@ -9,20 +9,33 @@ from fairseq_ext.methods.depth.nesting import FIXED_RANKINGS
 from fairseq_ext.methods.depth.priors import PRIORS
 from fairseq_ext.methods.depth.schedule import NEVER, Schedule
 from fairseq_ext.models.config import ROW_OWNERS
-from fairseq_ext.models.flags import declared_in, option
-
-RELEASED: dict[str, Any] = {"gate_init": 0.0, "gate_lr_scale": 20.0, "post_norm_gate": "branch"}
-"""Version 0.1.0 had these values for the flags whose defaults now depend on the run."""
+from fairseq_ext.models.flags import declared_in, option, read_flags
 
 
-def parse_depths(given: object, layers: int) -> tuple[int, ...]:
-    """Read counts or percentages of `layers`, as in ``1,2,4`` or ``25%,100%``; else ValueError."""
+class Starting(TypedDict, total=False):
+    """These flags have defaults that depend on the run, so a checkpoint stores the outcome."""
+
+    gate_init: float | None
+    gate_lr_scale: float | None
+    post_norm_gate: str | None
+    gate_start: str | None
+
+
+RELEASED: Starting = {"gate_init": 0.0, "gate_lr_scale": 20.0, "post_norm_gate": "branch"}
+"""A checkpoint that stores none of them was trained with these values."""
+
+
+def parse_depths(given: object, layers: int) -> list[int]:
+    """Read counts or percentages of `layers`, as in ``1,2,4`` or ``25%,100%``; else ValueError.
+
+    They keep their order, and two percentages may give the same count.
+    """
 
     def count(word: str) -> int:
         return max(1, round(int(word[:-1]) * layers / 100)) if word.endswith("%") else int(word)
 
     words = str(given).strip("[]").split(",")  # Hydra also gives a number, or a list
-    return tuple(sorted({count(word.strip()) for word in words}))
+    return [count(word.strip()) for word in words]
 
 
 def _phase(text: str) -> Optional[int]:
@@ -52,6 +65,12 @@ class GateFlags(FairseqDataclass):
     )
     train_depths: Optional[str] = option(
         None, "learn a ranking of the layers, and train its first K for each K, as in 1,2,4"
+    )
+    encoder_train_depths: Optional[str] = option(
+        None,
+        "with both stacks gated, the encoder's depth at each of --train-depths "
+        "(default: the same counts, or the same percentages)",
+        needs="train_depths",
     )
     ranking: str = option(
         "learned",
@@ -103,7 +122,16 @@ class GateFlags(FairseqDataclass):
 
     def or_as_released(self) -> "GateFlags":
         """A new run stores these flags, so a model that lacks one has its first meaning."""
-        return replace(self, **{k: v for k, v in RELEASED.items() if vars(self)[k] is None})
+        return self.filled_in(RELEASED)
+
+    def filled_in(self, defaults: Starting) -> "GateFlags":
+        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return read_flags(GateFlags, self, unset)
+
+    def nested_depths(self, stack: str, layers: int) -> list[int]:
+        """Return the depths that a stack of so many `layers` trains, as the flag lists them."""
+        own = self.encoder_train_depths if stack == "encoder" else None
+        return parse_depths(self.train_depths if own is None else own, layers)
 
     def gated_stacks(self) -> list[str]:
         switches = {"encoder": self.encoder_latent_layer, "decoder": self.decoder_latent_layer}

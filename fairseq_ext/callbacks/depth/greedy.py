@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,13 +10,12 @@ from fairseq import utils
 from fairseq.data import FairseqDataset
 from torch import Tensor, nn
 
+from fairseq_ext.data.batch import Batch
 from fairseq_ext.models.base import DeepModel, stacks_of
 from fairseq_ext.models.language_models import DeepMaskedModel
 from fairseq_ext.nn.stack import Stack
 
 logger = logging.getLogger(__name__)
-
-Batch = dict[str, Any]
 
 TOKENS = 4096
 """Layers are ranked on about so many tokens of text, since L layers cost L^2 / 2 passes."""
@@ -88,7 +86,7 @@ class _Once(nn.Module):
         self.layer = layer
         self.output: Tensor | None = None
 
-    def forward(self, *inputs: Any) -> Tensor:
+    def forward(self, *inputs: object) -> Tensor:
         if self.output is None:
             self.output = self.layer(*inputs)
         return self.output.clone()
@@ -123,7 +121,7 @@ def _runs_whole(stack: Stack) -> bool:
 
 
 def _loss(model: DeepModel, batch: Batch) -> Tensor:
-    target, inputs = batch["target"], batch["net_input"]
+    target, inputs = batch["target"], dict(batch["net_input"])
     if isinstance(model, DeepMaskedModel):
         masked = target != _PADDING
         target, inputs = target[masked], inputs | {"masked_tokens": masked}

@@ -14,8 +14,7 @@ from fairseq_ext.callbacks.depth.flags import GateFlags
 from fairseq_ext.errors import UserError
 from fairseq_ext.methods.depth.routing import REFERENCE_SENTENCES
 from fairseq_ext.methods.host import upload
-from fairseq_ext.models.flags import flag, read_flags, values_of
-from fairseq_ext.models.transformer import is_our_transformer
+from fairseq_ext.models.flags import flag
 from fairseq_ext.nn.rows import row_names
 
 _INTERVAL = 10  # updates; it grows with the reference, so that its cost an update does not
@@ -27,12 +26,11 @@ class GateReference(Callback):
     order = 80  # after all that changes the encoder at the end of an update
 
     def is_on(self) -> bool:
-        args = self.training.model_flags
-        return is_our_transformer(args) and read_flags(GateFlags, args).gates_from == "input"
+        return self.training.blueprint.read(GateFlags).gates_from == "input"
 
     def conflicts(self) -> Iterator[str]:
         for name in ("lca", "prune_by_lca"):
-            if values_of(self.training.task_flags).get(name):
+            if self.training.is_given(name):
                 yield (
                     f"{flag(name)} cannot allocate the loss under --gates-from input, "
                     "where it jumps whenever a sentence changes its layers"

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.callbacks.context import Origin
-from fairseq_ext.callbacks.depth.flags import RELEASED, GateFlags
+from fairseq_ext.callbacks.depth.flags import GateFlags
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.nesting import NestedGates
 from fairseq_ext.methods.depth.schedule import Schedule
+from fairseq_ext.models.flags import read_flags
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,8 @@ def keep_phases(weights: dict[str, Tensor], flags: GateFlags) -> None:
 def carry_logits(weights: dict[str, Tensor], stacks: dict[str, Gates], origin: Origin) -> None:
     """In fine-tuning, rows that the checkpoint has keep their logits, and all phases come again."""
     stored = {key: weights.pop(key) for key in list(weights) if ".gates." in key}
-    old_scale = origin.model_flags.get("gate_lr_scale") or RELEASED["gate_lr_scale"]
+    old_scale = read_flags(GateFlags, origin.model_flags).or_as_released().gate_lr_scale
+    assert old_scale is not None
     for stack, gates in stacks.items():
         is_fixed = isinstance(gates, NestedGates) and gates.has_fixed_ranking
         for key, fresh in gates.state_dict(prefix=f"{stack}.gates.").items():

@@ -1,7 +1,6 @@
 """Starts gates on weights that are trained already."""
 
 import logging
-from argparse import Namespace
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -13,17 +12,17 @@ from fairseq.optim import FairseqOptimizer
 from torch import Tensor, nn
 
 from fairseq_ext.callbacks.base import Callback, register_callback
+from fairseq_ext.callbacks.blueprint import Blueprint
 from fairseq_ext.callbacks.context import Origin
 from fairseq_ext.callbacks.depth import checks, defaults, greedy
 from fairseq_ext.callbacks.depth.flags import GateFlags
 from fairseq_ext.callbacks.optimizers import master_copies
+from fairseq_ext.data.batch import Batch
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import EXAMPLE_TASK, Description
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.opening import logits_of_ranking
 from fairseq_ext.models.base import gates_of, stacks_of
-from fairseq_ext.models.flags import read_flags
-from fairseq_ext.models.transformer import is_our_transformer
 
 logger = logging.getLogger(__name__)
 
@@ -33,16 +32,14 @@ class GateStart(Callback):
     order = 45  # before LCA first measures the loss, and before the gates' other defaults
 
     @classmethod
-    def complete_model_flags(
-        cls, args: Namespace, stacks: tuple[str, ...], origin: Origin | None
-    ) -> None:
-        if vars(args).get("task") != EXAMPLE_TASK:
-            defaults.choose_start(args, origin)
+    def complete_model_flags(cls, blueprint: Blueprint, origin: Origin | None) -> None:
+        if origin is not None and blueprint.values.get("task") != EXAMPLE_TASK:
+            flags = blueprint.read(GateFlags)
+            blueprint.write(flags.filled_in(defaults.start_from(origin, flags)))
 
     @cached_property
     def gate_flags(self) -> GateFlags:
-        args = self.training.model_flags
-        return read_flags(GateFlags, args if is_our_transformer(args) else None)
+        return self.training.blueprint.read(GateFlags)
 
     def is_on(self) -> bool:
         flags = self.gate_flags
@@ -52,9 +49,9 @@ class GateStart(Callback):
         return checks.start_conflicts(self.gate_flags, self.training.origin)
 
     def describe(self, description: Description) -> None:
-        if isinstance(args := self.training.model_flags, Namespace) and not self.training.resumed:
-            rates = self.training.task.whole_configuration().optimization.lr
-            defaults.settle_open_start(args, rates[0])
+        if not self.training.resumed:
+            flags, rate = self.gate_flags, self.training.settings.lr
+            self.training.blueprint.write(flags.filled_in(defaults.for_an_open_start(flags, rate)))
 
     def on_model(self, model: BaseFairseqModel) -> None:
         self.model, self.gates = model, gates_of(model)
@@ -64,7 +61,7 @@ class GateStart(Callback):
         if self.gate_flags.gates_only:
             _freeze_all_but_gates(model)
 
-    def _sample(self) -> list[greedy.Batch]:
+    def _sample(self) -> list[Batch]:
         settings, task = self.training.settings, self.training.task
         try:
             text = task.probe_dataset(settings.valid_subset.split(",")[0])

@@ -107,7 +107,7 @@ class GradientStats(Callback):
         sums = as_numbers({name: each.double().square().sum() for name, each in gradients.items()})
         squares: dict[str, float] = defaultdict(float)
         for name in named:
-            squares[layer_of(name)] += sums.get(name, 0)
+            squares[layer_of(name)] += float(sums.get(name, 0))
         whole = sum(squares.values()) or 1
         return {layer: total * (square / whole) ** 0.5 for layer, square in squares.items()}
 

@@ -1,8 +1,7 @@
 """All workers share the probes, and the first keeps the records. No state enters a checkpoint."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 from fairseq.criterions import FairseqCriterion
@@ -17,7 +16,7 @@ from fairseq_ext.callbacks.optimizers import master_copies
 from fairseq_ext.callbacks.probing.datasets import sampler_of
 from fairseq_ext.callbacks.probing.loss import ProbeLoss, Share
 from fairseq_ext.callbacks.probing.probes import Sampler
-from fairseq_ext.callbacks.probing.workers import Workers, before_each_save
+from fairseq_ext.callbacks.probing.workers import Workers
 from fairseq_ext.formats.lca_store import Check, Part
 from fairseq_ext.methods.lca import Probe, Tracker
 from fairseq_ext.methods.lca.records import Window
@@ -66,7 +65,6 @@ class LossChangeAllocation(Callback):
         losses = self._measure()
         if settings.is_first_worker:
             self.recorder = Recorder(self.training, parts, update, losses)
-        before_each_save(self.training.task, self._end_window)
         self.started = True
 
     def _start_tracker(self, update: int) -> list[Part]:
@@ -113,9 +111,13 @@ class LossChangeAllocation(Callback):
     def after_last_update(self) -> None:
         self._check()
 
-    def after_validation(self, stats: dict[str, Any]) -> None:
+    def after_validation(self, stats: Mapping[str, float]) -> None:
         if self.started:
             self._check()
+
+    def on_save_due(self) -> None:
+        if self.started:
+            self._end_window()
 
     def before_save(self) -> None:
         if self.recorder is not None:

@@ -8,11 +8,13 @@ from typing import NamedTuple
 import torch
 from fairseq import utils
 from fairseq.criterions import FairseqCriterion
+from fairseq.models import BaseFairseqModel
 from torch import Tensor, nn
 
 from fairseq_ext.callbacks.context import Training
-from fairseq_ext.callbacks.probing.probes import PADDING, Batch
+from fairseq_ext.callbacks.probing.probes import PADDING
 from fairseq_ext.callbacks.probing.workers import Workers
+from fairseq_ext.data.batch import Batch
 
 
 class Share(NamedTuple):
@@ -35,7 +37,9 @@ class ProbeLoss:
         self._compute = (
             partial(self.criterion.cross_entropy, reduce=True) if has_plain_form else self.criterion
         )
-        self._checkpointed = [m for m in model.modules() if "precheckpoint_forward" in vars(m)]
+        self._checkpointed: list[BaseFairseqModel] = [
+            m for m in model.modules() if hasattr(m, "precheckpoint_forward")
+        ]
 
     def share(self, batches: list[Batch]) -> Share:
         """Put this worker's `batches` on the model's device. All workers call this together."""
@@ -57,13 +61,13 @@ class ProbeLoss:
         was_training, wrappers = self.criterion.training, [m.forward for m in self._checkpointed]
         self.criterion.eval()
         for module in self._checkpointed:
-            vars(module)["forward"] = module.precheckpoint_forward
+            module.forward = module.precheckpoint_forward
         try:
             yield
         finally:
             self.criterion.train(was_training)
             for module, wrapper in zip(self._checkpointed, wrappers, strict=True):
-                vars(module)["forward"] = wrapper
+                module.forward = wrapper
 
 
 def _size(batch: Batch) -> int:

@@ -2,18 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
 from fairseq.data import FairseqDataset
 from torch import Tensor
 
+from fairseq_ext.data.batch import Batch
 from fairseq_ext.data.mixture import Mixture
 from fairseq_ext.data.sampling import quotas
 from fairseq_ext.text.languages import Pair
-
-Batch = dict[str, Any]
 
 PADDING = 1  # in every fairseq dictionary
 

@@ -1,12 +1,8 @@
 """Lets the workers of a run share each probe: all hold the same weights, and each takes a part."""
 
-import sys
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, wraps
 
 from fairseq.distributed import utils as distributed
-from fairseq.tasks import FairseqTask
 from torch import Tensor
 
 
@@ -29,26 +25,3 @@ class Workers:
         if self.count > 1:
             distributed.all_reduce(tensor, distributed.get_global_group())
         return tensor
-
-
-def before_each_save(task: FairseqTask, action: Callable[[], None]) -> None:
-    """Have every worker do `action` when a checkpoint is due, though only the first writes it."""
-    _announce_saves()
-    vars(task)["before_each_save"] = action
-
-
-@cache
-def _announce_saves() -> None:
-    from fairseq.trainer import Trainer
-
-    consolidate = Trainer.consolidate_optimizer  # the one step of a save that all workers take
-
-    @wraps(consolidate)
-    def announce_and_consolidate(trainer: Trainer) -> None:
-        action = getattr(trainer.task, "before_each_save", None)
-        # A worker that crashes saves alone, and would wait for the others for ever.
-        if action is not None and sys.exc_info()[1] is None:
-            action()
-        consolidate(trainer)
-
-    Trainer.consolidate_optimizer = announce_and_consolidate

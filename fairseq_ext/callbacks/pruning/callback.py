@@ -13,7 +13,7 @@ from fairseq_ext.callbacks.base import Callback, register_callback
 from fairseq_ext.callbacks.pruning import checks
 from fairseq_ext.callbacks.pruning.flags import PruningFlags, flag_conflicts, score_of
 from fairseq_ext.callbacks.pruning.probes import Probes, validation_sampler
-from fairseq_ext.callbacks.pruning.scores import SCORES, Score
+from fairseq_ext.callbacks.pruning.scores import SCORES, Score, ScoreState
 from fairseq_ext.errors import refuse
 from fairseq_ext.formats.description import Description, LayerSizes
 from fairseq_ext.methods.pruning.blocks import FFN, HEADS, Block
@@ -38,7 +38,7 @@ class Pruning(Callback):
         """The model is cut after each of these updates."""
         self.cuts_made = 0
         self.score: Score | None = None
-        self._stored: dict[str, Any] = {}
+        self._stored: ScoreState = {}
 
     @classmethod
     def shape_model(cls, model: BaseFairseqModel, description: Description) -> None:
@@ -59,7 +59,7 @@ class Pruning(Callback):
         return super().is_on() or self._inherited_sizes is not None
 
     def conflicts(self) -> Iterator[str]:
-        if checks.is_given(self.training, "muir"):
+        if self.training.is_given("muir"):
             yield "--muir generates whole matrices, so it works with no pruned heads or units"
         # Whether a resumed run has flags of its own is known only when its state is loaded.
         if super().is_on() and not (self.training.resumed and self._inherited_sizes):
@@ -78,12 +78,13 @@ class Pruning(Callback):
         self.training.description.layer_sizes = sizes_of(self.model)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        stored = PruningFlags(**state["flags"])
         refuse(
             "a resumed run keeps its pruning; for another, use a new --save-dir, perhaps with "
             "--finetune-from-model",
-            checks.changed_flags(self.flags, state["flags"]),
+            checks.changed_flags(self.flags, stored),
         )
-        self.flags = PruningFlags(**state["flags"])
+        self.flags = stored
         self.quotas = [Quota(**each) for each in state["quotas"]]
         self.cuts, self.cuts_made, self._stored = state["cuts"], state["cuts_made"], state["score"]
 
@@ -168,15 +169,15 @@ class Pruning(Callback):
     def is_shippable(self) -> bool:
         return not self._is_pruning
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> dict[str, dict[str, int]]:
         blocks = blocks_of(self.model)
         return {"units": {k: sum(b.units for b in blocks if b.kind == k) for k in (HEADS, FFN)}}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, object]:
         if not self.cuts:
             return {}
         return {
-            "flags": {each.name: vars(self.flags)[each.name] for each in declared_in(PruningFlags)},
+            "flags": {f.name: getattr(self.flags, f.name) for f in declared_in(PruningFlags)},
             "quotas": [quota._asdict() for quota in self.quotas],
             "cuts": self.cuts,
             "cuts_made": self.cuts_made,

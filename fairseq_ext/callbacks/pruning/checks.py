@@ -1,14 +1,12 @@
 """Why a run cannot prune. Each function yields the reasons."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from fairseq_ext.callbacks.context import Training
 from fairseq_ext.callbacks.pruning.flags import PruningFlags, score_of
 from fairseq_ext.methods.pruning.blocks import FFN, HEADS
 from fairseq_ext.methods.pruning.selection import Quota
-from fairseq_ext.models.flags import declared_in, flag, values_of
-from fairseq_ext.models.transformer import is_our_transformer
+from fairseq_ext.models.flags import declared_in, flag
 
 _RIVALS = {
     "compile_layers": "each cut would compile the layers anew",
@@ -16,24 +14,19 @@ _RIVALS = {
 }
 
 
-def is_given(training: Training, name: str) -> bool:
-    """Tell whether another callback has the flag `name` set."""
-    return any(getattr(each.flags, name, False) for each in training.callbacks)
-
-
 def run_conflicts(flags: PruningFlags, training: Training) -> Iterator[str]:
-    if training.description is None or not is_our_transformer(training.model_flags):
+    if training.description is None or not training.blueprint.is_our_transformer:
         yield (
             "pruning needs one of our architectures and tasks, such as "
             "--arch deep_transformer with --task ext_translation"
         )
         return
     for name, reason in _RIVALS.items():
-        if is_given(training, name):
+        if training.is_given(name):
             yield f"pruning does not work with {flag(name)}: {reason}"
-    if values_of(training.model_flags).get("gates_only"):
+    if training.blueprint.values.get("gates_only"):
         yield "pruning does not work with --gates-only: no weight could make up for a cut"
-    if values_of(training.task.whole_configuration().optimizer).get("_name") == "composite":
+    if training.settings.optimizer == "composite":
         yield "pruning cannot cut the state of --optimizer composite"
     settings = training.settings
     if not (settings.max_update or settings.max_epoch or flags.prune_end_update):
@@ -49,11 +42,11 @@ def idle_fractions(flags: PruningFlags, quotas: list[Quota]) -> Iterator[str]:
             )
 
 
-def changed_flags(flags: PruningFlags, stored: Mapping[str, Any]) -> Iterator[str]:
+def changed_flags(flags: PruningFlags, stored: PruningFlags) -> Iterator[str]:
     """A resumed run may leave a flag out, and then keeps its stored value."""
-    if score_of(flags) not in (None, was := score_of(PruningFlags(**stored))):
+    if score_of(flags) not in (None, was := score_of(stored)):
         yield f"it prunes by {was}, not by {score_of(flags)}"
     for each in declared_in(PruningFlags):
-        was, now = stored[each.name], getattr(flags, each.name)
+        was, now = getattr(stored, each.name), getattr(flags, each.name)
         if not each.name.startswith("prune_by") and now not in (was, each.default):
             yield f"{flag(each.name)} was {'not set' if was is None else was}, and is now {now}"

@@ -1,7 +1,6 @@
 """What each unit is worth: by LCA, or by one of its three controls. The least worth goes first."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +11,7 @@ from fairseq_ext.methods.pruning.blocks import Block
 
 Worth = dict[str, Tensor]
 """By a block's name, this has a float64 tensor [units] that is the same on all workers."""
+ScoreState = dict[str, dict[str, Tensor]]
 
 _GRADIENT_PROBES = 12
 
@@ -21,7 +21,7 @@ class Score:
 
     reads_text = False
 
-    def __init__(self, probes: Probes, blocks: list[Block], state: Mapping[str, Any]) -> None:
+    def __init__(self, probes: Probes, blocks: list[Block], state: ScoreState) -> None:
         self.probes, self.blocks = probes, blocks
 
     def end_window(self, update: int) -> None:
@@ -33,7 +33,7 @@ class Score:
     def after_cut(self, blocks: list[Block], kept: Mapping[str, Tensor]) -> None:
         self.blocks = blocks
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> ScoreState:
         """Return the `state` with which a resumed run goes on."""
         return {}
 
@@ -60,7 +60,7 @@ class AllocatedLoss(Score):
 
     reads_text = True
 
-    def __init__(self, probes: Probes, blocks: list[Block], state: Mapping[str, Any]) -> None:
+    def __init__(self, probes: Probes, blocks: list[Block], state: ScoreState) -> None:
         super().__init__(probes, blocks, state)
         now = probes.values()
         start = state.get("start", now)
@@ -92,7 +92,7 @@ class AllocatedLoss(Score):
             self.helped[name] = self.helped[name][units.to(self.helped[name].device)]
         self.start = {name: each.clone() for name, each in self.probes.values().items()}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> ScoreState:
         return {"start": self.start, "helped": self.helped}
 
 

@@ -92,6 +92,10 @@ class Gates(nn.Module):
     def set_num_updates(self, update: int) -> None:
         self.update = update
 
+    def own_depth(self, depth: int) -> int:
+        """Return how many layers this stack keeps when the model runs at `depth`."""
+        return depth
+
     def row(self, name: str) -> GateRow:
         return self.rows.row(name)
 

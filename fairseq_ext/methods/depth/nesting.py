@@ -1,6 +1,6 @@
 """Gates whose logits rank the layers, so that depth K is the first K of the ranking."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -40,6 +40,9 @@ class NestedGates(Gates):
     Until the schedule's `soft_update` the whole stack trains. From then to the commit, each
     sentence ranks the layers by its row's logits plus noise, which teaches the logits. `depth`,
     by default the greatest, is the depth that runs when no other is asked for.
+
+    A model's depth is its last stack's. An earlier stack whose depths differ `follows` each of
+    those with one of its own.
     """
 
     def __init__(
@@ -49,6 +52,7 @@ class NestedGates(Gates):
         schedule: Schedule,
         trained_depths: Iterable[int],
         *,
+        follows: Mapping[int, int] | None = None,
         depth: int | None = None,
         tau: float = 1.0,
         lr_scale: float = 20.0,
@@ -59,6 +63,7 @@ class NestedGates(Gates):
         self.layers = layers
         self.trained_depths = tuple(sorted(trained_depths))
         self.depth = depth or self.trained_depths[-1]
+        self.follows = dict(follows or {})
         self.asked_depth: int | None = None
         self._ranks: Mirror[np.ndarray] = Mirror()
         self.has_fixed_ranking = fixed_ranking is not None
@@ -71,6 +76,13 @@ class NestedGates(Gates):
     def is_learning(self) -> bool:
         has_choice = not self.has_fixed_ranking and self.trained_depths[0] < self.layers
         return has_choice and not self.is_committed and self.update >= self.schedule.soft_update
+
+    def own_depth(self, depth: int) -> int:
+        """Between two trained depths, a following stack keeps the layers of the greater."""
+        if not self.follows:
+            return depth
+        above = (own for leading, own in self.follows.items() if leading >= depth)
+        return next(above, self.trained_depths[-1])
 
     def depths_to_train(self) -> tuple[int, ...]:
         """Return this update's depths: the greatest, and the others in turn.
@@ -102,7 +114,7 @@ class NestedGates(Gates):
         return torch.stack(masks).float().mean(0)
 
     def forward(self, names: Sequence[str]) -> Gating:
-        depth = self.asked_depth or self.depth
+        depth = self.own_depth(self.asked_depth) if self.asked_depth else self.depth
         assert depth is not None
         if self.is_committed and self.asked_depth is None:
             return super().forward(names)

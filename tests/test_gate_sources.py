@@ -5,19 +5,22 @@ import json
 import numpy as np
 import pytest
 import torch
-from fairseq.sequence_generator import EnsembleModel, SequenceGenerator
+from fairseq.sequence_generator import SequenceGenerator
 from torch.testing import assert_close
 
 import fairseq_ext
 from fairseq_ext import UserError
 from fairseq_ext.checkpoints.finding import open_model
-from fairseq_ext.decoding.search import _Predictor, search
+from fairseq_ext.decoding.stepping import TransformerStepper
 from fairseq_ext.methods.depth import losses
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.languages import LanguageScores
 from fairseq_ext.methods.depth.routing import REFERENCE_SENTENCES, InputGates
 from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.methods.depth.selection import find_cut, select_above
+from fairseq_ext.models.searching import search
+from fairseq_ext.models.stacks import as_encoded
+from fairseq_ext.nn.beam_cache import Moves
 from tests import toy
 from tests.commands import GATED, PLUGIN, SEED, ext, fairseq, hypotheses, logged, ok, train
 
@@ -145,7 +148,7 @@ def routed():
     gates.commit()
     inputs = toy.batch()["net_input"]
     encoded = model.encoder(inputs["src_tokens"], pairs=inputs["pairs"])
-    assert len(np.unique(model.decoder.source_gating(encoded).kept, axis=0)) > 1
+    assert len(np.unique(model.decoder.gating_for(as_encoded(encoded)).kept, axis=0)) > 1
     return trained
 
 
@@ -197,11 +200,12 @@ def test_a_beam_keeps_the_gates_of_the_sentences_that_go_on(routed):
     inputs = toy.batch(["en-de"] * 5)["net_input"]
     del inputs["prev_output_tokens"]
     with torch.no_grad():
-        predictor = _Predictor(EnsembleModel([routed.model]), inputs)
-        predictor.predict(torch.full((5, 1), 2), 1.0)
-    before, left = predictor.caches[0].gating.kept, np.array([4, 3])
-    predictor.advance(left, np.zeros((2, 1), dtype=int), 1)
-    assert (predictor.caches[0].gating.kept == before[left]).all()
+        source = routed.model.encoder.encode(inputs["src_tokens"], inputs["pairs"])
+        stepper = TransformerStepper(routed.model.decoder, source)
+        stepper.read(torch.full((5, 1), 2))
+    before, left = stepper.cache.gating.kept, np.array([4, 3])
+    stepper.advance(Moves(torch.tensor(left), torch.zeros(2, 1).long(), torch.arange(2), left))
+    assert (stepper.cache.gating.kept == before[left]).all()
 
 
 @pytest.mark.parametrize(("source", "pair"), [("language", "nl-de"), ("input", "en-es")])

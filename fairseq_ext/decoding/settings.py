@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from fairseq_ext.decoding.proposals import TokenSampler
+from fairseq_ext.decoding.sampling import TokenSampler
 
 
 class GenerateRules(NamedTuple):

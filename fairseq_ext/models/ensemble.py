@@ -1,5 +1,6 @@
-"""Ensembles that keep the language tokens out of a translation."""
+"""Ensembles for fairseq's search that keep the language tokens out of a translation."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,9 +10,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fairseq_ext.data.vocabulary import mark_languages
+from fairseq_ext.decoding.ensemble import mean_log_probs
 from fairseq_ext.formats.description import Description
 from fairseq_ext.models.base import DeepModel
-from fairseq_ext.nn.decoder import Decoder
+
+Record = dict[str, Any]
+"""fairseq hands batches, encoder outputs, states and hypotheses around as such."""
 
 
 class WordsOnlyEnsemble(EnsembleModelWithAlignment):
@@ -27,20 +31,13 @@ class WordsOnlyEnsemble(EnsembleModelWithAlignment):
     def forward_decoder(
         self,
         tokens: Tensor,
-        encoder_outs: list[dict[str, Any]],
-        incremental_states: list[dict[str, Any]],
+        encoder_outs: list[Record],
+        incremental_states: list[Record],
         temperature: float = 1.0,
     ) -> tuple[Tensor, Tensor | None]:
-        decoder: Any = getattr(self.single_model, "decoder", None)
-        has_logits = isinstance(decoder, Decoder) and decoder.adaptive_softmax is None
-        if has_logits and self.models_size == 1 and temperature == 1 and not decoder.need_attn:
-            # One model's logits need only one softmax over the vocabulary.
-            logits, _ = decoder(tokens, encoder_outs[0], incremental_states[0])
-            scores, attention = logits[:, -1].float(), None
-        else:
-            scores, attention = super().forward_decoder(
-                tokens, encoder_outs, incremental_states, temperature
-            )
+        scores, attention = super().forward_decoder(
+            tokens, encoder_outs, incremental_states, temperature
+        )
         scores[:, self.words :] = -torch.inf
         return scores.log_softmax(-1), attention
 
@@ -57,21 +54,30 @@ class MixedEnsemble(WordsOnlyEnsemble):
         self.pair = self.descriptions[0].pairs[0]
         """Set this to the pair that is to be translated."""
 
-    def forward_encoder(self, net_input: dict[str, Any]) -> list[dict[str, Any]]:
-        outputs, tokens = [], net_input["src_tokens"]
+    def forward_encoder(self, net_input: Record) -> list[Record]:
+        members = zip(self.models, self.inputs(net_input), strict=True)
+        return [model.encoder.forward_torchscript(inputs) for model, inputs in members]
+
+    def inputs(self, net_input: Record) -> Iterator[Record]:
+        """Yield the sources as each model expects them."""
+        tokens = net_input["src_tokens"]
         for model, own in zip(self.models, self.descriptions, strict=True):
             marked = mark_languages(tokens, own, "encoder", [self.pair])
             inputs = {"src_tokens": marked, "src_lengths": net_input["src_lengths"]}
             if isinstance(model, DeepModel):
                 inputs["pairs"] = [str(self.pair)] * len(tokens)
-            outputs.append(model.encoder.forward_torchscript(inputs))
-        return outputs
+            yield inputs
+
+    def starts(self) -> list[int]:
+        """List the token that each model's decoder starts from."""
+        owns = self.descriptions
+        return [own.symbols("decoder").index(own.decoder_start(self.pair)) for own in owns]
 
     def forward_decoder(
         self,
         tokens: Tensor,
-        encoder_outs: list[dict[str, Any]],
-        incremental_states: list[dict[str, Any]],
+        encoder_outs: list[Record],
+        incremental_states: list[Record],
         temperature: float = 1.0,
     ) -> tuple[Tensor, Tensor | None]:
         predictions, attentions = [], []
@@ -79,14 +85,14 @@ class MixedEnsemble(WordsOnlyEnsemble):
         for model, own, encoded, state in members:
             marked = mark_languages(tokens, own, "decoder", [self.pair])
             log_probs, attention = model.forward_decoder(marked, [encoded], [state], temperature)
-            predictions.append(log_probs[:, : self.words])
+            predictions.append(log_probs)
             attentions += [] if attention is None else [attention]
-        mean = torch.stack(predictions).logsumexp(0).log_softmax(-1)
+        mean = mean_log_probs(predictions, self.words)
         padded = pad(mean, (0, self.symbols - self.words), value=-torch.inf)
         return padded, torch.stack(attentions).mean(0) if attentions else None
 
 
-def empty_hypothesis(like: dict[str, Any]) -> dict[str, Any]:
+def empty_hypothesis(like: Record) -> Record:
     """Return the translation of a blank line, in the form of another hypothesis."""
     attention = like["attention"]
     return {

@@ -3,8 +3,6 @@
 B sentences of S source tokens, and N hypotheses of T tokens so far.
 """
 
-from typing import Any
-
 import torch
 from fairseq.data import Dictionary
 from fairseq.models import BaseFairseqModel
@@ -13,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fairseq_ext.formats.description import Description
+from fairseq_ext.models.ensemble import Record
 from fairseq_ext.text.languages import Pair
 
 _PAD = 1  # in every fairseq dictionary
@@ -30,7 +29,7 @@ def _other_places(places: Tensor, width: int) -> Tensor:
     return rest + places.size(1) * (rest >= places[:, :1])
 
 
-def with_opening(net_input: dict[str, Any], opening: list[int]) -> dict[str, Any]:
+def with_opening(net_input: Record, opening: list[int]) -> Record:
     """Put `opening` before each source of a batch, which may be padded on either side."""
     if not opening:
         return net_input
@@ -45,7 +44,7 @@ def _without_first(tokens: Tensor, length: int) -> Tensor:
     return tokens.gather(1, _other_places(_opening_places(tokens, length), tokens.size(1)))
 
 
-def without_openings(sample: dict[str, Any], description: Description) -> dict[str, Any]:
+def without_openings(sample: Record, description: Description) -> Record:
     """Take the openings out of a batch of a data-bin. Any other batch has none."""
     if description.framing is None or "origin" not in sample or sample.get("is_bare"):
         return sample
@@ -59,7 +58,7 @@ def without_openings(sample: dict[str, Any], description: Description) -> dict[s
     return bare | {"net_input": inputs}
 
 
-def drop_opening(scored: dict[str, Any], description: Description) -> None:
+def drop_opening(scored: Record, description: Description) -> None:
     """Take the openings out of a reference that fairseq's ``--score-reference`` has scored."""
     if description.framing is None:
         return
@@ -95,13 +94,17 @@ class OpenedEnsemble(EnsembleModelWithAlignment):
         self.reserved = len(description.framing["target_opening"])
         """The opening takes so many of the decoder's positions."""
 
-    def forward_encoder(self, net_input: dict[str, Any]) -> list[dict[str, Any]]:
-        source, target = self.dictionaries
-        tokens = net_input["src_tokens"]
-        opening = list(map(source.index, self.description.source_opening(self.pair)))
-        self._opening = tokens.new_tensor(
-            list(map(target.index, self.description.target_opening(self.pair)))
+    def openings(self) -> tuple[list[int], list[int]]:
+        """Return the ids that stand before the source, and those before the target."""
+        (source, target), own = self.dictionaries, self.description
+        return (
+            list(map(source.index, own.source_opening(self.pair))),
+            list(map(target.index, own.target_opening(self.pair))),
         )
+
+    def forward_encoder(self, net_input: Record) -> list[Record]:
+        tokens, (opening, target_opening) = net_input["src_tokens"], self.openings()
+        self._opening = tokens.new_tensor(target_opening)
         self._text_places = None
         if opening:
             places = _opening_places(tokens, len(opening))
@@ -111,8 +114,8 @@ class OpenedEnsemble(EnsembleModelWithAlignment):
     def forward_decoder(
         self,
         tokens: Tensor,
-        encoder_outs: list[dict[str, Any]],
-        incremental_states: list[dict[str, Any]],
+        encoder_outs: list[Record],
+        incremental_states: list[Record],
         temperature: float = 1.0,
     ) -> tuple[Tensor, Tensor | None]:
         is_first_step = tokens.size(1) == 1
@@ -131,9 +134,7 @@ class OpenedEnsemble(EnsembleModelWithAlignment):
             attention = attention.gather(1, self._text_places)
         return log_probs, attention
 
-    def reorder_encoder_out(
-        self, encoder_outs: list[dict[str, Any]], new_order: Tensor
-    ) -> list[dict[str, Any]]:
+    def reorder_encoder_out(self, encoder_outs: list[Record], new_order: Tensor) -> list[Record]:
         if self._text_places is not None:
             self._text_places = self._text_places[new_order]
         return super().reorder_encoder_out(encoder_outs, new_order)

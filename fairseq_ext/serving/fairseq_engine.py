@@ -1,6 +1,5 @@
 """Decodes a checkpoint in torch."""
 
-from argparse import Namespace
 from copy import deepcopy
 
 import numpy as np
@@ -11,7 +10,8 @@ from fairseq.data.data_utils import collate_tokens
 
 from fairseq_ext.checkpoints.finding import require_translation
 from fairseq_ext.checkpoints.trained import TrainedModel
-from fairseq_ext.decoding.proposals import TokenSampler
+from fairseq_ext.decoding.sampling import TokenSampler
+from fairseq_ext.decoding.settings import GenerateRules, Search
 from fairseq_ext.models.base import gates_by, gates_of
 from fairseq_ext.serving.depth import footprint
 from fairseq_ext.serving.devices import parse_device, require_gpu
@@ -68,18 +68,9 @@ class FairseqEngine:
     def decode(
         self, sentences: list[Tokens], pair: Pair, search: SearchSettings
     ) -> list[list[Scored]]:
-        target, search = self.task.target_dictionary, search.within(self.max_target_tokens)
-        flags = Namespace(
-            beam=search.beam,
-            lenpen=search.length_penalty,
-            max_len_b=search.max_length,
-            min_len=search.min_length,
-            no_repeat_ngram_size=search.no_repeat_ngram_size,
-        )
-        generator, sampler = self.task.build_generator(self.models, flags), None
-        if search.sampling is not None:
-            sampler = TokenSampler(self._random, *search.sampling)
-            generator.beam_size = search.beam  # fairseq holds a beam to the vocabulary's size
+        target = self.task.target_dictionary
+        settings = self._in_ids(search.within(self.max_target_tokens))
+        generator = self.task.build_generator(self.models, None)
 
         def scored(hypothesis: dict[str, torch.Tensor]) -> Scored:
             ids = hypothesis["tokens"][:-1].tolist()
@@ -87,8 +78,27 @@ class FairseqEngine:
 
         batch = {"net_input": self._source(sentences)}
         with torch_threads(self._threads):
-            generated = self.task.generate(generator, batch, pair, None, None, sampler)
+            generated = self.task.generate(generator, batch, pair, settings=settings)
         return [list(map(scored, hypotheses)) for hypotheses in generated]
+
+    def _in_ids(self, search: SearchSettings) -> Search:
+        settings = Search(
+            beam=search.beam,
+            max_length=search.max_length,
+            min_length=search.min_length,
+            length_penalty=search.length_penalty,
+            no_repeat_ngram_size=search.no_repeat_ngram_size,
+            repetition_penalty=search.repetition_penalty,
+            sampler=TokenSampler(self._random, *search.sampling) if search.sampling else None,
+        )
+        if (own := search.rules) is None:
+            return settings
+        index = self.task.target_dictionary.index
+        return settings._replace(
+            forbidden=[list(map(index, words)) for words in own["forbidden"]],
+            forbidden_first=list(map(index, own["forbidden_first"])),
+            rules=GenerateRules(own["early_stopping"], own["forces_end"], own["renormalises"]),
+        )
 
     @torch.no_grad()
     def score(
@@ -123,8 +133,9 @@ class FairseqEngine:
         """Return which layers of a gated decoder each sentence uses, as [sentences, layers]."""
         opening = self.description.source_opening(pair)
         sources = self._source([[*opening, *tokens] for tokens in sentences])
-        encoded = self.model.encoder(**self.task.encoder_input(sources, pair))
-        return (self.model.decoder.source_gating(encoded).values > 0).cpu().numpy()
+        inputs = self.task.encoder_input(sources, pair)
+        encoded = self.model.encoder.encode(inputs["src_tokens"], inputs.get("pairs"))
+        return (self.model.decoder.gating_for(encoded).values > 0).cpu().numpy()
 
     def _source(self, sentences: list[Tokens]) -> dict[str, torch.Tensor]:
         dictionary = self.task.source_dictionary

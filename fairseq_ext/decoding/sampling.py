@@ -1,32 +1,9 @@
-"""Which tokens may continue N hypotheses, given their log-probabilities [N, V]."""
+"""Draws the tokens that continue N hypotheses, given their log-probabilities [N, V]."""
 
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
-
-_PAD = 1  # in every fairseq dictionary, and never generated
-
-
-def block_repeats(log_probs: Tensor, written: Tensor, size: int) -> None:
-    """Forbid each token that would repeat an n-gram of `size` tokens in `written` [N, T]."""
-    if 0 < size <= written.size(1):
-        ngrams = written.unfold(1, size, 1)
-        ending = written[:, None, written.size(1) - size + 1 :]
-        matches = (ngrams[..., :-1] == ending).all(-1)
-        log_probs.scatter_(1, ngrams[..., -1].masked_fill(~matches, _PAD), -torch.inf)
-
-
-class RepeatBlocker(nn.Module):
-    """``--no-repeat-ngram-size`` in fairseq's search, whose own blocker looks at the padding."""
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.no_repeat_ngram_size = size
-
-    def forward(self, tokens: Tensor, log_probs: Tensor, _: int, __: int, step: int) -> Tensor:
-        block_repeats(log_probs, tokens[:, 1 : step + 1], self.no_repeat_ngram_size)
-        return log_probs
+from torch import Tensor
 
 
 @dataclass

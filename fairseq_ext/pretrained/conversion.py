@@ -1,6 +1,7 @@
 """A model on its way in."""
 
 from argparse import Namespace
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -20,15 +21,19 @@ class Conversion:
     origin: ExportedFrom
     gap: float | None = None
     """How far its scores lie from the original's, in nats a token, if that could be run."""
+    dtype: torch.dtype | None = None
+    """The type in which the original was stored, where `trained` holds wider copies."""
 
 
-def build_on(description: Description, args: Namespace, weights: StateDict) -> TrainedModel:
+def build_on(
+    description: Description, flags: Mapping[str, object], weights: StateDict
+) -> TrainedModel:
     """Build our Transformer on the very tensors of `weights`, so that they are held only once."""
     weights = dict(weights)
     for stack in {key.partition(".")[0] for key in weights}:
         weights.setdefault(f"{stack}.version", torch.tensor([3.0]))  # else fairseq drops a norm
     return TrainedModel.build(
-        description, model_flags(args, MODEL_NAME), weights, shares_memory=True
+        description, model_flags(Namespace(**flags), MODEL_NAME), weights, shares_memory=True
     )
 
 

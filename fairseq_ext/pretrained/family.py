@@ -1,6 +1,5 @@
 """What a family of Hugging Face models must say about itself. The defaults fit BART's kin."""
 
-from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -20,6 +19,8 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
 
 Weights = dict[str, Tensor]
+Flags = Mapping[str, object]
+"""The flags of our Transformer, by their names in Python."""
 
 # By transformers' name. The first name of each of ours is the one that an export gets.
 ACTIVATIONS = {
@@ -49,6 +50,11 @@ def layout(
     }
 
 
+def without_positions(weights: Weights) -> Weights:
+    """Drop the tables of fixed positions, which some classes list among their weights."""
+    return {key: tensor for key, tensor in weights.items() if "embed_positions" not in key}
+
+
 class Family:
     name: ClassVar[str]
     model_type: ClassVar[str]
@@ -72,21 +78,24 @@ class Family:
 
     # From transformers.
 
-    def obstacles(self, config: "Config", tokenizer: "Tokenizer") -> Iterator[str]:
-        """Yield every reason why we cannot express this model."""
+    def obstacles(self, config: "Config") -> Iterator[str]:
+        """Yield every reason why we cannot express this network."""
         if (activation := getattr(config, self.activation_key)) not in ACTIVATIONS:
             yield f"its activation is {activation}, and ours are {', '.join(ACTIVATIONS)}"
         if getattr(config, "quantization_config", None):
             yield "its weights are quantised; convert the model that it was made from"
-        yield from self.symbol_obstacles(config, tokenizer)
 
-    def symbol_obstacles(self, config: "Config", tokenizer: "Tokenizer") -> Iterator[str]:
+    def tokenizer_obstacles(self, config: "Config", tokenizer: "Tokenizer") -> Iterator[str]:
         found = tokenizer.convert_ids_to_tokens(list(range(len(SPECIAL_SYMBOLS))))
         if tuple(found) != SPECIAL_SYMBOLS or config.pad_token_id != found.index("<pad>"):
             yield (
                 f"its vocabulary starts with {' '.join(map(str, found))} and pads with number "
                 f"{config.pad_token_id}, where this family has {' '.join(SPECIAL_SYMBOLS)} and 1"
             )
+
+    def needs_manifest(self, tokenizer: "Tokenizer") -> bool:
+        """Tell whether the model has tags whose places only our export's manifest knows."""
+        return False
 
     def flags(self, config: "Config") -> dict[str, object]:
         return {
@@ -120,14 +129,14 @@ class Family:
 
     # To transformers.
 
-    def export_obstacles(self, args: Namespace, description: Description) -> Iterator[str]:
+    def export_obstacles(self, flags: Flags, description: Description) -> Iterator[str]:
         """Yield every reason why the family's class cannot express a model with these flags."""
-        given, fixed = vars(args), {"norm_eps": 1e-5, "output_bias": False, **self.fixed_flags}
+        fixed = {"norm_eps": 1e-5, "output_bias": False, **self.fixed_flags}
         for name, value in fixed.items():
             is_free = name in self.config_keys or (name == "output_bias" and self.bias_key)
-            if not is_free and (given.get(name) or False) != value:
-                state = f"{given.get(name)}" if given.get(name) not in (True, False) else ""
-                verb = "has no" if given.get(name) else "needs"
+            if not is_free and (flags.get(name) or False) != value:
+                state = f"{flags.get(name)}" if flags.get(name) not in (True, False) else ""
+                verb = "has no" if flags.get(name) else "needs"
                 yield f"{self.model_class} {verb} {flag(name)} {state}".rstrip()
         for name in (
             "no_token_positional_embeddings",
@@ -135,21 +144,21 @@ class Family:
             "no_decoder_final_norm",
             "adaptive_softmax_cutoff",
         ):
-            if given.get(name):
+            if flags.get(name):
                 yield f"{self.model_class} has no {flag(name)}"
-        widths = {given.get(f"decoder_{name}_dim") for name in ("embed", "output")}
-        if self.task == TRANSLATION and widths != {args.encoder_embed_dim}:
+        widths = {flags.get(f"decoder_{name}_dim") for name in ("embed", "output")}
+        if self.task == TRANSLATION and widths != {flags["encoder_embed_dim"]}:
             yield f"{self.model_class} has one width throughout"
-        if str(args.activation_fn) not in _ACTIVATION_NAMES:
-            yield f"transformers has no --activation-fn {args.activation_fn}"
+        if str(flags["activation_fn"]) not in _ACTIVATION_NAMES:
+            yield f"transformers has no --activation-fn {flags['activation_fn']}"
 
-    def config(self, args: Namespace, rows: Mapping[str, int], is_tied: bool) -> dict[str, object]:
+    def config(self, flags: Flags, rows: Mapping[str, int], is_tied: bool) -> dict[str, object]:
         """Return the settings of a model with so many `rows` in each stack's table."""
         return {
-            **{theirs: vars(args)[ours] for ours, theirs in self.config_keys.items()},
+            **{theirs: flags[ours] for ours, theirs in self.config_keys.items()},
             **{f"{stack}_layerdrop": 0.0 for stack in STACKS},
-            self.activation_key: _ACTIVATION_NAMES[str(args.activation_fn)],
-            "scale_embedding": not args.no_scale_embedding,
+            self.activation_key: _ACTIVATION_NAMES[str(flags["activation_fn"])],
+            "scale_embedding": not flags["no_scale_embedding"],
             "vocab_size": rows["encoder"],
             "tie_word_embeddings": is_tied,
         }

@@ -1,7 +1,7 @@
 """Converts a Transformer that stock fairseq trained, on one pair or on many."""
 
-from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from fairseq.data import Dictionary
@@ -19,8 +19,9 @@ from fairseq_ext.formats.databin import dictionary_path, find_subword_model
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS, Description, language_token
 from fairseq_ext.formats.exported import ExportedFrom
 from fairseq_ext.models.config import STACKS, UNSUPPORTED
-from fairseq_ext.models.flags import flag
+from fairseq_ext.models.flags import flag, values_of
 from fairseq_ext.pretrained.conversion import Conversion, build_on
+from fairseq_ext.pretrained.family import Flags
 from fairseq_ext.pretrained.rows import symbols_by_row
 from fairseq_ext.text.framing import EOS, SOURCE, TARGET, Framing, new_framing
 from fairseq_ext.text.languages import Pair, parse_pairs
@@ -34,14 +35,43 @@ _ONE_PAIR, _ONE_MODEL, _MODEL_A_PAIR = TASKS = (
 _MOST_LANGUAGES = 20  # beyond these a folder lists no pairs, which would be a dictionary for each
 
 
+@dataclass(frozen=True)
+class _Task:
+    """The flags of fairseq's translation tasks that matter here. Each task has only some."""
+
+    name: str
+    lang_pairs: str | Sequence[str] = ""
+    langs: str | Sequence[str] = ""
+    lang_dict: str | None = None
+    fixed_dictionary: str | None = None
+    source_dict: str | None = None
+    target_dict: str | None = None
+    encoder_langtok: str = ""
+    decoder_langtok: bool = False
+    lang_tok_style: str = "multilingual"
+    lang_tok_replacing_bos_eos: bool = False
+    langtoks_specs: Sequence[str] = ("main",)
+    extra_data: Mapping[str, str] | None = None
+    max_source_positions: int | None = None
+    max_target_positions: int | None = None
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "_Task":
+        name, _ = checkpoint.component("task")
+        stored = values_of(checkpoint.settings("task"))
+        given = {each.name: stored[each.name] for each in fields(cls)[1:] if stored.get(each.name)}
+        return cls(str(name), **given)
+
+
 def from_fairseq(
     checkpoint: Checkpoint, data: Path | None, subword_model: Path | None
 ) -> Conversion:
-    task, args = checkpoint.settings("task"), checkpoint.settings("model")
-    task.name = vars(task).get("_name") or vars(task).get("task")
-    args.arch = vars(args).get("arch") or vars(args).get("_name")
-    refuse(f"cannot convert {checkpoint.path}", _obstacles(checkpoint, task, args))
-    ARCH_CONFIG_REGISTRY[args.arch](args)  # an old checkpoint lacks the newer flags
+    task, args = _Task.of(checkpoint), checkpoint.settings("model")
+    stored = values_of(args)
+    arch = stored.get("arch") or stored.get("_name")
+    refuse(f"cannot convert {checkpoint.path}", _obstacles(checkpoint, task, str(arch), stored))
+    ARCH_CONFIG_REGISTRY[arch](args)  # an old checkpoint lacks the newer flags
+    flags = dict(values_of(args))
     weights = _one_model(checkpoint.weights)
     files = _Files(checkpoint, data)
     description = _describe(checkpoint, task, files)
@@ -55,31 +85,31 @@ def from_fairseq(
     beside = (find_subword_model(folder) for folder in files.folders)
     carry_over(checkpoint, description, subword_model or next(filter(None, beside), None))
     for name in ("max_source_positions", "max_target_positions"):
-        vars(args)[name] = vars(args).get(name) or vars(task).get(name)
+        flags[name] = flags.get(name) or getattr(task, name)
     try:
-        trained = build_on(description, args, weights)
+        trained = build_on(description, flags, weights)
     except RuntimeError as error:
         raise UserError(f"{checkpoint.path} does not fit its own settings: {error}") from None
     return Conversion(trained, ExportedFrom(file=checkpoint.path.name, updates=checkpoint.updates))
 
 
-def _obstacles(checkpoint: Checkpoint, task: Namespace, args: Namespace) -> Iterator[str]:
+def _obstacles(checkpoint: Checkpoint, task: _Task, arch: str, flags: Flags) -> Iterator[str]:
     if task.name not in TASKS:
         yield f"its task is {task.name}, and convert takes {', '.join(TASKS)}"
-    kind = ARCH_MODEL_REGISTRY.get(args.arch)
+    kind = ARCH_MODEL_REGISTRY.get(arch)
     if kind not in (
         TransformerModel,
         MultilingualTransformerModel,
         ARCH_MODEL_REGISTRY["mbart_large"],
     ):
-        yield f"its architecture is {args.arch}, and not one of fairseq's plain Transformers"
+        yield f"its architecture is {arch}, and not one of fairseq's plain Transformers"
     for name in UNSUPPORTED:
-        if vars(args).get(name):
+        if flags.get(name):
             yield f"{flag(name)} works only with fairseq's own layers"
     names = {key.split(".")[1] for key in checkpoint.weights if key.startswith("models.")}
     for stack in STACKS if len(names) > 1 else ():
         owners = {name.split("-")[STACKS.index(stack)] for name in names}
-        if len(owners) > 1 and not vars(args).get(f"share_{stack}s"):
+        if len(owners) > 1 and not flags.get(f"share_{stack}s"):
             yield f"it has several {stack}s (no --share-{stack}s), and ours has one"
 
 
@@ -108,7 +138,7 @@ class _Files:
         )
 
 
-def _describe(checkpoint: Checkpoint, task: Namespace, files: _Files) -> Description:
+def _describe(checkpoint: Checkpoint, task: _Task, files: _Files) -> Description:
     if task.name == _ONE_PAIR:
         description = checkpoint.description(*files.folders[:1], prefer_given=True)
         if description is None:
@@ -124,12 +154,10 @@ def _describe(checkpoint: Checkpoint, task: Namespace, files: _Files) -> Descrip
     listed = task.lang_pairs
     pairs = parse_pairs(listed if isinstance(listed, str) else ",".join(listed))
     languages = _languages(task, pairs, files)
-    given, dictionaries = vars(task), []
-    for side, name in enumerate(("source_dict", "target_dict")):
-        own = given.get("fixed_dictionary") or given.get(name)
-        dictionaries.append(
-            read_dictionary(files.find(own or dictionary_path(Path(), pairs[0][side])))
-        )
+    dictionaries = [
+        read_dictionary(files.find(task.fixed_dictionary or own or dictionary_path(Path(), code)))
+        for own, code in zip((task.source_dict, task.target_dict), pairs[0], strict=True)
+    ]
     framing = _framing(task, languages, dictionaries)
     is_open = len(languages) > _MOST_LANGUAGES and framing["tags"]
     source, target = map(_words, dictionaries)
@@ -142,32 +170,29 @@ def _words(dictionary: Dictionary) -> list[str]:
     return symbols_by_row(used, len(dictionary))
 
 
-def _languages(task: Namespace, pairs: list[Pair], files: _Files) -> list[str]:
+def _languages(task: _Task, pairs: list[Pair], files: _Files) -> list[str]:
     """List the languages in the order in which the task appended their tags."""
-    given = vars(task)
-    if given.get("lang_dict"):
+    if task.lang_dict:
         return [line.strip() for line in read_lines(files.find(task.lang_dict)) if line.strip()]
-    listed = given.get("langs") or sorted({language for pair in pairs for language in pair})
+    listed = task.langs or sorted({language for pair in pairs for language in pair})
     return listed.split(",") if isinstance(listed, str) else list(listed)
 
 
-def _framing(task: Namespace, languages: list[str], dictionaries: list[Dictionary]) -> Framing:
+def _framing(task: _Task, languages: list[str], dictionaries: list[Dictionary]) -> Framing:
     """Append the tags to the `dictionaries` as the task did, and say where it put them."""
-    given = vars(task)
     source = {"src": SOURCE, "tgt": TARGET}.get(task.encoder_langtok)
     target = TARGET if task.decoder_langtok else None
     if task.name == _ONE_MODEL:
         style = task.lang_tok_style
         tags = {language: get_lang_tok(language, style) for language in languages}
         for dictionary in dictionaries:
-            specs = given.get("langtoks_specs") or ["main"]
-            augment_dictionary(dictionary, languages, style, specs, given.get("extra_data"))
+            augment_dictionary(dictionary, languages, style, task.langtoks_specs, task.extra_data)
     else:
         tags = {name: language_token(name) for name in languages if source or target}
         for dictionary in dictionaries:
             for tag in tags.values():
                 dictionary.add_symbol(tag)
-    if task.name == _MODEL_A_PAIR or given.get("lang_tok_replacing_bos_eos"):
+    if task.name == _MODEL_A_PAIR or task.lang_tok_replacing_bos_eos:
         return new_framing(
             "fairseq", source_end=source or EOS, decoder_start=target or EOS, tags=tags
         )

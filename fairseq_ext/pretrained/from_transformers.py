@@ -1,6 +1,6 @@
 """Converts a Hugging Face folder or name. No code that comes with a model is ever run."""
 
-from argparse import Namespace
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,44 +10,47 @@ import torch
 
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.description import MASK, TRANSLATION, Description
-from fairseq_ext.formats.exported import ExportedFrom
+from fairseq_ext.formats.exported import MANIFEST, ExportedFrom
 from fairseq_ext.models.config import STACKS
 from fairseq_ext.pretrained import rows
 from fairseq_ext.pretrained.conversion import Conversion, build_on
 from fairseq_ext.pretrained.families import FAMILIES
+from fairseq_ext.pretrained.families.plain import PLAIN
 from fairseq_ext.pretrained.family import Family, Weights
+from fairseq_ext.pretrained.generation import own_search, unfollowed_settings
 from fairseq_ext.pretrained.library import import_transformers
+from fairseq_ext.pretrained.own_exports import as_exported, manifest_of
 from fairseq_ext.pretrained.parity import check_parity
+from fairseq_ext.pretrained.precision import narrowest_type
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedModel
+    from transformers import GenerationConfig, PreTrainedModel
 
     from fairseq_ext.pretrained.family import Config, Tokenizer
 
-_SEARCH_SETTINGS = (
-    "num_beams",
-    "length_penalty",
-    "min_length",
-    "max_length",
-    "no_repeat_ngram_size",
-    "early_stopping",
-)
+logger = logging.getLogger(__name__)
 
 
 def from_transformers(source: str) -> Conversion:
-    family, config, tokenizer = _identify(source)
+    manifest = manifest_of(Path(source))
+    family, config, tokenizer = _identify(source, has_manifest=manifest is not None)
     original = _load(source, family, config)
     weights = family.our_weights(dict(original.state_dict()))
     sides = STACKS if family.task == TRANSLATION else STACKS[:1]
     theirs = {side: _symbols(source, family, tokenizer, side, weights) for side in sides}
     description = _describe(family, original, tokenizer, theirs)
+    if manifest is not None:
+        description = as_exported(description, manifest)
+    elif family.task == TRANSLATION:
+        _adopt_search(description, original.generation_config, source)
     flags = family.flags(config) | _output_flags(weights, sides[-1], family)
     if family.starts_from_padding:
         _reorder(weights, theirs)
-    trained = build_on(description, Namespace(**flags), weights)
+    trained = build_on(description, flags, weights)
     name = Path(source).resolve().name if Path(source).exists() else source
-    gap = check_parity(trained, family, original, tokenizer, f"the conversion of {source}")
-    return Conversion(trained, ExportedFrom(file=name, updates=0), gap)
+    dtype = narrowest_type(weights["encoder.layers.0.fc1.weight"])
+    gap = check_parity(trained, family, original, tokenizer, f"the conversion of {source}", dtype)
+    return Conversion(trained, ExportedFrom(file=name, updates=0), gap, dtype)
 
 
 @contextmanager
@@ -59,12 +62,12 @@ def _reading(part: str, source: str) -> Iterator[None]:
         raise UserError(f"cannot read the {part} of {source}: {reason}") from None
 
 
-def _identify(source: str) -> tuple[Family, "Config", "Tokenizer"]:
+def _identify(source: str, has_manifest: bool) -> tuple[Family, "Config", "Tokenizer"]:
     library = import_transformers()
     with _reading("config.json", source):
         settings, _ = library.PreTrainedConfig.get_config_dict(source)
     kind = settings.get("model_type")
-    candidates = [family for family in FAMILIES.values() if family.model_type == kind]
+    candidates = [family for family in (*FAMILIES.values(), *PLAIN) if family.model_type == kind]
     reasons = ["it comes with code of its own, which is never run"] * ("auto_map" in settings)
     if not candidates:
         reasons.append(f"its model_type is {kind}, and the families are {', '.join(FAMILIES)}")
@@ -78,15 +81,13 @@ def _identify(source: str) -> tuple[Family, "Config", "Tokenizer"]:
     if type(tokenizer) not in classes:
         known = " or ".join(each.tokenizer_class for each in candidates)
         reasons.append(f"its tokeniser is a {type(tokenizer).__name__}, where {kind} has {known}")
-        family_reasons = (
-            Family.obstacles(family, config, tokenizer) if not family.starts_from_padding else ()
-        )
-    else:
-        family_reasons = family.obstacles(config, tokenizer)
-    if len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1:  # transformers makes one up
+    elif len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1:  # transformers makes one up
         reasons.append("its tokeniser's files are missing; save the tokeniser in the same folder")
-        family_reasons = ()
-    refuse(f"cannot convert {source}", [*reasons, *family_reasons])
+    elif family.needs_manifest(tokenizer) and not has_manifest:
+        reasons.append(f"its tags need the {MANIFEST} that was exported with it, in its folder")
+    else:
+        reasons += family.tokenizer_obstacles(config, tokenizer)
+    refuse(f"cannot convert {source}", [*reasons, *family.obstacles(config)])
     return family, config, tokenizer
 
 
@@ -95,7 +96,7 @@ def _load(source: str, family: Family, config: "Config") -> "PreTrainedModel":
         model, report = getattr(import_transformers(), family.model_class).from_pretrained(
             source,
             config=config,
-            dtype="auto",
+            dtype=torch.float32,  # in 16 bits, rounding would hide a fault from the check
             weights_only=True,
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # so that they are reported below, with the rest
@@ -140,9 +141,6 @@ def _describe(
     if family.starts_from_padding:
         _, framing["special_ids"] = rows.our_symbols(words[-1])
         words = [rows.our_symbols(each)[0] for each in words]
-    if original.can_generate():
-        search = original.generation_config.to_diff_dict()
-        framing["generation"] = {name: search[name] for name in _SEARCH_SETTINGS if name in search}
     source_model, target_model = family.subword_models(tokenizer)
     return Description(
         pairs=family.pairs(tokenizer),
@@ -154,6 +152,13 @@ def _describe(
         task=family.task,
         framing=framing,
     )
+
+
+def _adopt_search(description: Description, settings: "GenerationConfig", source: str) -> None:
+    assert description.framing is not None
+    description.framing["search"] = own_search(settings, description)
+    if unfollowed := ", ".join(unfollowed_settings(settings, description)):
+        logger.warning("decoding does not follow these settings of %s: %s", source, unfollowed)
 
 
 def _output_flags(weights: Weights, last: str, family: Family) -> dict[str, object]:

@@ -31,12 +31,12 @@ def check_parity(
     theirs: "PreTrainedModel",
     tokenizer: "Tokenizer",
     subject: str,
+    dtype: torch.dtype,
     pair: Pair | None = None,
-    dtype: str | None = None,
 ) -> float:
     """Return the mean gap between the two models' scores of a few sentences, in nats a token.
 
-    `dtype` names the type to which their weights were rounded, if they no longer have it.
+    Both compute in fp32. `dtype` is the type in which their weights were stored.
     """
     description = ours.description
     pair = pair or description.any_pair()
@@ -65,10 +65,7 @@ def check_parity(
             expected, (logits, _) = theirs(their_source), ours.model(source)
             scored, their_scored = source, their_source
         gaps.append((_scores(logits, scored) - _scores(expected.logits, their_scored)).abs())
-    gap, tolerance = (
-        torch.cat(gaps).mean().item(),
-        _TOLERANCE.get(getattr(torch, dtype) if dtype else theirs.dtype, _FULL_TOLERANCE),
-    )
+    gap, tolerance = torch.cat(gaps).mean().item(), _TOLERANCE.get(dtype, _FULL_TOLERANCE)
     if not gap <= tolerance:
         raise UserError(
             f"{subject} differs from its source by {gap:.3g} nats a token, above {tolerance}, "

@@ -11,6 +11,7 @@ from typing import TypedDict
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.text.languages import Pair, is_one_language, readings, same_language, spell_like
+from fairseq_ext.text.own_search import OwnSearch
 
 SOURCE, TARGET = "{source}", "{target}"
 BOS, EOS = "<s>", "</s>"
@@ -32,8 +33,10 @@ class Framing(_KeysOfEveryFraming, total=False):
     """The original's ids of the special symbols, if they were not fairseq's."""
     languages: list[str]
     """The original's own names for its source and its target. Each may be a group, as ``mul``."""
+    search: OwnSearch
+    """The original's settings for ``generate``, which are the model's defaults."""
     generation: dict[str, object]
-    """The original's settings for ``generate``, which an export to transformers gets back."""
+    """Earlier releases kept this in place of `search`, only to hand it back to transformers."""
 
 
 def new_framing(

@@ -1,13 +1,12 @@
 """Marian (OPUS-MT): a SentencePiece model for each side, and tags such as ``>>fra<<``."""
 
 import re
-from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairseq_ext.formats.description import Description
-from fairseq_ext.pretrained.family import Family, Weights, layout
+from fairseq_ext.formats.description import UNNAMED, Description
+from fairseq_ext.pretrained.family import Family, Flags, Weights, layout, without_positions
 from fairseq_ext.pretrained.rows import PAD
 from fairseq_ext.pretrained.tokenizer_files import write_piece_tokenizer
 from fairseq_ext.text.framing import BOS, EOS, TARGET, Framing, new_framing
@@ -17,32 +16,10 @@ if TYPE_CHECKING:
     from fairseq_ext.pretrained.family import Config, Tokenizer
 
 
-class Marian(Family):
-    name = model_type = "marian"
-    model_class = "MarianMTModel"
+class MarianPieces(Family):
+    """The part of a family that follows from Marian's tokeniser, which other networks use too."""
+
     tokenizer_class = "MarianTokenizer"
-    fixed_flags = layout(pre_norm=False, learned_positions=False, sinusoids="marian")
-    starts_from_padding = True
-
-    def symbol_obstacles(self, config: "Config", tokenizer: "Tokenizer") -> Iterator[str]:
-        source, target = (self.vocabulary(tokenizer, side) for side in ("encoder", "decoder"))
-        if missing := [s for s in (PAD, EOS, "<unk>") if s not in source or s not in target]:
-            yield f"its vocabulary lacks {' and '.join(missing)}"
-        elif config.decoder_start_token_id not in (target[PAD], target[EOS]):
-            yield f"its decoder starts from neither {PAD} nor {EOS}"
-
-    def framing(self, config: "Config", tokenizer: "Tokenizer") -> Framing:
-        tags = {tag[2:-2].replace("-", "_"): tag for tag in tokenizer.supported_language_codes}
-        target = self.vocabulary(tokenizer, "decoder")
-        framing = new_framing(
-            self.name,
-            source_opening=(TARGET,) if tags else (),
-            decoder_start=EOS if config.decoder_start_token_id == target[EOS] else BOS,
-            tags=tags,
-        )
-        if not self.pairs(tokenizer):
-            framing["languages"] = [tokenizer.source_lang or "", tokenizer.target_lang or ""]
-        return framing
 
     def pairs(self, tokenizer: "Tokenizer") -> list[Pair]:
         """A group such as ``mul``, or a code such as ``zho``, is not how users name their text."""
@@ -59,22 +36,46 @@ class Marian(Family):
         source, target = (model.serialized_model_proto() for model in models)
         return source, None if target == source else target
 
-    def our_weights(self, theirs: Weights) -> Weights:
-        weights = super().our_weights(theirs)
-        return {key: tensor for key, tensor in weights.items() if "embed_positions" not in key}
+    def with_languages(self, framing: Framing, tokenizer: "Tokenizer") -> Framing:
+        named = [tokenizer.source_lang or "", tokenizer.target_lang or ""]
+        return framing if self.pairs(tokenizer) else framing | {"languages": named}
 
-    def config(self, args: Namespace, rows: Mapping[str, int], is_tied: bool) -> dict[str, object]:
-        return super().config(args, rows, is_tied) | {
+    def write_tokenizer(self, description: Description, folder: Path, pair: Pair) -> None:
+        named = description.framing.get("languages", []) if description.framing else []
+        codes = list(pair) if description.pairs == [pair] != [UNNAMED] else named
+        options = dict(zip(("source_lang", "target_lang"), codes, strict=False))
+        write_piece_tokenizer(description, folder, options)
+
+
+class Marian(MarianPieces):
+    name = model_type = "marian"
+    model_class = "MarianMTModel"
+    fixed_flags = layout(pre_norm=False, learned_positions=False, sinusoids="marian")
+    starts_from_padding = True
+
+    def tokenizer_obstacles(self, config: "Config", tokenizer: "Tokenizer") -> Iterator[str]:
+        source, target = (self.vocabulary(tokenizer, side) for side in ("encoder", "decoder"))
+        if missing := [s for s in (PAD, EOS, "<unk>") if s not in source or s not in target]:
+            yield f"its vocabulary lacks {' and '.join(missing)}"
+        elif config.decoder_start_token_id not in (target[PAD], target[EOS]):
+            yield f"its decoder starts from neither {PAD} nor {EOS}"
+
+    def framing(self, config: "Config", tokenizer: "Tokenizer") -> Framing:
+        tags = {tag[2:-2].replace("-", "_"): tag for tag in tokenizer.supported_language_codes}
+        target = self.vocabulary(tokenizer, "decoder")
+        framing = new_framing(
+            self.name,
+            source_opening=(TARGET,) if tags else (),
+            decoder_start=EOS if config.decoder_start_token_id == target[EOS] else BOS,
+            tags=tags,
+        )
+        return self.with_languages(framing, tokenizer)
+
+    def our_weights(self, theirs: Weights) -> Weights:
+        return without_positions(super().our_weights(theirs))
+
+    def config(self, flags: Flags, rows: Mapping[str, int], is_tied: bool) -> dict[str, object]:
+        return super().config(flags, rows, is_tied) | {
             "decoder_vocab_size": rows["decoder"],
             "share_encoder_decoder_embeddings": is_tied,
         }
-
-    def write_tokenizer(self, description: Description, folder: Path, pair: Pair) -> None:
-        write_piece_tokenizer(description, folder, language_options(description))
-
-
-def language_options(description: Description) -> dict[str, str]:
-    """Return the options with which Marian's tokeniser names the model's languages."""
-    named = description.framing.get("languages", []) if description.framing else []
-    codes = list(description.pairs[0]) if len(description.pairs) == 1 else named
-    return dict(zip(("source_lang", "target_lang"), codes, strict=False))

@@ -21,8 +21,8 @@ class Nllb(Family):
     fixed_flags = layout(pre_norm=True, learned_positions=False)
     bias_key: ClassVar[str | None] = None
 
-    def obstacles(self, config: "Config", tokenizer: "Tokenizer") -> Iterator[str]:
-        yield from super().obstacles(config, tokenizer)
+    def tokenizer_obstacles(self, config: "Config", tokenizer: "Tokenizer") -> Iterator[str]:
+        yield from super().tokenizer_obstacles(config, tokenizer)
         if getattr(tokenizer, "legacy_behaviour", False):
             yield "its tokeniser has legacy_behaviour, which puts the tag after the text"
 

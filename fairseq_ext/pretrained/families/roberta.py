@@ -1,12 +1,11 @@
 """RoBERTa and XLM-R: BART's encoder under other names, with a head before the output layer."""
 
-from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, cast
 
 import torch
 
-from fairseq_ext.pretrained.family import Family, Weights, layout
+from fairseq_ext.pretrained.family import Family, Flags, Weights, layout
 from fairseq_ext.text.framing import BOS, Framing, new_framing
 
 if TYPE_CHECKING:
@@ -57,8 +56,8 @@ class Roberta(Family):
         "norm_eps": "layer_norm_eps",
     }
 
-    def obstacles(self, config: "Config", tokenizer: "Tokenizer") -> Iterator[str]:
-        yield from super().obstacles(config, tokenizer)
+    def obstacles(self, config: "Config") -> Iterator[str]:
+        yield from super().obstacles(config)
         if config.is_decoder:
             yield "it is set up as a decoder (is_decoder)"
         if (kind := getattr(config, "position_embedding_type", "absolute")) != "absolute":
@@ -81,10 +80,10 @@ class Roberta(Family):
         weights = _renamed(theirs, _NAMES)
         return weights | {_POSITIONS: weights[_POSITIONS] + types[0]}
 
-    def config(self, args: Namespace, rows: Mapping[str, int], is_tied: bool) -> dict[str, object]:
-        settings = super().config(args, rows, is_tied)
+    def config(self, flags: Flags, rows: Mapping[str, int], is_tied: bool) -> dict[str, object]:
+        settings = super().config(flags, rows, is_tied)
         own = {k: v for k, v in settings.items() if not k.endswith(("layerdrop", "_embedding"))}
-        positions = args.max_source_positions + _POSITION_OFFSET
+        positions = cast(int, flags["max_source_positions"]) + _POSITION_OFFSET
         return own | {"max_position_embeddings": positions, "type_vocab_size": 1}
 
     def their_weights(self, ours: Weights) -> Weights:

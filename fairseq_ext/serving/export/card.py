@@ -98,7 +98,9 @@ def card(manifest: ExportManifest, has_subwords: bool, has_bpe_codes: bool = Fal
 
 def snippet_section(manifest: ExportManifest, snippet: str | None) -> str:
     if snippet is not None:
-        return f"\nWithout fairseq-ext, in this folder:\n\n```python\n{snippet}\n```\n"
+        is_second = manifest["stock"]  # after a command of fairseq's
+        lead = "That command needs tidy text. For any text" if is_second else "Without fairseq-ext"
+        return f"\n{lead}, in this folder:\n\n```python\n{snippet}\n```\n"
     return (
         "\nThis model needs the plugin. To use it without, export it with `--pair`, or with "
         f"`--format {CTRANSLATE2}` or `{HUGGINGFACE}`.\n"

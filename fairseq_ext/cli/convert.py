@@ -28,8 +28,8 @@ def convert(
     subword_model: shared.SubwordModel = None,
 ) -> None:
     """Make a model of ours from M2M-100, NLLB, mBART-50, Marian, BART, RoBERTa or fairseq."""
-    from fairseq_ext.checkpoints.subword_files import find_subword_file
     from fairseq_ext.formats.exported import megabytes
+    from fairseq_ext.formats.subword_files import find_subword_file
 
     if not checkpoint.exists() and not _HUB_NAME.fullmatch(checkpoint.as_posix()):
         raise UserError(f"there is no checkpoint at {checkpoint}")

@@ -1,5 +1,6 @@
 """What an export of ours knows about its model that the files of transformers cannot say."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,10 +18,11 @@ def manifest_of(folder: Path) -> ExportManifest | None:
     folder = folder.resolve()
     if (manifest := read_export(folder)) is not None:
         return manifest
-    whole = read_export(folder.parent) if folder.is_dir() else None
-    if whole is None or folder.name not in whole["pairs"]:
-        return None
-    return whole | {"pairs": [folder.name]}
+    with suppress(UserError):  # a file of that name beside someone's model need not be ours
+        whole = read_export(folder.parent)
+        if whole is not None and folder.name in whole.get("pairs", ()):
+            return whole | {"pairs": [folder.name]}
+    return None
 
 
 def require_one_model(folder: Path) -> None:

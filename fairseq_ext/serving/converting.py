@@ -16,7 +16,9 @@ from fairseq_ext.pretrained.from_fairseq import from_fairseq
 from fairseq_ext.pretrained.from_transformers import from_transformers
 from fairseq_ext.pretrained.own_exports import CONFIG, require_one_model
 from fairseq_ext.pretrained.precision import narrowed
+from fairseq_ext.serving.engine import Engine
 from fairseq_ext.serving.export.card import conversion_card
+from fairseq_ext.serving.export.huggingface_format import open_export
 from fairseq_ext.serving.export.options import ExportOptions
 from fairseq_ext.serving.export.writing import new_manifest
 
@@ -58,3 +60,7 @@ def _read(source: str, data: Path | None, subword_model: Path | None) -> Convers
     if Description.from_state(checkpoint.state.get("task_state")) is not None:
         raise UserError(f"{checkpoint.path} is a model of fairseq-ext, so it needs no converting")
     return from_fairseq(checkpoint, data, subword_model)
+
+
+def open_hugging_face_export(folder: Path, manifest: ExportManifest, device: str | None) -> Engine:
+    return open_export(folder, device)

@@ -6,7 +6,7 @@ of that language.
 """
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypedDict
 
 from fairseq_ext.errors import UserError
@@ -97,8 +97,11 @@ def can_translate(framing: Framing, pair: Pair) -> bool:
     return fits and not any(untagged_languages(framing, pair))
 
 
-def code_for(framing: Framing, language: str) -> str | None:
-    """Return the model's code for a language that it calls otherwise, and refuse to guess."""
+def code_for(framing: Framing, language: str, among: Iterable[str] = ()) -> str | None:
+    """Return the model's code for a language that it calls otherwise, and refuse to guess.
+
+    A variety such as ``zh_HK`` gets none if another language `among` a run's would share it.
+    """
     tags = framing["tags"]
     meant = readings(language, tags)
     if len({tags[code] for code in meant}) > 1:
@@ -106,7 +109,9 @@ def code_for(framing: Framing, language: str) -> str | None:
             f"for this model, {language} may be {' or '.join(meant)}: name the one that your text "
             "is in, in the --lang-pairs of fairseq-ext prepare"
         )
-    return meant[0] if meant else None
+    others = (other for other in among if other != language and "_" in language)
+    is_shared = any(readings(other, tags) == meant for other in others)
+    return meant[0] if meant and not is_shared else None
 
 
 def similar_codes(framing: Framing, language: str) -> list[str]:

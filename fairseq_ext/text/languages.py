@@ -104,7 +104,7 @@ def is_one_language(code: str) -> bool:
     """Tell ``zho`` and ``pt_BR`` from groups such as ``mul``, ``ROMANCE`` and ``ces_slk``."""
     from babel.core import get_global
 
-    is_known = standard_code(code) in get_global("likely_subtags").keys() - {"und"}
+    is_known = code != "und" and standard_code(code) in get_global("likely_subtags")
     return is_known and code[0].islower() and _is_plausible(re.split("[-_]", code))
 
 

@@ -7,6 +7,7 @@ from fairseq_ext.formats.databin import SUBWORD_MODEL
 from fairseq_ext.formats.description import TRANSLATION, UNNAMED, Description
 from fairseq_ext.formats.exported import BPE_CODES, CARD, CHECKPOINT, ExportManifest, read_export
 from fairseq_ext.formats.folders import changed_since_written
+from fairseq_ext.serving.departures import ctranslate2_departures, describe_search
 from fairseq_ext.serving.export.formats import CTRANSLATE2, FAIRSEQ, HUGGINGFACE
 from fairseq_ext.text.framing import SOURCE, TARGET, Framing, places
 from fairseq_ext.text.languages import Pair
@@ -35,7 +36,7 @@ def conversion_card(manifest: ExportManifest, description: Description) -> str:
         lines += ["", f"Pairs: {', '.join(manifest['pairs'])}."]
     elif framing and (framing["tags"] or any(framing.get("languages", ()))):
         lines += ["", _languages(framing)]
-    lines += ["", "In this folder:", ""]
+    lines += [*_decoding(manifest), "", "In this folder:", ""]
     if description.task == TRANSLATION:
         lines += [_translate_command(description.any_pair())]
     lines += [
@@ -43,6 +44,15 @@ def conversion_card(manifest: ExportManifest, description: Description) -> str:
         "--finetune-from-model . ..."
     ]
     return "\n".join(lines) + "\n"
+
+
+def _decoding(manifest: ExportManifest) -> list[str]:
+    """Return the lines that state a converted model's own decoding settings, if it has any."""
+    own = manifest["framing"].get("search") if "framing" in manifest else None
+    if own is None:
+        return []
+    departures = ctranslate2_departures(own) if manifest["format"] == CTRANSLATE2 else []
+    return ["", f"Decoding follows the original by default: {describe_search(own)}.", *departures]
 
 
 def _languages(framing: Framing) -> str:
@@ -79,6 +89,7 @@ def card(manifest: ExportManifest, has_subwords: bool, has_bpe_codes: bool = Fal
         "| Pair | Encoder layers | Decoder layers | Gap to the source, nats a token |",
         "|---|---|---|---|",
         *(f"| {' | '.join(row)} |" for row in summary_rows(manifest)),
+        *_decoding(manifest),
     ]
     if manifest["format"] != HUGGINGFACE:
         lines += ["", "In this folder:", "", _translate_command(Pair(source, target))]

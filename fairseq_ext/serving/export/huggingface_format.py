@@ -49,7 +49,7 @@ def snippet(model: PlainModel, manifest: ExportManifest) -> str:
     return transformers_snippet(folder, usage, is_masked=description.task != TRANSLATION)
 
 
-def open_export(folder: Path, manifest: ExportManifest, device: str | None) -> Engine:
+def open_export(folder: Path, device: str | None) -> Engine:
     """Convert the export back, in memory."""
     require_one_model(folder)
     return FairseqEngine(from_transformers(str(folder)).trained, device)

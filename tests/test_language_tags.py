@@ -18,6 +18,16 @@ TEXT = "red cat sings\n"
 QUICK = "--beam 1 --max-len-b 4"
 
 
+def marian_of(named, models, tmp_path):
+    """Convert a Marian model whose tokeniser has these names for its two sides."""
+    folder, out = shutil.copytree(models("marian")[0], tmp_path / "original"), tmp_path / "out"
+    path = folder / "tokenizer_config.json"
+    languages = {"source_lang": named[0], "target_lang": named[1]}
+    path.write_text(json.dumps(json.loads(path.read_text()) | languages))
+    ok("convert", folder, "--out", out)
+    return out
+
+
 @pytest.mark.parametrize(
     ("code", "meant"),
     {
@@ -62,11 +72,7 @@ def test_a_tag_that_is_spelt_exactly_wins(models):
     ],
 )
 def test_marian_takes_any_name_of_its_languages(named, taken, refused, models, tmp_path):
-    folder, out = shutil.copytree(models("marian")[0], tmp_path / "original"), tmp_path / "out"
-    path = folder / "tokenizer_config.json"
-    languages = {"source_lang": named[0], "target_lang": named[1]}
-    path.write_text(json.dumps(json.loads(path.read_text()) | languages))
-    ok("convert", folder, "--out", out)
+    out = marian_of(named, models, tmp_path)
     expected = ok("translate", models("marian")[1], QUICK, stdin=TEXT).out
     for flags in ("", *taken):
         assert ok("translate", out, flags, QUICK, stdin=TEXT).out == expected
@@ -75,6 +81,18 @@ def test_marian_takes_any_name_of_its_languages(named, taken, refused, models, t
     ok("export", out, "--format huggingface --out", tmp_path / "back")
     tokenizer = pretrained.load(tmp_path / "back")[1]
     assert (tokenizer.source_lang, tokenizer.target_lang) == named
+
+
+def test_a_marian_group_is_scored_exported_and_tuned_in_a_members_name(models, raw, tmp_path):
+    model, data = marian_of(("mul", "spa"), models, tmp_path), tmp_path / "bin"
+    ok("prepare", raw, "--lang-pairs en-es --subword-model", model, "--out", data)
+    assert "en-es" in ok("evaluate", model, "--data", data, QUICK).out
+    ok("export", model, "--format ctranslate2 --out", tmp_path / "fast")
+    expected = ok("translate", model, QUICK, stdin=TEXT).out
+    assert ok("translate", tmp_path / "fast", "-s fr -t es", QUICK, stdin=TEXT).out == expected
+    flags = "--max-update 1 --disable-validation --finetune-from-model"
+    tuned = train(data, tmp_path / "run", PLUGIN, flags, model, sizes="").last
+    assert "for en-es only" in ok("translate", tuned, "-s fr -t es", QUICK, stdin=TEXT).log
 
 
 def test_the_tags_of_marian_are_targets_on_its_card(models):

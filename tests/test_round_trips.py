@@ -97,6 +97,25 @@ def test_each_pair_of_our_own_model_converts_back(learned, tmp_path):
     assert_converts_back(alone, learned.best, Pair("en", "es"), tmp_path / "back")
 
 
+def test_our_own_trimmed_model_converts_back(learned, data, tmp_path):
+    for kind in ("huggingface", "fairseq"):
+        flags = "--pair en-de --trim-vocabulary", data, "--format", kind
+        ok("export", learned.best, *flags, "--out", tmp_path / kind)
+    pair = Pair("en", "de")
+    assert_converts_back(tmp_path / "huggingface", tmp_path / "fairseq", pair, tmp_path / "back")
+
+
+def test_a_stock_model_with_tags_converts_back(data, tmp_path):
+    flags = (
+        "--task translation_multi_simple_epoch --lang-pairs en-es,en-de --arch transformer "
+        "--encoder-langtok src --decoder-langtok --share-all-embeddings"
+    )
+    run, model = train(data, tmp_path / "run", flags, BRIEFLY), tmp_path / "ours"
+    ok("convert", run.last, "--out", model)
+    ok("export", model, "--format huggingface --out", tmp_path / "export")
+    assert_converts_back(tmp_path / "export", model, Pair("en", "de"), tmp_path / "back")
+
+
 @pytest.mark.parametrize(
     "flags",
     [

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS, TRANSLATION, Description
 from fairseq_ext.models.config import STACKS
-from fairseq_ext.models.flags import flag
+from fairseq_ext.models.flags import Section, flag, values_of
 from fairseq_ext.pretrained.tokenizer_files import write_json_tokenizer
 from fairseq_ext.text.framing import Framing
 from fairseq_ext.text.languages import Pair
@@ -129,8 +129,9 @@ class Family:
 
     # To transformers.
 
-    def export_obstacles(self, flags: Flags, description: Description) -> Iterator[str]:
+    def export_obstacles(self, args: Section, description: Description) -> Iterator[str]:
         """Yield every reason why the family's class cannot express a model with these flags."""
+        flags = values_of(args)
         fixed = {"norm_eps": 1e-5, "output_bias": False, **self.fixed_flags}
         for name, value in fixed.items():
             is_free = name in self.config_keys or (name == "output_bias" and self.bias_key)

@@ -9,12 +9,12 @@ from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.decoding.lengths import USUAL_MAX_LENGTH
 from fairseq_ext.formats.description import EOS, TRANSLATION, Description
 from fairseq_ext.models.base import stacks_of
-from fairseq_ext.models.flags import values_of
+from fairseq_ext.models.flags import Section, values_of
 from fairseq_ext.pretrained import rows
 from fairseq_ext.pretrained.conversion import learned_weights
 from fairseq_ext.pretrained.families import FAMILIES
 from fairseq_ext.pretrained.families.plain import plain_family
-from fairseq_ext.pretrained.family import Family, Flags, Weights
+from fairseq_ext.pretrained.family import Family, Weights
 from fairseq_ext.pretrained.generation import generation_settings
 from fairseq_ext.pretrained.library import import_transformers
 from fairseq_ext.pretrained.parity import check_parity
@@ -28,10 +28,10 @@ if TYPE_CHECKING:
 _OUR_SEARCH: dict[str, object] = {"num_beams": 5, "min_length": 2, "early_stopping": True}
 
 
-def family_for(description: Description, flags: Flags) -> Family:
+def family_for(description: Description, args: Section) -> Family:
     """A converted model goes back to its own family."""
     name = description.framing["family"] if description.framing else None
-    return FAMILIES[name] if name in FAMILIES else plain_family(flags)
+    return FAMILIES[name] if name in FAMILIES else plain_family(values_of(args))
 
 
 def to_transformers(plain: TrainedModel, folder: Path, dtype: str | None) -> dict[Pair, float]:

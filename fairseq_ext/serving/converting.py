@@ -18,9 +18,9 @@ from fairseq_ext.pretrained.own_exports import CONFIG, require_one_model
 from fairseq_ext.pretrained.precision import narrowed
 from fairseq_ext.serving.engine import Engine
 from fairseq_ext.serving.export.card import conversion_card
-from fairseq_ext.serving.export.huggingface_format import open_export
 from fairseq_ext.serving.export.options import ExportOptions
 from fairseq_ext.serving.export.writing import new_manifest
+from fairseq_ext.serving.fairseq_engine import FairseqEngine
 
 __all__ = ["convert_model"]
 
@@ -63,4 +63,6 @@ def _read(source: str, data: Path | None, subword_model: Path | None) -> Convers
 
 
 def open_hugging_face_export(folder: Path, manifest: ExportManifest, device: str | None) -> Engine:
-    return open_export(folder, device)
+    """Convert the export back, in memory."""
+    require_one_model(folder)
+    return FairseqEngine(from_transformers(str(folder)).trained, device)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from fairseq_ext.formats.description import Description
+from fairseq_ext.models.flags import Section
 from fairseq_ext.pretrained.families.bart import Bart
 from fairseq_ext.pretrained.families.marian import MarianPieces
 from fairseq_ext.pretrained.families.mbart import MBart50
@@ -27,8 +28,8 @@ class _WithPieces(MarianPieces):
     def framing(self, config: "Config", tokenizer: "Tokenizer") -> Framing:
         return self.with_languages(new_framing("fairseq"), tokenizer)
 
-    def export_obstacles(self, flags: Flags, description: Description) -> Iterator[str]:
-        yield from super().export_obstacles(flags, description)
+    def export_obstacles(self, args: Section, description: Description) -> Iterator[str]:
+        yield from super().export_obstacles(args, description)
         if description.subword_model is None or description.moses is not None:
             yield "its tokeniser needs a SentencePiece model (--subword-model), and has no Moses"
         if self.has_one_vocabulary and description.source_words != description.target_words:

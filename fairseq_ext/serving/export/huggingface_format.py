@@ -7,17 +7,12 @@ from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.description import TRANSLATION
 from fairseq_ext.formats.exported import ExportManifest
 from fairseq_ext.models.base import stacks_of
-from fairseq_ext.models.flags import values_of
 from fairseq_ext.models.obstacles import flags_beyond_stock
 from fairseq_ext.models.sizes import beyond_stock_sizes
-from fairseq_ext.pretrained.from_transformers import from_transformers
-from fairseq_ext.pretrained.own_exports import require_one_model
 from fairseq_ext.pretrained.to_transformers import family_for, to_transformers
 from fairseq_ext.pretrained.usage import Usage
-from fairseq_ext.serving.engine import Engine
 from fairseq_ext.serving.export.record import PlainModel
 from fairseq_ext.serving.export.snippets import transformers_snippet
-from fairseq_ext.serving.fairseq_engine import FairseqEngine
 
 
 def obstacles(trained: TrainedModel) -> Iterator[str]:
@@ -30,8 +25,7 @@ def obstacles(trained: TrainedModel) -> Iterator[str]:
     layers = {name: stack.each_layer() for name, stack in stacks_of(trained.model).items()}
     for sizes in beyond_stock_sizes(layers):
         yield f"transformers has no {sizes}"
-    flags = values_of(trained.args)
-    yield from family_for(description, flags).export_obstacles(flags, description)
+    yield from family_for(description, trained.args).export_obstacles(trained.args, description)
 
 
 def write_model(model: PlainModel, folder: Path, manifest: ExportManifest) -> None:
@@ -42,14 +36,6 @@ def write_model(model: PlainModel, folder: Path, manifest: ExportManifest) -> No
 
 def snippet(model: PlainModel, manifest: ExportManifest) -> str:
     description = model.description
-    usage = Usage.of(
-        family_for(description, values_of(model.args)), description, description.any_pair()
-    )
+    usage = Usage.of(family_for(description, model.args), description, description.any_pair())
     folder = model.folder_in(Path(), manifest)
     return transformers_snippet(folder, usage, is_masked=description.task != TRANSLATION)
-
-
-def open_export(folder: Path, device: str | None) -> Engine:
-    """Convert the export back, in memory."""
-    require_one_model(folder)
-    return FairseqEngine(from_transformers(str(folder)).trained, device)

@@ -1,6 +1,6 @@
-"""Common stock flags beside our methods: each pair trains and resumes, or is refused at the start.
+"""Common stock flags beside our methods: each pair trains and resumes, or is refused as expected.
 
-``make test`` tries a seeded sample in which every flag occurs. FLAG_PAIRS=all tries every pair.
+``make test`` tries a seeded sample with every flag and every refusal. FLAG_PAIRS=all tries all.
 """
 
 import os
@@ -50,23 +50,40 @@ STOCK = [
     """--eval-bleu --eval-bleu-args '{{"beam": 2, "max_len_b": 3}}'""",
 ]
 
+# A part of the method, a part of the stock flags, and the reason. Every other pair must work.
+REFUSALS = [
+    ("", "--adaptive-softmax-cutoff", "--adaptive-softmax-cutoff needs --criterion adaptive_loss"),
+    ("--arch transformer", "--quant-noise-pq", None),
+    ("", "--quant-noise-pq", "--quant-noise-pq works only with fairseq's own layers"),
+    ("--encoder-latent-layer", "--encoder-layerdrop", "--encoder-latent-layer both choose layers"),
+    ("--residual dlcl", "--encoder-layerdrop", "so --encoder-layerdrop cannot skip"),
+]
+
+
+def expected_refusal(method, stock):
+    """The first row that fits decides."""
+    return next((why for ours, theirs, why in REFUSALS if ours in method and theirs in stock), None)
+
 
 def pairs():
     if os.environ.get("FLAG_PAIRS") == "all":
         return list(product(METHODS, STOCK))
     shuffled = random.Random(SEED).sample(STOCK, len(STOCK))
-    return list(zip(cycle(METHODS), shuffled))
+    refused = {expected_refusal(*pair): pair for pair in product(METHODS, STOCK)}
+    del refused[None]
+    return list(dict.fromkeys([*zip(cycle(METHODS), shuffled), *refused.values()]))
 
 
 @pytest.mark.parametrize(("method", "stock"), pairs())
 def test_a_pair_works_or_is_refused_at_the_start(method, stock, data, learned, tmp_path):
     common = f"{PLUGIN} --arch deep_transformer --max-valid-steps 0 --log-interval 1"
     flags = f"{common} --max-tokens 100 {method} {stock}".format(teacher=learned.best)
-    try:
-        train(data, tmp_path, flags, "--max-update 2")
-    except UserError:
+    if reason := expected_refusal(method, stock):
+        with pytest.raises(UserError, match=reason):
+            train(data, tmp_path, flags, "--max-update 2")
         assert not list(tmp_path.iterdir()), "it was refused only after it had begun"
         return
+    train(data, tmp_path, flags, "--max-update 2")
     run = train(data, tmp_path, flags, "--max-update 4")
     assert 0 < float(logged(run, "valid")[-1]["valid_loss"]) < 100
     broken = [name for name, each in toy.weights(run.last).items() if not each.isfinite().all()]

@@ -116,7 +116,7 @@ def _with_tags_for(old: Framing, pairs: list[Pair]) -> Framing:
     if TARGET not in places(framing) and len({pair.target for pair in pairs}) > 1:
         framing["source_opening"] = [*framing["source_opening"], TARGET]
     for language in sorted({each for pair in pairs for each in untagged_languages(framing, pair)}):
-        if (code := code_for(old, language)) is not None:
+        if (code := code_for(old, language, [code for pair in pairs for code in pair])) is not None:
             framing["tags"][language] = old["tags"][code]
             logger.info("%s has the model's tag %s", language, old["tags"][code])
         else:

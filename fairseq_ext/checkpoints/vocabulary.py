@@ -25,7 +25,9 @@ def can_be_cut_to(own: Description, other: Description) -> bool:
         return all(word in rest for word in wanted)
 
     sides = (own.source_words, other.source_words), (own.target_words, other.target_words)
-    return all(holds(*side) for side in sides)
+    # Trimming keeps one vocabulary of both sides whole, as they may share a table.
+    is_split = own.source_words == own.target_words and other.source_words != other.target_words
+    return not is_split and all(holds(*side) for side in sides)
 
 
 def cut_tables(trained: TrainedModel, smaller: Description) -> None:

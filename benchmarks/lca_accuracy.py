@@ -65,11 +65,13 @@ def _compare_layers(out: Path) -> None:
 
 
 def _small_data_bin(raw: Path, out: Path) -> Path:
-    rows = list(RawFolder(raw, out / "unpacked").sources(PAIR)["train"].read(PAIR, None))
+    records = RawFolder(raw, out / "unpacked").sources(PAIR)["train"].read(PAIR, None)
+    rows = [record.texts for record in records if not record.fault]
     text = "".join(f"{a}\t{b}\n" for a, b in rows[:: max(1, len(rows) // SENTENCES)][:SENTENCES])
     (out / "raw").mkdir(parents=True, exist_ok=True)
-    for split in ("train", "valid", "test"):  # only the first is used
-        (out / f"raw/{split}.{PAIR}.tsv").write_text(text, encoding="utf-8")
+    (out / f"raw/train.{PAIR}.tsv").write_text(text, encoding="utf-8")
+    for split in ("valid", "test"):  # unused, but given, so that nothing is carved out of train
+        (out / f"raw/{split}.{PAIR}.tsv").write_text("Unused.\tSin uso.\n", encoding="utf-8")
     prepare(out / "raw", [PAIR], out / "data-bin", PrepareOptions(vocab_size=1000))
     return out / "data-bin"
 

@@ -9,15 +9,11 @@ from html import escape
 import pyarrow
 import pyarrow.parquet
 import pytest
-from rich.progress import Progress
 
 from fairseq_ext import UserError
-from fairseq_ext.corpus.discovery.raw_folder import RawFolder
-from fairseq_ext.corpus.options import PrepareOptions
-from fairseq_ext.corpus.reading import read_spools
-from fairseq_ext.text.languages import parse_pairs
 from tests import corpora, toy
 from tests.commands import ext, ok
+from tests.corpus_files import jsonl, read, write
 from tests.test_prepare import spreadsheet, zipped
 
 TRAIN = [(f'Cat {n} says "R&D" < work.', f"El gato {n} dice, sí; señor.") for n in range(12)]
@@ -39,10 +35,6 @@ def sides(pattern, rows, codes=("en", "es")):
 
 def nested(rows, other="es"):
     return [{"id": n, "translation": {other: b, "en": a}} for n, (a, b) in enumerate(rows)]
-
-
-def jsonl(records):
-    return "".join(json.dumps(record) + "\n" for record in records)
 
 
 def parquet(records):
@@ -90,21 +82,6 @@ def wmt_xml():
         + f'</doc><doc id="suite">{version("src", "lang=" + repr("en"), WRONG, 0)}</doc>'
         + "</collection></dataset>"
     )
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return folder
-
-
-def read(tmp_path, files, pairs="en-es", raw="", **options):
-    """Return the rows of each split of the last pair."""
-    wanted, source = parse_pairs(pairs), write(tmp_path / "raw", files) / raw
-    folder = RawFolder(source, tmp_path / "scratch", wanted, PrepareOptions(**options))
-    spool = read_spools(folder, wanted, Progress(disable=True))[-1]
-    return {split: list(spool.read(split)) for split in spool.sizes}
 
 
 PLAIN, TSV = sides("train.{}", TRAIN), lines(TRAIN, "{en}\t{es}")

@@ -197,13 +197,16 @@ def test_only_a_data_bin_is_replaced_and_the_users_files_stay(tmp_path):
 
 def test_filters_spare_the_test_set_and_the_summary_counts_them(tmp_path):
     en, es = EN + "\n" + "x " * 99 + "\nx\n", ES + "y\n" + "y " * 99 + "\n" + "y " * 30 + "\n"
-    files = sides(en, es) | sides(en, es, "test") | sides(en, es, "dev")
+    held_out = en.replace(".\n", "!\n").replace("N\n", "N!\n").replace("x", "z").replace(")", ")!")
+    files = sides(en, es) | sides(held_out, es, "test") | sides(held_out, es, "dev")
     run = prepare(tmp_path, files, "--max-length 70")
     summary = json.loads((tmp_path / "bin/data-bin.json").read_text())["summary"]["pairs"]["en-es"]
     assert summary["kept"] == {"train": 6, "valid": 8, "test": 9}
     for line in ("2: blank on a side", "1: longer than --max-length", "1: lengths differ"):
         assert f"en-es: dropped {line}" in run.out
-    assert toy.lines(tmp_path / "bin/raw/test.en-es.en") == [s.strip() for s in en.splitlines()]
+    assert summary["read"] == 27
+    expected = [line.strip() for line in held_out.splitlines()]
+    assert toy.lines(tmp_path / "bin/raw/test.en-es.en") == expected
 
 
 def test_carved_splits_share_no_sentence_in_any_pair(tmp_path):

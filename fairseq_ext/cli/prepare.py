@@ -10,6 +10,7 @@ from fairseq_ext.corpus.summary import PairSummary, Summary
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.databin import MANIFEST, SPLITS
 from fairseq_ext.formats.extracted import read_extracted
+from fairseq_ext.text.characters import list_characters
 from fairseq_ext.text.languages import Language, Pair, parse_languages, parse_pairs
 
 _FILES = "a path, a glob or the start of a name. Repeat it to join several."
@@ -101,9 +102,10 @@ def prepare(
     with new_progress() as progress:
         summary = prepare(raw, wanted, out, options, progress)
 
-    table = new_table("language" if langs else "pair", *SPLITS, "dropped")
+    table = new_table("language" if langs else "pair", "read", *SPLITS, "dropped")
     for pair, each in summary.pairs.items():
-        table.add_row(pair, *(f"{n:,}" for n in (*each.kept.values(), sum(each.dropped.values()))))
+        counts = each.read, *each.kept.values(), sum(each.dropped.values())
+        table.add_row(pair, *(f"{count:,}" for count in counts))
     print_table(table)
     for pair, each in summary.pairs.items():
         print(*_pair_notes(pair, each), sep="\n")
@@ -118,6 +120,7 @@ def _pair_notes(pair: str, summary: PairSummary) -> Iterator[str]:
             ellipsis = "..." if len(text) > _SHOWN_CHARACTERS else ""
             yield f"  {language}: {text[:_SHOWN_CHARACTERS]}{ellipsis}"
     yield from (f"{pair}: dropped {n:,}: {reason}" for reason, n in summary.dropped.items())
+    yield from (f"{pair}: {split} has {n} references" for split, n in summary.references.items())
     if summary.carved:
         yield f"{pair}: carved {' and '.join(summary.carved)} out of train"
 
@@ -136,6 +139,11 @@ def _notes(summary: Summary, out: Path) -> Iterator[str]:
         )
     if summary.removed_subwords:
         yield f"Trimmed {summary.removed_subwords:,} symbols that this text does not need."
+    if summary.plain_forms:
+        listed = list_characters(summary.plain_forms)
+        yield f"Written in plain form, as the vocabulary lacks them: {listed}"
+    if summary.unknown_characters:
+        yield f"Unknown to the vocabulary: {list_characters(summary.unknown_characters)}"
     unknown = {"training": summary.unknown_tokens, "held-out": summary.unknown_held_out_tokens}
     yield from (f"{n:,} {k} tokens are outside the vocabulary" for k, n in unknown.items() if n)
     yield f"Wrote {out}, with a vocabulary of {summary.vocabulary:,}."

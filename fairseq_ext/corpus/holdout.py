@@ -1,23 +1,55 @@
-"""Carves missing validation and test sets out of the training text."""
+"""Carves missing validation and test sets, and keeps held-out pairs out of the training text."""
 
 import heapq
 from collections import Counter
 from collections.abc import Iterator
 from hashlib import blake2b
 
+from fairseq_ext.corpus.readers.record import Record
 from fairseq_ext.corpus.spool import Sentences, Spool
 from fairseq_ext.errors import UserError
 from fairseq_ext.text.subwords import normalise
 
 HELD_OUT = ("test", "valid")
 SHARES_HELD_OUT = "shares a sentence with a carved split"
+IS_HELD_OUT = "also in the validation or test set"
 
 _GREATEST_SHARE = 20  # a held-out split takes at most one pair in so many
 _MAX_CHARACTERS = 1000  # so that every held-out sentence fits fairseq's 1,024 positions
 _SPARE_CANDIDATES = 20  # many are passed over, as repeats or as another split's
 
 
-def carve(spools: list[Spool], size: int, seed: int) -> None:
+def hold_out(spools: list[Spool], size: int, seed: int) -> None:
+    """Leave each pair with both held-out splits, and with none of their pairs in training."""
+    pairs = {_key(row) for spool in spools for row in _held_out_pairs(spool)}
+    for spool in (spool for spool in spools if pairs and "train" in spool.sizes):
+        spool.write("train", _without_pairs(spool, pairs))
+    _carve([spool for spool in spools if spool.sizes.get("train") != 0], size, seed)
+
+
+def _held_out_pairs(spool: Spool) -> Iterator[Sentences]:
+    """Monolingual text has none: it is running text, in which a line may well come again."""
+    if len(spool.pair) == 2:
+        yield from spool.set_aside
+        for split in set(HELD_OUT) & set(spool.sizes):
+            for row, further in zip(spool.read(split), spool.further[split], strict=True):
+                yield from Record(row, further=further).pairs()
+
+
+def _key(row: Sentences) -> frozenset[str]:
+    """A pair is the same in either direction."""
+    return frozenset(map(normalise, row))
+
+
+def _without_pairs(spool: Spool, pairs: set[frozenset[str]]) -> Iterator[Sentences]:
+    for row in spool.read("train"):
+        if _key(row) in pairs:
+            spool.dropped[IS_HELD_OUT] += 1
+        else:
+            yield row
+
+
+def _carve(spools: list[Spool], size: int, seed: int) -> None:
     """Carve so that no sentence of a carved split, on either side, is in another split of any pair.
 
     Rows are ranked by a hash of the sentence in the language that most pairs have. So pairs that

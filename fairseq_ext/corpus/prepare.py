@@ -1,6 +1,7 @@
 """Raw text to a data-bin."""
 
 import tempfile
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from rich.progress import Progress
 
 from fairseq_ext.corpus.discovery.listing import naming_archives
-from fairseq_ext.corpus.holdout import HELD_OUT, carve
+from fairseq_ext.corpus.holdout import HELD_OUT, hold_out
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.reading import read_raw
 from fairseq_ext.corpus.spool import Spool
@@ -53,7 +54,7 @@ def prepare(
             files, spools = read_raw(raw, Path(scratch), pairs, options, progress, tagged)
         options = replace(options, tokenised=options.tokenised or files.known.is_tokenised)
         learning = progress.add_task("Learning subwords", total=None)
-        carve(spools, options.held_out, options.seed)
+        hold_out(spools, options.held_out, options.seed)
         for spool in spools:
             _require_training_text(spool, spool.sizes)
         whole = _vocabulary_for(spools, given, options)
@@ -61,7 +62,7 @@ def prepare(
         progress.update(learning, total=1, completed=1)
         _write_subword_models(vocabulary, folder)
         summary = replace(
-            _write(spools, vocabulary, options, folder, progress),
+            _write(spools, pairs, vocabulary, options, folder, progress),
             unused=files.unused(),
             corpus=files.known.name,
             added_subwords=_size(whole) - _size(given or whole),
@@ -119,6 +120,7 @@ def _write_subword_models(vocabulary: Description, folder: Path) -> None:
 
 def _write(
     spools: list[Spool],
+    wanted: list[Pair] | list[Language],
     vocabulary: Description,
     options: PrepareOptions,
     folder: Path,
@@ -126,7 +128,7 @@ def _write(
 ) -> Summary:
     from fairseq_ext.corpus.vocabulary.binarise import Binariser  # late, as it imports fairseq
 
-    binariser = Binariser(vocabulary, options)
+    binariser = Binariser(vocabulary, options, set(wanted) - {spool.pair for spool in spools})
     bar = progress.add_task("Binarising", total=sum(sum(each.sizes.values()) for each in spools))
     summaries, dictionaries = {}, dict[Path, int]()
     for spool in spools:
@@ -147,6 +149,12 @@ def _write(
             dropped=dict(spool.dropped),
             first={split: list(spool.first[split]) for split in kept},
             files=spool.files,
+            read=spool.read_count,
+            references={
+                split: 1 + count
+                for split in spool.further
+                if (count := max(len(spool.further_references(split, side)) for side in (0, 1)))
+            },
         )
         if isinstance(pair, Pair):
             _keep_raw_text(spool, pair, folder)
@@ -157,6 +165,8 @@ def _write(
         unknown_tokens=binariser.unknown_in_training,
         pairs=summaries,
         unknown_held_out_tokens=binariser.unknown_held_out,
+        unknown_characters=dict(binariser.unknown_characters.most_common()),
+        plain_forms=binariser.plain_forms,
     )
 
 
@@ -164,9 +174,16 @@ def _keep_raw_text(spool: Spool, pair: Pair, folder: Path) -> None:
     for split in (split for split in HELD_OUT if split in spool.sizes):
         for side, language in enumerate(pair):
             path = databin.text_path(folder, split, pair, language)
-            path.parent.mkdir(exist_ok=True)
-            with path.open("w", encoding="utf-8", newline="\n") as file:
-                file.writelines(f"{row[side]}\n" for row in spool.read(split))
+            _write_lines(path, (row[side] for row in spool.read(split)))
+            for number, lines in enumerate(spool.further_references(split, side), 2):
+                path = databin.further_reference_path(folder, split, pair, language, number)
+                _write_lines(path, lines)
+
+
+def _write_lines(path: Path, lines: Iterable[str]) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(f"{line}\n" for line in lines)
 
 
 def _require_training_text(spool: Spool, sizes: dict[str, int]) -> None:

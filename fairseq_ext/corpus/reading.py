@@ -1,21 +1,19 @@
 """Reads the text of each pair or language from RAW into a spool."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from rich.progress import Progress
 
+from fairseq_ext.corpus.accounting import account
 from fairseq_ext.corpus.discovery.listing import Listing
 from fairseq_ext.corpus.discovery.raw_folder import NoTrainingText, RawFolder
-from fairseq_ext.corpus.markup import is_markup, without_title_tags
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.sources import JoinedSource, Source, TextSource
-from fairseq_ext.corpus.spool import Sentences, Spool
+from fairseq_ext.corpus.spool import Spool
 from fairseq_ext.errors import UserError
 from fairseq_ext.text.languages import Language, Pair, fold, script_of, standard_code
-
-BLANK = "blank on a side"
-MARKUP = "markup and no sentence"
 
 _AnySource = Source | JoinedSource | TextSource
 _Found = dict[Pair | Language, Mapping[str, _AnySource]]
@@ -54,14 +52,6 @@ def read_raw(
     return files, [_spool(files, pair, found[pair], as_typed[pair]) for pair in tracked]
 
 
-def read_spools(
-    raw: RawFolder, pairs: list[Pair] | list[Language], progress: Progress
-) -> list[Spool]:
-    found = _find(raw, list(pairs))
-    tracked = progress.track(found, description="Reading")
-    return [_spool(raw, pair, found[pair], pair) for pair in tracked]
-
-
 def _in_plain_codes(
     wanted: list[Pair | Language], model_codes: Collection[str]
 ) -> list[Pair | Language]:
@@ -91,32 +81,22 @@ def _spool(
     raw: RawFolder, pair: Pair | Language, sources: Mapping[str, _AnySource], name: Pair | Language
 ) -> Spool:
     spool = Spool(name, raw.scratch)
-    for split, source in sources.items():
-        rows = source.read(pair, raw.options.encoding)  # type: ignore[arg-type]
-        try:
-            spool.write(split, rows if split == "test" else _sentences_among(rows, spool))
-        except UnicodeEncodeError as error:  # JSON can spell half a character
-            raise UserError(
-                f"{source.paths[0]} has a broken character in {error.object.strip()[:80]!r}; "
-                "mend that sentence, or name the file's encoding with --encoding"
-            ) from None
-        if not spool.sizes[split]:
-            raise UserError(f"{source.paths[0]} holds no sentences; fill it or remove it")
-        spool.files[split] = list(dict.fromkeys(map(raw.label, source.paths)))
+    readings = {
+        split: (source.paths[0], source.read(pair, raw.options.encoding))  # type: ignore[arg-type]
+        for split, source in sources.items()
+    }
+    for split, origin in account(spool, readings).items():
+        spool.files[split] = list(dict.fromkeys(map(raw.label, sources[origin].paths)))
+    for source in sources.values():  # a public corpus's protocol drops records as it extracts them
+        spool.dropped += (dropped := raw.known.dropped.get(source.paths[0], Counter()))
+        spool.read_count += dropped.total()
+    if "train" not in spool.sizes and not raw.options.subword_model:
+        raise UserError(
+            f"{raw.raw} marks all its text in {name} as held out; add training text, "
+            "or name the model whose test set it is with --subword-model"
+        )
     return spool
 
 
 def _paths(sources: Mapping[str, _AnySource]) -> set[Path]:
     return {path for source in sources.values() for path in source.paths}
-
-
-def _sentences_among(rows: Iterable[Sentences], spool: Spool) -> Iterator[Sentences]:
-    for row in rows:
-        has_tags = len(row) == 2 and row[0].startswith("<")
-        row = without_title_tags(row) if has_tags else row
-        if not all(row):
-            spool.dropped[BLANK] += 1
-        elif has_tags and is_markup(row):
-            spool.dropped[MARKUP] += 1
-        else:
-            yield row

@@ -17,6 +17,10 @@ class PairSummary:
     """The first row of each split, as it was read."""
     files: dict[str, list[str]] = field(default_factory=dict)
     """The files from which each split was read."""
+    read: int = 0
+    """How many records were read, which is the sum of those kept and those dropped."""
+    references: dict[str, int] = field(default_factory=dict)
+    """How many references each held-out split has, if it has more than one."""
 
 
 @dataclass
@@ -37,3 +41,7 @@ class Summary:
     unknown_held_out_tokens: int = 0
     removed_subwords: int = 0
     """How many symbols ``--trim-vocabulary`` removed."""
+    unknown_characters: dict[str, int] = field(default_factory=dict)
+    """How many sentences hold each character that the vocabulary lacks, in any form."""
+    plain_forms: dict[str, str] = field(default_factory=dict)
+    """The characters of the text that the vocabulary lacks, with the plain form that each took."""

@@ -65,11 +65,18 @@ def is_script(word: str) -> bool:
     return word in _scripts()
 
 
-def name_in(language: str, other: str) -> Words:
-    """Return what the speakers of `other` call `language`, such as ``inglés``."""
-    locale = _locale(_base(other.lower().partition("_")[0]))
-    base = _base(language.lower().partition("_")[0])
-    return split_words(locale.languages.get(base, "")) if locale else ()
+def is_language_tag(label: Words) -> bool:
+    """Tell whether a label is a language, followed by nothing but a script or a region."""
+    are_subtags = all(len(tag) == 2 or is_script(tag) for tag in label[1:])
+    return bool(label) and is_language(label[0]) and are_subtags
+
+
+@cache
+def names_in(language: str) -> dict[Words, str]:
+    """Map what the speakers of `language` call the well-known languages to their codes."""
+    locale = _locale(_base(language.lower().partition("_")[0]))
+    names = locale.languages.items() if locale else ()
+    return {split_words(name): code for code, name in names if len(code) == 2}
 
 
 def _base(word: str) -> str:

@@ -1,6 +1,7 @@
 """Decides which of the candidates is a split, or says why that cannot be decided."""
 
 import glob
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -8,7 +9,9 @@ from pathlib import Path
 
 from fairseq_ext.corpus.discovery.candidates import Candidate, Wish, find_candidates
 from fairseq_ext.corpus.discovery.listing import Listing, RawFile
-from fairseq_ext.corpus.readers.request import OtherLanguages
+from fairseq_ext.corpus.discovery.names import read_clues
+from fairseq_ext.corpus.readers.kinds import UnreadFormat
+from fairseq_ext.corpus.readers.request import OtherLanguages, Request
 from fairseq_ext.corpus.sources import JoinedSource, Source
 from fairseq_ext.errors import UserError
 
@@ -43,25 +46,40 @@ class Chooser:
                     f"That holds {list_names([file.label for file in self.listing.files])}"
                 )
         files = [file for each in selected for file in each]
-        found = [
-            candidate
-            for candidate in find_candidates(self.listing.neighbours(files), self.wish)
-            if not set(files).isdisjoint(candidate.files)
-        ]
+        found = self.candidates_of(files)
         if list(map(len, selected)) == [1, 1] and self._are_bare_sides(files, found):
-            return [Source((files[0].path, files[1].path), self.wish.first_direction)]
+            return [Source((files[0].path, files[1].path), Request(self.wish.first_direction))]
         if len(parts) > 1:
             return [source for part in parts for source in self.named(part, split)]
+        # A pattern that also matches the held-out files must not make them training text.
+        found = [each for each in found if each.split == split] or found
         if glob.has_magic(pattern):
             return [candidate.source for candidate in found if self._holds_pair(candidate)]
-        best = self.best([each for each in found if each.split == split] or found, split)
+        best = self.best(found, split)
         return [best.source] if best else []
+
+    def candidates_of(self, named: list[RawFile]) -> list[Candidate]:
+        """Read the files that the user names alone. Only one that holds one side gets a partner."""
+        if len(named) == 1:
+            for candidate in find_candidates(named, self.wish):
+                with suppress(UserError):
+                    if self._has_a_pair(candidate):
+                        return [candidate]
+        pool = self.listing.neighbours(named)
+        references = [f for f in pool if read_clues(f.label, self.wish.pair).reference]
+        if not set(named).isdisjoint(references):
+            pool = [file for file in pool if file in named or file not in references]
+        found = find_candidates(pool, self.wish)
+        sides = [each for each in found if not each.is_table and set(named) & set(each.files)]
+        paired = {file for each in sides for file in each.files}
+        tables = find_candidates([file for file in named if file not in paired], self.wish)
+        return sorted([*sides, *tables], key=lambda candidate: candidate.rank)
 
     def _are_bare_sides(self, files: list[RawFile], found: list[Candidate]) -> bool:
         """Tell whether two files are plain text that only their order in a flag pairs up."""
         for candidate in found:
             with suppress(UserError):
-                if not candidate.is_table or self._first_pair(candidate):
+                if not candidate.is_table or self._has_a_pair(candidate):
                     return False
         return self.wish.is_only_pair and all(file.path.suffix != ".csv" for file in files)
 
@@ -70,16 +88,24 @@ class Chooser:
         if candidate.is_standard or not candidate.is_table:
             return True
         try:
-            return self._first_pair(candidate) is not None
+            return self._has_a_pair(candidate)
         except UserError as error:
             is_promised = candidate.clues.split or candidate.clues.order
-            if is_promised and not isinstance(error, OtherLanguages):
+            if is_promised and not isinstance(error, OtherLanguages | UnreadFormat):
                 raise
             self.objections[candidate.files[0]] = str(error)
             return False
 
-    def _first_pair(self, candidate: Candidate) -> tuple[str, str] | None:
-        return next(candidate.source.read(self.wish.pair, self.encoding), None)
+    def _has_a_pair(self, candidate: Candidate) -> bool:
+        faults: Counter[str] = Counter()
+        for record in candidate.source.read(self.wish.pair, self.encoding):
+            if record.fault is None:
+                return True
+            faults[record.fault] += 1
+        if faults:
+            reasons = "; ".join(f"{count} {reason}" for reason, count in faults.items())
+            raise OtherLanguages(f"{candidate} has no pair that can be used: {reasons}")
+        return False
 
 
 def list_names(names: Sequence[object]) -> str:

@@ -1,10 +1,12 @@
 """Recognises a public corpus in RAW, and reads it as ``extract`` would."""
 
+from collections import Counter
 from pathlib import Path
 
 from fairseq_ext.corpus.discovery.listing import Listing
 from fairseq_ext.corpus.public.extract import LAYOUTS, write_rows
 from fairseq_ext.corpus.public.layouts.files import Files
+from fairseq_ext.corpus.readers.request import Request
 from fairseq_ext.corpus.sources import Source
 from fairseq_ext.text.languages import Pair
 
@@ -18,6 +20,8 @@ class KnownCorpus:
         self.used: set[Path] = set()
         self.labels: dict[Path, str] = {}
         """This maps each extracted file to the name by which messages call it."""
+        self.dropped: dict[Path, Counter[str]] = {}
+        """What the protocol dropped of a pair, under the first file that was extracted for it."""
         self._sources: dict[frozenset[str], dict[str, Source]] = {}
 
     @property
@@ -41,12 +45,13 @@ class KnownCorpus:
         pairs = [each for each in pairs if LAYOUTS[name].holds(files, each)]
         folder = self.listing.scratch / name
         folder.mkdir(parents=True, exist_ok=True)
-        sizes = write_rows(LAYOUTS[name].read(files, pairs), folder)
+        sizes, dropped = write_rows(LAYOUTS[name].read(files, pairs), folder)
         self.name = name
         self.used |= files.used
         for each in pairs:
             sources = self._sources[frozenset(each)] = {}
             for split in sizes.get(each, ()):
                 paths = tuple(folder / f"{split}.{each}.{language}" for language in each)
-                sources[split] = Source(paths, each)
+                sources[split] = Source(paths, Request(each))
                 self.labels |= dict.fromkeys(paths, name)
+                self.dropped[paths[0]] = dropped.pop(each, Counter())

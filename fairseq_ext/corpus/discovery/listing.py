@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path, PurePath
 
-from fairseq_ext.corpus.discovery.archives import has_archive_content, is_archive, unpack
+from fairseq_ext.corpus.archives import has_archive_content, is_archive, unpack
 from fairseq_ext.corpus.options import expand
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats import databin
@@ -113,4 +113,4 @@ def _walk(root: Path, label: PurePath, is_flat: bool) -> Iterator[RawFile]:
 
 def _is_skipped(path: Path) -> bool:
     is_data_bin = os.path.exists(path / databin.MANIFEST)  # Path.exists fails on a forbidden folder
-    return is_data_bin or path.name.startswith((".", "__MACOSX"))
+    return is_data_bin or path.name.startswith((".", "__MACOSX", "~$"))

@@ -5,41 +5,21 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import PurePath
 
+from fairseq_ext.corpus.filenames import SPLIT_WORDS, uncompressed
 from fairseq_ext.text.codes import Likeness, Words, is_language, is_script, likeness, split_words
 from fairseq_ext.text.languages import Pair, fold
-from fairseq_ext.text.lines import COMPRESSIONS
 
 SPLIT_NAMES = {"train": ("train",), "valid": ("valid", "dev", "val"), "test": ("test",)}
-ROLES = {"src": 0, "source": 0, "tgt": 1, "trg": 1, "target": 1, "ref": 1, "reference": 1}
+ROLES = {
+    **dict.fromkeys(("src", "source", "sources"), 0),
+    **dict.fromkeys(("tgt", "trg", "target", "targets", "ref", "reference", "references"), 1),
+}
 """The side of a pair for which each word stands."""
 
-# From the surest to the loosest.
-_SPLIT_WORDS = (
-    {"train": "train(ing)?", "valid": "valid(ation)?|val|dev(elopment)?", "test": "test(ing)?"},
-    {
-        "train": r"train(set|data|\d+)|trn",
-        "valid": r"(news[a-z]*|wmt)?dev(set|\d*)|valid(set|\d+)|tun(e|ing)",
-        "test": r"(?!(la|con|pro|grea|shor|fas)test$)[a-z]*test(set|b|\d*)|tst\d*",
-    },
-)
 _SHARD = re.compile(r"[-_.]\d+-of-(\d+)(-[0-9a-f]{8,})?|^(part[-_])?\d+(?=\.(parquet|arrow|json))")
+_REFERENCE = re.compile(r"ref(?:erence)?([a-e]|\d+)")
 _NO_CODES = {*ROLES, "train", "dev", "val", "test", "my", "id"}
 _LONGEST_CODE = 4  # words
-
-
-def uncompressed(name: str) -> str:
-    path = PurePath(name)
-    return name.removesuffix(path.suffix) if path.suffix.lower() in COMPRESSIONS else name
-
-
-def plain_name(name: str) -> str:
-    """Return the form in which names are equal whatever their case or compression."""
-    return fold(uncompressed(name))
-
-
-def format_of(path: PurePath) -> str:
-    """Return the suffix that says what a file holds: ``tsv`` for ``a.TSV.gz``."""
-    return PurePath(uncompressed(path.name)).suffix[1:].lower()
 
 
 def is_shard(path: PurePath) -> bool:
@@ -63,7 +43,7 @@ class Clues:
     """The one side that the file holds, as in ``src-train.txt``."""
     likeness: Likeness = Likeness.EXACT
     reference: str = ""
-    """Which of several references the file holds, as in ``ref.B.es``."""
+    """Which of several references the file holds, as in ``ref.B.es`` or ``refB.txt``."""
     shards: int | None = None
     """How many shards the corpus has, if the name says."""
     stem: list[str] = field(default_factory=list)
@@ -78,7 +58,7 @@ class _Mention:
 
 def read_clues(path: PurePath, pair: Pair) -> Clues:
     """Read a path, relative to RAW. Where a folder and the file disagree, the file is right."""
-    clues = Clues(looseness=len(_SPLIT_WORDS))
+    clues = Clues(looseness=len(SPLIT_WORDS))
     name = uncompressed(path.name).lower()
     if shard := _SHARD.search(name):
         name, clues.shards = _SHARD.sub("", name), int(shard[1]) if shard[1] else None
@@ -157,7 +137,7 @@ def _names_a_pair(items: list[str | _Mention], name: str) -> bool:
 
 
 def _note_split(items: list[str | _Mention], clues: Clues) -> None:
-    for looseness, patterns in enumerate(_SPLIT_WORDS):
+    for looseness, patterns in enumerate(SPLIT_WORDS):
         for word in reversed(items):
             for split, pattern in patterns.items():
                 if isinstance(word, str) and re.fullmatch(pattern, word):
@@ -176,8 +156,10 @@ def _note_side(items: list[str | _Mention], clues: Clues) -> None:
             clues.stem += [] if item.language == clues.language else [item.language]
         elif item in ROLES:
             clues.role = ROLES[item]
-        elif previous == "ref" and len(item) == 1 and item != "/":
+        elif previous in ("ref", "reference") and re.fullmatch(r"[a-z]|\d\d?", item):
             clues.reference = item
+        elif numbered := _REFERENCE.fullmatch(item):
+            clues.role, clues.reference = 1, numbered[1]
         else:
             clues.stem.append(item)
         previous = item

@@ -10,7 +10,8 @@ from fairseq_ext.corpus.discovery.candidates import Candidate, Wish, find_candid
 from fairseq_ext.corpus.discovery.choosing import Chooser, list_names
 from fairseq_ext.corpus.discovery.known import KnownCorpus
 from fairseq_ext.corpus.discovery.listing import Listing, without_scratch
-from fairseq_ext.corpus.discovery.names import SPLIT_NAMES, plain_name, read_clues
+from fairseq_ext.corpus.discovery.names import SPLIT_NAMES, read_clues
+from fairseq_ext.corpus.filenames import plain_name
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.public import manythings
 from fairseq_ext.corpus.sources import JoinedSource, Source, TextSource
@@ -131,10 +132,9 @@ class RawFolder:
                 self._flagged[pair][split] = JoinedSource(parts)
 
     def _candidates(self, chooser: Chooser) -> list[Candidate]:
-        files = self.listing.files
-        pool = self.listing.neighbours(files) if self.listing.is_one_file else files
-        own = set(files)
-        return [each for each in find_candidates(pool, chooser.wish) if own & set(each.files)]
+        if self.listing.is_one_file:
+            return chooser.candidates_of(self.listing.files)
+        return find_candidates(self.listing.files, chooser.wish)
 
     def _open_archives(self, chooser: Chooser) -> None:
         """Unpack the archives in RAW only if its other files hold no training text."""

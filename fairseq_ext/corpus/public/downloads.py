@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pooch
 import requests
 
-from fairseq_ext.corpus.discovery.archives import SUFFIXES, check_archive
+from fairseq_ext.corpus.archives import SUFFIXES, check_archive
 from fairseq_ext.corpus.public import manythings
 from fairseq_ext.errors import UserError
 from fairseq_ext.text.languages import Pair

@@ -11,7 +11,7 @@ from typing import NamedTuple, TextIO
 
 from rich.progress import Progress
 
-from fairseq_ext.corpus.discovery.archives import unpack
+from fairseq_ext.corpus.archives import unpack
 from fairseq_ext.corpus.public.downloads import CORPORA
 from fairseq_ext.corpus.public.layouts.files import Files, Row
 from fairseq_ext.corpus.public.layouts.iwslt14 import holds_iwslt14, read_iwslt14
@@ -22,6 +22,8 @@ from fairseq_ext.formats.folders import replacing, write_manifest
 from fairseq_ext.text.languages import Pair, list_pairs
 
 logger = logging.getLogger(__name__)
+
+Counts = dict[Pair, Counter[str]]
 
 
 class Layout(NamedTuple):
@@ -55,7 +57,7 @@ LAYOUTS = {
 
 def extract(
     corpus: str, source: Path, pairs: list[Pair], out: Path, progress: Progress | None = None
-) -> dict[Pair, Counter[str]]:
+) -> Counts:
     """Extract from an archive or a folder, and return the size of each split of each pair."""
     if corpus not in LAYOUTS:
         raise UserError(f"there is no corpus '{corpus}' to extract; there are {', '.join(LAYOUTS)}")
@@ -69,7 +71,10 @@ def extract(
         archive = _archive_in(source, corpus) if source.is_dir() else source
         root = source.resolve() if archive is None else unpack(archive, Path(scratch, archive.name))
         rows = layout.read(Files(root, source), pairs)
-        sizes = write_rows(progress.track(rows, description="Extracting"), folder)
+        sizes, dropped = write_rows(progress.track(rows, description="Extracting"), folder)
+        for pair, reasons in dropped.items():
+            for reason, count in reasons.items():
+                logger.info("%s: dropped %d: %s", pair, count, reason)
         if not sizes:
             raise UserError(f"{source} has none of {list_pairs(pairs)} in the layout of {corpus}")
         if missing := [pair for pair in pairs if pair not in sizes]:
@@ -90,17 +95,21 @@ def _archive_in(folder: Path, corpus: str) -> Path | None:
     return next((path for path in archives if path.is_file()), None)
 
 
-def write_rows(rows: Iterable[Row], folder: Path) -> dict[Pair, Counter[str]]:
-    """Write each side under its standard name, and count the rows."""
-    sizes: dict[Pair, Counter[str]] = defaultdict(Counter)
+def write_rows(rows: Iterable[Row], folder: Path) -> tuple[Counts, Counts]:
+    """Write each side under its standard name. Count the rows by split, and the rest by reason."""
+    sizes: Counts = defaultdict(Counter)
+    dropped: Counts = defaultdict(Counter)
     with ExitStack() as stack:
 
         @cache
         def file(name: str) -> TextIO:
             return stack.enter_context((folder / name).open("w", encoding="utf-8", newline="\n"))
 
-        for split, pair, texts in rows:
+        for split, pair, record in rows:
+            if record.fault:
+                dropped[pair][record.fault] += 1
+                continue
             sizes[pair][split] += 1
-            for language, text in zip(pair, texts, strict=True):
+            for language, text in zip(pair, record.texts, strict=True):
                 print(text, file=file(f"{split}.{pair}.{language}"))
-    return dict(sizes)
+    return dict(sizes), dict(dropped)

@@ -2,25 +2,24 @@
 
 import re
 
-from fairseq_ext.text.codes import is_language, is_script, split_words
+from fairseq_ext.text.codes import is_language_tag, split_words
 
 _NUMBER = re.compile(
     r"[-+#(]?[$€£]?[.,]?\d[\d.,:/'_-]*([eE][-+]?\d+)? ?[%€)]?|[\d/.-]+[T ]\d+:\d\S*( [AP]M)?"
+    r"|(?i:true|false)"
 )
 _ADDRESS = re.compile(r"(\w+://|www\.)\S+")
 _ID = re.compile(r"(?=.*[\d_/])[\w.:#/@+=|-]+(?<!\.)", re.ASCII)
 _LABEL = re.compile(r"[\w./-]*\w( [\w&./-]+){0,2}(?<!\.)", re.ASCII)
+_KEY = re.compile(r"(?=.*([\d_/]|\w\.\w|[a-z][A-Z]))[\w.:#/@+=|-]+(?<!\.)", re.ASCII)
+_SENTENCE = re.compile(r"(?s).*[.!?…。！？؟।][\"'”’»)]*")
 _MISSING = {"", "nan", "na", "n/a", "null", "none", "-"}
 _MOSTLY = 0.8
 
 
-def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell.strip()))
-
-
 def is_code(cell: str) -> bool:
     """Tell whether a cell is a number or an id, and so cannot be the heading of its column."""
-    return is_number(cell) or bool(_ADDRESS.fullmatch(cell.strip()))
+    return bool(_NUMBER.fullmatch(cell.strip()) or _ADDRESS.fullmatch(cell.strip()))
 
 
 def columns_of(rows: list[list[str]]) -> list[list[str]]:
@@ -36,14 +35,19 @@ def holds_codes(column: list[str]) -> bool:
     return _mostly(column, _NUMBER) or _mostly(column, _ADDRESS)
 
 
+def holds_keys(column: list[str]) -> bool:
+    """Tell whether the cells are a program's names for its messages, such as ``menu.open``."""
+    return _mostly(column, _KEY)
+
+
+def holds_sentences(column: list[str]) -> bool:
+    """Tell whether the cells end as sentences do, which credits and speakers' names do not."""
+    return 2 * sum(bool(_SENTENCE.fullmatch(cell)) for cell in column) > len(column)
+
+
 def holds_languages(column: list[str]) -> bool:
     """Tell whether each cell is a language code, as in a table that mixes several pairs."""
-
-    def is_language_code(cell: str) -> bool:
-        first, *tags = split_words(cell) or ("",)
-        return is_language(first) and all(len(tag) == 2 or is_script(tag) for tag in tags)
-
-    return bool(column) and 2 * sum(map(is_language_code, column)) > len(column)
+    return 2 * sum(is_language_tag(split_words(cell)) for cell in column) > len(column)
 
 
 def text_columns(columns: list[list[str]]) -> list[int]:

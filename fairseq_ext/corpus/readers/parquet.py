@@ -3,20 +3,15 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairseq_ext.corpus.discovery.names import format_of
-from fairseq_ext.corpus.readers.records import Record, read_records
-from fairseq_ext.corpus.readers.request import Request
+from fairseq_ext.corpus.filenames import format_of
+from fairseq_ext.corpus.readers.fields import Item
 from fairseq_ext.errors import UserError
 from fairseq_ext.text.lines import open_bytes
 
 _BATCH = 4096
 
 
-def read_parquet(path: Path, request: Request) -> Iterator[tuple[str, str]]:
-    return read_records(path, parquet_records(path), request)
-
-
-def parquet_records(path: Path) -> Iterator[Record]:
+def parquet_items(path: Path) -> Iterator[Item]:
     try:
         import pyarrow
         import pyarrow.parquet
@@ -29,8 +24,9 @@ def parquet_records(path: Path) -> Iterator[Record]:
                 batches = pyarrow.ipc.open_stream(stream)
             else:
                 batches = pyarrow.parquet.ParquetFile(stream).iter_batches(_BATCH)
-            yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
-        except (pyarrow.ArrowException, OSError) as error:
+            rows = (row for batch in batches for row in batch.to_pylist())
+            yield from (Item(number, row) for number, row in enumerate(rows, 1))
+        except (pyarrow.ArrowException, OSError, ValueError) as error:
             raise UserError(
                 f"{path} is cut off, or is not a {format_of(path)} file ({error}); "
                 "download it again, with git lfs pull if it came from a Git repository"

@@ -1,60 +1,120 @@
 """Parallel text with a file for each language."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import repeat, zip_longest
 from pathlib import Path
 
-from fairseq_ext.corpus.discovery.names import format_of
-from fairseq_ext.corpus.readers import sgml
-from fairseq_ext.corpus.readers.json_records import json_records
-from fairseq_ext.corpus.readers.parquet import parquet_records
-from fairseq_ext.corpus.readers.records import read_texts
+from fairseq_ext.corpus.filenames import format_of
+from fairseq_ext.corpus.readers.fields import item_entries
+from fairseq_ext.corpus.readers.gettext import gettext_entries
+from fairseq_ext.corpus.readers.json_items import json_items
+from fairseq_ext.corpus.readers.kinds import Kind, head_of, kind_of
+from fairseq_ext.corpus.readers.parquet import parquet_items
+from fairseq_ext.corpus.readers.record import OTHER_LANGUAGES, Entry, Record
+from fairseq_ext.corpus.readers.sgml import sgml_entries
 from fairseq_ext.errors import UserError
 from fairseq_ext.text.lines import read_lines
 
-_RECORDS = ("json", "jsonl", "ndjson", "parquet", "arrow")
-_NOT_THE_CORPUS = re.compile(r"version https://git-lfs|\s*<(!doctype html|html[ >])", re.I)
+_NUMBERED = re.compile(r"([\w.:-]{0,40}\d[\w.:-]{0,40})\t(.*)", re.S)
+
+_Entries = Sequence[Entry | None]
+"""What each file has for one record."""
 
 
-def read_side(path: Path, encoding: str | None) -> Iterator[str]:
-    """Yield the sentences of a file in one language."""
-    if format_of(path) in ("parquet", "arrow"):
-        return read_texts(path, parquet_records(path))
-    if format_of(path) in _RECORDS:
-        return read_texts(path, json_records(path, encoding))
-    if _is_sgml(path, encoding):
-        return (text for _, text in sgml.read_segments(path, encoding))
-    return read_lines(path, encoding)
+def read_side(path: Path, encoding: str | None) -> Iterator[Entry]:
+    """Yield the entries of a file in one language."""
+    kind = kind_of(path)
+    if kind is Kind.JSON:
+        return item_entries(path, json_items(path, encoding, is_table=False))
+    if kind is Kind.PARQUET:
+        return item_entries(path, parquet_items(path))
+    if kind is Kind.GETTEXT:
+        return gettext_entries(path, encoding)
+    if kind is Kind.SGML:
+        return sgml_entries(path, encoding)
+    head = head_of(path)
+    lines = list(filter(str.strip, head.split("\n")[:-1]))
+    if len(lines) > 1 and all(map(_NUMBERED.fullmatch, lines)):
+        return map(_numbered, read_lines(path, encoding))
+    if kind is Kind.LINES or (format_of(path) == "tsv" and "\t" not in head):
+        return map(Entry, read_lines(path, encoding))
+    raise UserError(
+        f"{path} is {kind.value}, and not the text of one language; give it alone with "
+        "--lang-pairs, or save the sentences of one language as plain text"
+    )
 
 
-def read_sides(paths: tuple[Path, ...], encoding: str | None) -> Iterator[tuple[str, str]]:
-    """Pair two files line for line. The blank lines that editors leave at the end are ignored."""
-    if all(_is_sgml(path, encoding) for path in paths):
-        yield from sgml.read_sgml(paths, encoding)
-        return
-    counts, unmatched, waiting_blanks = [0, 0], False, 0
-    for lines in zip_longest(*(read_side(path, encoding) for path in paths)):
-        counts = [count + (line is not None) for count, line in zip(counts, lines, strict=True)]
-        if not any(line and line.strip() for line in lines):
-            waiting_blanks += 1
-        elif None in lines:
-            unmatched = True
-        else:
-            yield from repeat(("", ""), waiting_blanks)
-            yield lines[0], lines[1]
-            waiting_blanks = 0
-    if unmatched:
-        raise UserError(
-            f"{paths[0]} has {counts[0]} lines, but {paths[1]} has {counts[1]}; "
-            "the two sides must match line for line"
-        )
+def read_sides(paths: Sequence[Path], encoding: str | None, side: int = 1) -> Iterator[Record]:
+    """Pair two files, by their ids if they have any. Further files are references of `side`."""
+    for entries in _aligned(paths, [read_side(path, encoding) for path in paths]):
+        first, second, *others = entries
+        if first is None or second is None:
+            yield Record(fault=OTHER_LANGUAGES)
+            continue
+        further = [first.further, second.further]
+        further[side] += tuple(each.text if each and not each.fault else "" for each in others)
+        fault, split = first.fault or second.fault, first.split or second.split
+        yield Record((first.text, second.text), fault, split, tuple(further))
 
 
-def _is_sgml(path: Path, encoding: str | None) -> bool:
-    if format_of(path) in _RECORDS:
-        return False
-    first = next(filter(str.strip, read_lines(path, encoding)), "")
-    if _NOT_THE_CORPUS.match(first):
-        raise UserError(f"{path} is a web page or a Git LFS pointer; download the file itself")
-    return format_of(path) in ("sgm", "sgml") or bool(sgml.START.match(first))
+def _numbered(line: str) -> Entry:
+    found = _NUMBERED.fullmatch(line)
+    return Entry(found[2], found[1]) if found else Entry(line)
+
+
+def _aligned(paths: Sequence[Path], files: list[Iterator[Entry]]) -> Iterator[_Entries]:
+    """Go line for line while the ids agree. The blank lines at the end of a file are ignored."""
+    blanks, rows, counts = 0, zip_longest(*files), [0] * len(files)
+    for done, entries in enumerate(rows):
+        counts = _counted(counts, entries)
+        keys = {entry.key for entry in entries if entry is not None} - {None}
+        if not keys and not any(entry and entry.text.strip() for entry in entries):
+            blanks += 1
+            continue
+        yield from repeat([Entry("")] * len(files), blanks)
+        blanks = 0
+        if None in entries and not keys:
+            raise _unequal(paths, reduce(_counted, rows, counts))
+        if None in entries or len(keys) > 1:
+            columns = zip(entries, *rows, strict=True)
+            rest = [[e for e in each if e and (e.key or e.text.strip())] for each in columns]
+            yield from _joined(paths, rest, done)
+            return
+        yield entries
+
+
+def _joined(paths: Sequence[Path], files: list[list[Entry]], done: int) -> Iterator[_Entries]:
+    """Join by key. Only catalogues may lack each other's keys: other ids may be out of step."""
+    indexes = [{entry.key: entry for entry in entries} for entries in files]
+    is_catalogue = all(entry.is_message for entries in files for entry in entries)
+    if not is_catalogue:
+        if len(set(map(len, files))) > 1:
+            raise _unequal(paths, [done + len(entries) for entries in files], "segments")
+        for path, entries, index in zip(paths, files, indexes, strict=True):
+            if index.keys() != indexes[0].keys() or len(index) < len(entries):
+                twos = zip(files[0], entries, strict=True)
+                odd = next(((a.key, b.key) for a, b in twos if a.key != b.key), None)
+                if odd is not None:
+                    raise UserError(
+                        f"{paths[0]} has the id {odd[0]} where {path} has {odd[1]}, and their ids "
+                        "do not match one to one; give both sides the same ids, or remove the ids"
+                    )
+    for entries, index in zip(files, indexes, strict=True):
+        repeats = len(entries) - len(index)
+        yield from repeat([Entry("", fault="repeats a key")] * len(files), repeats)
+    for key in dict.fromkeys(key for index in indexes for key in index):
+        yield [index.get(key) for index in indexes]
+
+
+def _counted(counts: list[int], entries: _Entries) -> list[int]:
+    return [count + (entry is not None) for count, entry in zip(counts, entries, strict=True)]
+
+
+def _unequal(paths: Sequence[Path], counts: list[int], unit: str = "lines") -> UserError:
+    odd = next(place for place, count in enumerate(counts) if count != counts[0])
+    return UserError(
+        f"{paths[0]} has {counts[0]} {unit}, but {paths[odd]} has {counts[odd]}; "
+        "the two sides must match line for line"
+    )

@@ -2,38 +2,37 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from clevercsv.detect_pattern import pattern_score
-from clevercsv.dialect import SimpleDialect
-
-from fairseq_ext.corpus.discovery.names import format_of
-from fairseq_ext.corpus.readers.columns import read_columns
-from fairseq_ext.corpus.readers.request import Request, Row
+from fairseq_ext.corpus.filenames import format_of
+from fairseq_ext.corpus.readers.columns import Row, read_columns
+from fairseq_ext.corpus.readers.record import Record
+from fairseq_ext.corpus.readers.request import Request
 from fairseq_ext.errors import UserError
-from fairseq_ext.text.languages import Pair
 from fairseq_ext.text.lines import read_lines
 
 _SAMPLE = 50  # lines
-_ODDS = {"|": 1.5, ";": 1.5, ",": 1}  # commas also fall into columns by chance, in running text
 _LINES_IN_A_CELL = 20
 _CELL = r'"(?:[^"]|"")*"|[^"\t\n]*'
 _NEXT_CELL = re.compile(rf"\t({_CELL})")
 _SPREADSHEET_ROW = re.compile(rf"(?:{_CELL})(?:\t(?:{_CELL}))*")
 
 
-def read_delimited(path: Path, request: Request) -> Iterator[tuple[str, str]]:
-    return read_columns(path, _rows(path, request.encoding), request)
+_Rows = Iterator[tuple[int, list[str]]]
+"""Each row is the number of the line where it starts, and its cells."""
 
 
-def read_table(path: Path, columns: Pair, encoding: str | None) -> Iterator[tuple[str, str]]:
-    """Yield the pairs of a table whose languages follow `columns`, unless a header places them."""
-    return read_delimited(path, Request(columns, encoding=encoding))
+def read_delimited(path: Path, request: Request) -> Iterator[Record]:
+    """Yield the records of a table. A row without any text is none."""
+    rows = (Row(n, cells) for n, cells in _rows(path, request.encoding) if "".join(cells).strip())
+    return read_columns(str(path), rows, request, is_delimited=True)
 
 
-def _rows(path: Path, encoding: str | None) -> Iterator[Row]:
+def _rows(path: Path, encoding: str | None) -> _Rows:
     def lines() -> Iterator[str]:
         return read_lines(path, encoding)
 
@@ -53,12 +52,22 @@ def _rows(path: Path, encoding: str | None) -> Iterator[Row]:
 def _delimiter(sample: list[str]) -> str:
     if sample and re.fullmatch("sep=.", sample[0]):  # Excel's own way to say it
         return sample[0][-1]
-    # Only the shapes of the rows count: clevercsv's test of cell types takes prose for noise.
-    text = "\n".join(sample).replace("\r", " ")
-    return max(_ODDS, key=lambda m: _ODDS[m] * pattern_score(text, SimpleDialect(m, '"', "")))
+
+    def fit(mark: str) -> tuple[int, bool]:
+        """Count the rows that agree in width. A mark that a space follows is running text."""
+        widths: Counter[int] = Counter()
+        with suppress(csv.Error):
+            for cells in csv.reader(lines, delimiter=mark, strict=True, skipinitialspace=True):
+                widths[len(cells)] += len(cells) > 1
+        is_prose = all(line.count(mark) == line.count(f"{mark} ") for line in lines)
+        return max(widths.values(), default=0), not is_prose
+
+    lines = [line.replace("\r", " ") + "\n" for line in sample]
+    best = max(";|,", key=fit)
+    return best if fit(best)[0] else ","
 
 
-def _tab_rows(path: Path, lines: Callable[[], Iterator[str]]) -> Iterator[Row]:
+def _tab_rows(path: Path, lines: Callable[[], Iterator[str]]) -> _Rows:
     """Undo only a spreadsheet's quoting, as in most tab-separated corpora a quote is text.
 
     That takes the whole file to tell, so a dialect that is guessed from a sample will not do.
@@ -99,7 +108,7 @@ def _is_quoted_throughout(lines: Iterator[str]) -> bool:
     return (all_quoted or bool(marks)) and not is_stray
 
 
-def _csv_rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+def _csv_rows(path: Path, lines: Iterable[str], delimiter: str) -> _Rows:
     # The csv module ends a row at a carriage return.
     whole = (line.replace("\r", " ") + "\n" for line in lines)
     is_csv = delimiter != "\t"

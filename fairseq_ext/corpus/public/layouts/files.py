@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fairseq_ext.corpus.discovery.names import plain_name
+from fairseq_ext.corpus.filenames import plain_name
+from fairseq_ext.corpus.readers.record import Record
+from fairseq_ext.corpus.readers.request import Request
 from fairseq_ext.corpus.sources import Source
 from fairseq_ext.errors import UserError
 from fairseq_ext.text.languages import Pair, fold
 
-Row = tuple[str, Pair, tuple[str, str]]
-"""A row holds a split, a pair, and a sentence with its translation."""
+Row = tuple[str, Pair, Record]
+"""A row holds a split, a pair, and a record, which the corpus's protocol may drop."""
 
 
 class Files:
@@ -38,10 +40,10 @@ class Files:
         self.used.add(path)
         return path
 
-    def side_by_side(self, pattern: str, pair: Pair) -> Iterator[tuple[str, str]]:
+    def side_by_side(self, pattern: str, pair: Pair) -> Iterator[Record]:
         """Read the two files that `pattern` names, with ``{}`` standing for the language."""
         paths = tuple(self.require(pattern.format(language)) for language in pair)
-        return Source(paths, pair).read(pair, None)
+        return Source(paths, Request(pair)).read(pair, None)
 
     def splits(self, patterns: dict[str, str], pair: Pair) -> Iterator[Row]:
         for split, pattern in patterns.items():

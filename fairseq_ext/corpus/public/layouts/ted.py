@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fairseq_ext.corpus.public.layouts.files import Files, Row
+from fairseq_ext.corpus.readers.record import UNTRANSLATED, Record
 from fairseq_ext.errors import UserError
 from fairseq_ext.text.languages import Pair, fold
 from fairseq_ext.text.lines import clean, read_lines
@@ -49,8 +50,8 @@ def _read_table(path: Path, split: str, pairs: list[Pair]) -> Iterator[Row]:
         cells += [""] * (len(header) - len(cells))
         for pair, places in columns.items():
             source, target = (clean(cells[place]) for place in places)
-            if _is_present(source) and _is_present(target):
-                yield split, pair, (source, target)
+            is_whole = _is_present(source) and _is_present(target)
+            yield split, pair, Record((source, target), None if is_whole else UNTRANSLATED)
 
 
 def _is_present(cell: str) -> bool:

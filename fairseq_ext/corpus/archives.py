@@ -2,11 +2,13 @@
 
 import gzip
 import lzma
+import shutil
 import sys
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable
+from itertools import accumulate
 from pathlib import Path
 
 from fairseq_ext.errors import UserError
@@ -34,7 +36,9 @@ def is_archive(path: Path) -> bool:
 
 
 def has_archive_content(path: Path) -> bool:
-    """Recognise an archive that lost its suffix, as downloads do."""
+    """Recognise an archive that lost its suffix, as downloads do. An .xlsx is not meant."""
+    if path.suffix.lower() in (".xlsx", ".xlsm", ".docx", ".ods", ".odt"):
+        return False
     try:
         return zipfile.is_zipfile(path) or tarfile.is_tarfile(path)
     except _DAMAGE:
@@ -70,7 +74,7 @@ def check_archive(archive: Path, name: str) -> None:
 
 def _unzip(archive: Path, folder: Path, name: str) -> None:
     with zipfile.ZipFile(archive) as zipped:
-        _check_size((entry.file_size for entry in zipped.infolist()), name)
+        _check_room((entry.file_size for entry in zipped.infolist()), name, folder)
         for entry in zipped.infolist():
             entry.filename = entry.filename.replace("\\", "/")  # as some Windows tools write it
             tarfile.data_filter(tarfile.TarInfo(entry.filename), str(folder))
@@ -84,16 +88,22 @@ def _unzip(archive: Path, folder: Path, name: str) -> None:
 
 def _untar(archive: Path, folder: Path, name: str) -> None:
     with tarfile.open(archive) as tarred:
+        _check_room((member.size for member in tarred), name, folder)
         files = [member for member in tarred if member.isfile()]
         while tarred.fileobj.read(2**20):  # gzip checks its sum only at the very end
             pass
-        _check_size((member.size for member in files), name)
         tarred.extractall(folder, files, filter="data")
 
 
-def _check_size(sizes: Iterable[int], name: str) -> None:
-    if sum(sizes) > MAX_UNPACKED_BYTES:
-        raise UserError(
-            f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES / 1e9:g} GB; "
-            "if that is right, unpack it yourself and give the folder"
-        )
+def check_size(sizes: Iterable[int], name: str, limit: int, way_out: str) -> None:
+    """Refuse an archive at the first member that takes it past `limit` bytes."""
+    if any(total > limit for total in accumulate(sizes)):
+        raise UserError(f"{name} unpacks to more than the limit of {limit / 1e9:.3g} GB; {way_out}")
+
+
+def _check_room(sizes: Iterable[int], name: str, folder: Path) -> None:
+    free = shutil.disk_usage(folder).free
+    way_out = "if that is right, unpack it yourself and give the folder"
+    if free < MAX_UNPACKED_BYTES:
+        way_out = "that is all the free space on the disk, so make room or choose another --out"
+    check_size(sizes, name, min(free, MAX_UNPACKED_BYTES), way_out)

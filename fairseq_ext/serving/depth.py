@@ -11,7 +11,8 @@ from fairseq_ext.callbacks.muir.sharing import parameters_in_use
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.models.base import stacks_of
-from fairseq_ext.nn.stack import Stack, row_name
+from fairseq_ext.nn.rows import row_name
+from fairseq_ext.nn.stack import Stack
 from fairseq_ext.serving.engine import Footprint
 from fairseq_ext.text.languages import Pair
 
@@ -159,7 +160,7 @@ def _row(stack: Stack, pair: Pair) -> int | None:
     """Return the index of a pair's row. Under ``--gates-from language`` a pair may have none."""
     if stack.gates is None:
         return 0
-    name = row_name(str(pair), stack.cfg.gates_by)
+    name = row_name(str(pair), stack.config.gates_by)
     return stack.gates.names.index(name) if name in stack.gates.names else None
 
 

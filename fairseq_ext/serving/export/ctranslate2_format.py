@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from fairseq.modules import LearnedPositionalEmbedding
 from torch import nn
 
 from fairseq_ext.checkpoints.trained import TrainedModel
@@ -110,11 +109,7 @@ def _set_stack(
 
 def _positions(stack: Stack) -> torch.Tensor:
     """Return the table [positions, width], which fairseq starts just after the padding index."""
-    module = stack.embed_positions
-    if module is None:
-        return torch.zeros(stack.max_positions(), stack.embed_tokens.embedding_dim)
-    table = module.weight if isinstance(module, LearnedPositionalEmbedding) else module.weights
-    return table[stack.padding_idx + 1 :]
+    return stack.embed_positions.weights[stack.padding_idx + 1 :]
 
 
 def _set_norm(spec: "LayerNormSpec", norm: nn.Module) -> None:

@@ -76,7 +76,7 @@ class ExportOptions:
         if self.vocabulary_map is not None and self.format != CTRANSLATE2:
             yield f"--vocabulary-map needs --format {CTRANSLATE2}"
         for name in ("data", "trim_vocabulary", "vocabulary_map"):
-            if (folder := vars(self)[name]) is not None and not folder.is_dir():
+            if (folder := getattr(self, name)) is not None and not folder.is_dir():
                 yield f"--{name.replace('_', '-')}: there is no data-bin at {folder}"
         if self.compact and (self.trim_vocabulary or self.rounds_to):
             yield "--compact keeps the pool as it is, so it takes no --trim-vocabulary or --dtype"

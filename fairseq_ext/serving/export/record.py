@@ -1,6 +1,7 @@
 """The one record of a model that every format is written from."""
 
 from argparse import Namespace
+from copy import copy
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,5 +29,6 @@ class PlainModel(NamedTuple):
 
     def build(self) -> TrainedModel:
         """Build it from our own modules, which compute the same as the stock ones."""
-        args = Namespace(**vars(self.args) | {"arch": MODEL_NAME})
+        args = copy(self.args)
+        args.arch = MODEL_NAME
         return TrainedModel.build(self.description, args, self.weights)

@@ -22,11 +22,12 @@ from fairseq_ext.models.base import DeepModel, stacks_of
 from fairseq_ext.models.sizes import beyond_stock_sizes
 from fairseq_ext.models.transformer import DeepTransformer
 from fairseq_ext.serving.ctranslate2_engine import VOCABULARY_MAP, CTranslate2Engine
+from fairseq_ext.serving.departures import ctranslate2_departures
 from fairseq_ext.serving.depth import footprint
 from fairseq_ext.serving.export import pruning
 from fairseq_ext.serving.export.card import card, snippet_section, weights_card
 from fairseq_ext.serving.export.fairseq_format import open_as_fairseq_does
-from fairseq_ext.serving.export.formats import FAIRSEQ, FORMATS, HUGGINGFACE
+from fairseq_ext.serving.export.formats import CTRANSLATE2, FAIRSEQ, FORMATS, HUGGINGFACE
 from fairseq_ext.serving.export.layers import choose_layers
 from fairseq_ext.serving.export.options import ExportOptions
 from fairseq_ext.serving.export.record import PlainModel
@@ -135,6 +136,9 @@ def _write_pruned(
     kind, data = FORMATS[options.format], [*options.data_bins, checkpoints[0].data_bin][0]
     if options.format != HUGGINGFACE:  # whose tokeniser has files of its own
         exported.write_vocabulary(folder, replace(trained.description, pairs=named))
+    if options.format == CTRANSLATE2:
+        for departure in ctranslate2_departures(trained.description.search):
+            logger.warning("%s", departure)
     rounding, snippets = options.quantize or options.rounds_to, []
     for model in _plain_models(trained, named, options, manifest):
         if trained.description.task != TRANSLATION:

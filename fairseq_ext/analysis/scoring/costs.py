@@ -88,7 +88,8 @@ def measure_cost(
         # A batch would count its padding, and the layers that only other sentences run.
         score = partial(translator.score, *zip(*chosen, strict=True), *pair, batch_size=1)
         flops = count_flops(score) / count
-    conditions = f"beam {Decoding(**options).search_for(1).beam}, {_hardware(translator)}"
+    search = Decoding(**options).search_for(1, translator.engine.description.search)
+    conditions = f"beam {search.beam}, {_hardware(translator)}"
     return Cost(flops=flops, latency_ms=1000 * latency, sentences=count, conditions=conditions)
 
 
@@ -101,7 +102,7 @@ def _hardware(translator: Translator) -> str:
     dtype = str(weight.dtype).removeprefix("torch.")
     if engine.device.startswith("cuda"):
         return f"{dtype} on {torch.cuda.get_device_name(engine.device)}"
-    threads = torch.get_num_threads()
+    threads = engine.threads
     return f"{dtype} on {threads} thread{'s' * (threads > 1)} of {_processor()}"
 
 

@@ -5,8 +5,9 @@ import torch
 
 from fairseq_ext import UserError
 from fairseq_ext.callbacks.depth.choosing import run_at_depth
+from fairseq_ext.checkpoints.finding import open_model
 from tests import toy
-from tests.commands import GATED, logged, train
+from tests.commands import GATED, logged, ok, train
 
 
 def both(encoder, decoder, **flags):
@@ -62,7 +63,7 @@ def test_encoder_depths_that_do_not_fit_are_refused(own, reason):
         both(2, 4, encoder_train_depths=own)
 
 
-def test_it_trains_and_resumes(data, tmp_path):
+def test_it_trains_resumes_and_is_exported_at_a_trained_depth(data, tmp_path):
     flags = (
         GATED,
         "--encoder-latent-layer --train-depths 50%,100% --soft-update 1 --commit-update 2",
@@ -71,3 +72,6 @@ def test_it_trains_and_resumes(data, tmp_path):
     run = train(data, tmp_path, *flags, "--max-update 3")
     stats = logged(run, "valid")[-1]
     assert stats["valid_loss"] == stats["valid_loss_depth_4"] != stats["valid_loss_depth_2"]
+    export = ok("export", run.last, "--depth 2 --out", tmp_path / "half")
+    assert kept(open_model(tmp_path / "half")) == [1, 2]
+    assert "never trained" not in export.log

@@ -41,6 +41,8 @@ def set_depth(
     wanted = {
         n: k if isinstance(k, Mapping) else dict.fromkeys(pairs, k) for n, (_, k) in asked.items()
     }
+    for name in (name for name, (flag, _) in asked.items() if flag == "--depth"):
+        wanted[name] = {p: choosing.own_depth(stacks[name], k) for p, k in wanted[name].items()}
     problems = [
         f"{flag}: this model has no {n}" for n, (flag, _) in asked.items() if n not in stacks
     ]

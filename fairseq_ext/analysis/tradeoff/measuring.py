@@ -101,13 +101,16 @@ def _depths(stacks: dict[str, Stack], named: tuple[int, ...] | None) -> list[int
     """Take the depths that were named, or trained; of any other model, an even spread."""
 
     def problems(depth: int) -> list[str]:
-        found = (choosing.depth_problems(n, s, depth, "--depths") for n, s in stacks.items())
+        found = (
+            choosing.depth_problems(name, stack, choosing.own_depth(stack, depth), "--depths")
+            for name, stack in stacks.items()
+        )
         return [problem for each in found for problem in each]
 
     if named:
         refuse("cannot measure at these depths", [p for depth in named for p in problems(depth)])
         return sorted(set(named))
-    gated = [stack for stack in stacks.values() if stack.gates]
+    gated = [s for s in stacks.values() if s.gates and not choosing.follows_another(s)]
     depths = {depth for stack in gated for depth in choosing.trained_depths(stack)}
     if not any(stack.gates and stack.gates.trained_depths for stack in gated):
         layers = min(len(stack.layers) for stack in stacks.values())

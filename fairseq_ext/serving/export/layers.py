@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from functools import partial
 
-from fairseq_ext.callbacks.depth.choosing import adjustable_stacks
+from fairseq_ext.callbacks.depth.choosing import adjustable_stacks, own_depth
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError
@@ -46,9 +46,14 @@ def choose_layers(
 
 
 def _at_unequal_depths(trained: TrainedModel, pairs: list[Pair]) -> list[Pair]:
-    """Training runs all nested stacks at one depth."""
+    """Training runs each nested stack at the depth that goes with the last one's."""
     nested = [stacks_of(trained.model)[n] for n, g in trained.gates.items() if g.trained_depths]
-    found = [pair for pair in pairs if len({len(open_layers(s, pair)) for s in nested}) > 1]
+
+    def is_untrained(pair: Pair) -> bool:
+        depths = [len(open_layers(stack, pair)) for stack in nested]
+        return depths != [own_depth(stack, depths[-1]) for stack in nested]
+
+    found = list(filter(is_untrained, pairs))
     if found:
         logger.warning("the two stacks were never trained at unequal depths, so they may do worse")
     return found

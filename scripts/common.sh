@@ -104,7 +104,13 @@ step() {
 # train_run ARGUMENT...: fairseq-train resumes the run, finds it finished, or refuses another one.
 # Sets `weights` to the --reads of a step that uses the run.
 train_run() {
-  show_and_run fairseq-train "$@" --save-dir "$run" "${train_flags[@]}"
+  local total schedule=()
+  # A rate that decays would stay at 0 in the updates that --max-update adds.
+  if [[ "$*" =~ --total-num-update\ ([0-9]+) ]] && total=${BASH_REMATCH[1]} &&
+    [[ ${train_flags[*]} =~ .*--max-update[\ =]([0-9]+) ]] && ((BASH_REMATCH[1] > total)); then
+    schedule=(--total-num-update "${BASH_REMATCH[1]}")
+  fi
+  show_and_run fairseq-train "$@" "${schedule[@]}" --save-dir "$run" "${train_flags[@]}"
   weights=("$run"/checkpoint*.pt)
   weights=("${weights[@]/#/--reads=}")
 }

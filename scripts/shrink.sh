@@ -20,6 +20,7 @@ model=$1
 read_arguments runs/shrink "${@:2}"
 [[ -e $source ]] || fail "there is no folder, archive or file at '$source'"
 [[ ${#overrides[@]} == 0 ]] || fail "this script has no config for ${overrides[0]}; see $0 --help"
+[[ ${device_flags[*]} == "--gpus 1" ]] || fail "give flags of fairseq-train, such as --fp16, in place of --gpus and --precision"
 
 named=$(find "$source" -maxdepth 1 | sed -nE 's|.*/train\.([^./]+-[^./]+)\.[^/]*$|\1|p' | sort -u)
 pairs=${PAIRS:-$(paste -sd, - <<<"$named")}

@@ -96,6 +96,7 @@ def test_the_scale_of_lca_over_time_reaches_its_largest_cell(drawn):
     largest = max(float(cell[1]) for cell in cells if cell)
     end = [*groups(svg, "role-legend-label")[0]][-1].text
     assert float(end) == pytest.approx(largest, rel=0.02)
+    assert largest == pytest.approx(abs(lca.view(STORED).by_window[0]).max() / 100, rel=0.02)
 
 
 def test_the_ticks_of_neighbouring_panels_stay_apart(drawn):

@@ -2,11 +2,17 @@
 
 import json
 import shlex
+import shutil
 
 import pytest
+from safetensors.torch import load_file, save_file
 
-from tests import corpora
+import fairseq_ext
+from fairseq_ext.corpus.vocabulary.given import read_given
+from fairseq_ext.text.languages import Pair
+from tests import corpora, toy
 from tests.commands import ROOT, spawn
+from tests.pretrained import QUIET
 
 TINY = (
     "optimization.max_update=4 lr_scheduler.warmup_updates=1 bpe.vocab_size=100 generation.beam=1 "
@@ -18,6 +24,11 @@ def recipe(name, folder, *arguments):
     run = spawn(ROOT / f"scripts/{name}.sh", *arguments, cwd=folder, env={"TARGETS": "es"})
     assert run.returncode == 0, run.stderr
     return run
+
+
+def commands_of(run):
+    lines = (line.split() for line in run.stderr.splitlines() if line[:2] == "$ ")
+    return [words[2] if words[1] == "fairseq-ext" else "train" for words in lines]
 
 
 @pytest.mark.parametrize(
@@ -67,8 +78,44 @@ def test_a_recipe_goes_on_from_where_it_stopped(raw, tmp_path, quick_starts):
     assert "has no en-tr, en-be" in stopped.stderr
     assert "choose another --out" in stopped.stderr
     (folder / "model").unlink()
-    ran = [line.split()[2] for line in recipe(*command).stderr.splitlines() if line[:2] == "$ "]
-    assert ran == ["export", "evaluate", "report"]
+    assert commands_of(recipe(*command)) == ["train", "export", "evaluate", "report"]
+
+
+def test_a_model_is_shrunk_again_only_from_the_same_start_and_text(models, tmp_path, quick_starts):
+    original, converted = models("nllb", QUIET)
+    model, out = shutil.copytree(original, tmp_path / "model"), tmp_path / "out"
+    text = toy.write_corpus(tmp_path / "text", [("test", 2), ("valid", 2), ("train", 40)])
+
+    def shrink(updates):
+        settings = {"PAIRS": "eng_Latn-spa_Latn", "DEPTHS": "1,4", "DEPTH": "1"}
+        command = ROOT / "scripts/shrink.sh", model, text, "--out", out, "--num-workers", "0"
+        return spawn(*command, env=settings | {"UPDATES": str(updates)})
+
+    for updates, steps in (
+        (2, "convert prepare train tradeoff export"),
+        (10, "train tradeoff export"),
+        (10, "train"),
+    ):
+        run = shrink(updates)
+        assert (run.returncode, commands_of(run)) == (0, steps.split()), run.stderr
+    assert json.loads((out / "run/small/export.json").read_text())["origin"][0]["updates"] > 2
+    small = fairseq_ext.load(out / "run/small")
+    pair, words = Pair("eng_Latn", "spa_Latn"), small.engine.description.source_words
+    assert small.engine.footprint(pair).depths["decoder"] == 1
+    assert "deu_Latn" not in words and len(words) < len(read_given(converted).source_words) / 2
+    assert small.translate("red cat", beam=1)
+
+    trained = (out / "run/checkpoint_last.pt").read_bytes()
+    weights = load_file(model / "model.safetensors")
+    halved = {name: tensor / 2 for name, tensor in weights.items()}
+    save_file(halved, model / "model.safetensors", {"format": "pt"})
+    for path in text.glob("train.*"):
+        path.write_bytes(corpora.text(toy.lines(path)[::-1]))
+    run = shrink(10)
+    assert (run.returncode, commands_of(run)) == (1, ["convert", "prepare", "train"])
+    assert "other weights than those in" in run.stderr
+    assert "the split 'train' of the data changed" in run.stderr
+    assert (out / "run/checkpoint_last.pt").read_bytes() == trained
 
 
 def test_a_dry_run_prints_the_commands_and_writes_nothing(tmp_path):
@@ -94,3 +141,12 @@ def test_a_dry_run_prints_the_commands_and_writes_nothing(tmp_path):
         assert part in shlex.join(commands[3])
     assert not {"--bf16", "--eval-bleu-sentences"} & {*commands[5]}
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("flag", "end"), [("--max-update=3000", "3000"), ("--max-update=9", "2000")]
+)
+def test_a_longer_run_does_not_end_at_a_rate_of_zero(flag, end, tmp_path):
+    command = ROOT / "scripts/shrink.sh", "a/model", tmp_path, "--dry-run", flag
+    training = spawn(*command, env={"PAIRS": "en-es"}).stdout.splitlines()[2]
+    assert training.rpartition("--total-num-update ")[2].split()[0] == end

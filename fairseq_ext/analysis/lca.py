@@ -95,6 +95,8 @@ class View:
     reversing: np.ndarray
     """This share of the moves of each group's scalars turned back on the move before."""
     errors: Errors
+    start: int = 0
+    """The first window begins at this update."""
 
     @property
     def cumulative(self) -> np.ndarray:
@@ -204,6 +206,7 @@ def view(run: str | PathLike[str], by: str = "layer", loss: str | None = None) -
         helping=_ratio(helped, helped + hurt),
         reversing=_ratio(grouped(history.flipped.sum(0)), grouped(history.moved.sum(0))),
         errors=_errors(history),
+        start=int(history.starts[0]),
     )
 
 

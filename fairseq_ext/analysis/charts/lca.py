@@ -72,8 +72,7 @@ def over_time(view: View) -> Drawing:
     alt = drawing.import_altair()
     edges = np.unique(np.linspace(0, len(view.updates), _COLUMNS + 1).astype(int))
     stops = view.updates[edges[1:] - 1]
-    first = max(0, 2 * view.updates[0] - view.updates[1]) if len(view.updates) > 1 else 0
-    starts = np.append(first, stops[:-1])
+    starts = np.append(view.start, stops[:-1])
     rates = np.add.reduceat(view.by_window, edges[:-1]) / (stops - starts)[:, None]
     cells = [
         {"start": int(start), "stop": int(stop), "group": marks.short(group), "rate": rate}

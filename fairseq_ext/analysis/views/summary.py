@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from fairseq_ext.nn.layer import STOCK_DUPLICATES
+from fairseq_ext.models.config import STOCK_DUPLICATES
 
 # These are the buffers of fairseq's and torch's layers, which a checkpoint stores with the weights.
 _BUFFERS = ("version", "_float_tensor", "running_mean", "running_var", "num_batches_tracked")

@@ -4,6 +4,8 @@ import json
 import shutil
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES as NLLB
 
 import fairseq_ext
@@ -40,6 +42,11 @@ def marian_of(named, models, tmp_path):
 )
 def test_a_code_is_read_as_nllb_spells_it(code, meant):
     assert readings(code, NLLB) == meant.split()
+
+
+@given(st.lists(st.sampled_from([*NLLB, "pt", "pt_BR", "no", "zh_CN", "en_XX"]), min_size=1))
+def test_a_known_code_is_among_its_own_readings(known):
+    assert known[0] in readings(known[0], known)
 
 
 def test_an_ambiguous_code_is_asked_about():
@@ -99,6 +106,7 @@ def test_the_tags_of_marian_are_targets_on_its_card(models):
     card = (models("marian-tagged")[1] / "README.md").read_text()
     assert "Source languages: en. Target languages: spa, deu." in card
     assert "translate . -s en -t spa\n" in card
+    assert "Decoding follows the original by default: greedy search" in card
 
 
 def test_fine_tuning_uses_the_tags_there_are_and_owns_up_to_its_pairs(models, tmp_path):

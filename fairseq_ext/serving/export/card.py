@@ -1,12 +1,8 @@
 """The card that tells a reader what an exported folder is."""
 
-from pathlib import Path
-
-from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import SUBWORD_MODEL
 from fairseq_ext.formats.description import TRANSLATION, UNNAMED, Description
-from fairseq_ext.formats.exported import BPE_CODES, CARD, CHECKPOINT, ExportManifest, read_export
-from fairseq_ext.formats.folders import changed_since_written
+from fairseq_ext.formats.exported import BPE_CODES, CHECKPOINT, ExportManifest
 from fairseq_ext.serving.departures import ctranslate2_departures, describe_search
 from fairseq_ext.serving.export.formats import CTRANSLATE2, FAIRSEQ, HUGGINGFACE
 from fairseq_ext.text.framing import SOURCE, TARGET, Framing, places
@@ -132,21 +128,6 @@ def summary_rows(manifest: ExportManifest) -> list[list[str]]:
         ]
         for pair, depths in manifest.get("depths", {}).items()
     ]
-
-
-def require_unedited_card(folder: Path) -> None:
-    """Release 0.1 stored no checksums, but its card can be written anew and compared."""
-    try:
-        manifest = read_export(folder)
-    except UserError:  # whoever replaces the folder deals with that
-        return
-    path = folder / CARD
-    if manifest is None or "checksums" in manifest or not path.is_file():
-        return
-    has_subwords = (folder / SUBWORD_MODEL).exists()
-    written = card(manifest, has_subwords) if "depths" in manifest else weights_card(manifest)
-    if path.read_text(encoding="utf-8", errors="replace") != written:
-        raise changed_since_written(path)
 
 
 def _origin(manifest: ExportManifest) -> str:

@@ -148,10 +148,12 @@ def test_save_never_writes_over_a_users_file(tmp_path, name):
     assert [path.read_text() for path in tmp_path.iterdir()] == ['{"mine": 1}']
 
 
-def test_save_replaces_its_own_files_also_those_of_the_first_release(tmp_path):
+def test_save_replaces_its_own_files_and_refuses_those_without_a_checksum(tmp_path):
     folder = shutil.copytree(STORED / "run/scores", tmp_path / "scores")
     (tmp_path / "test.json").write_text("[]")  # the user's, which does not hide the scores
     command = "evaluate", STORED / "run", "--data", STORED / "data-bin", "--beam 1 --save", folder
+    assert "or is from an earlier release; move or delete it" in ext(*command).error
+    shutil.rmtree(folder)
     for flags in ("--lang-pairs en-de", "--lang-pairs de-en", "--tokenised"):
         ok(*command, flags)
     assert "chrf++" in Evaluation.find(tmp_path).signatures

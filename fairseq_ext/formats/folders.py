@@ -5,7 +5,7 @@ One rule holds for every command: it touches neither its inputs nor a file that 
 
 import json
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from os.path import lexists
 from pathlib import Path
@@ -53,11 +53,6 @@ def write_json(path: Path, content: Mapping[str, object]) -> None:
 
 def _as_json(content: Mapping[str, object]) -> str:
     return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
-
-
-def require_replaceable(path: Path, is_ours: Callable[[Path], bool]) -> None:
-    if lexists(path) and (path.is_symlink() or not path.is_file() or not is_ours(path)):
-        ownership.require_ours(path)
 
 
 @contextmanager

@@ -1,11 +1,11 @@
-"""The names of the files in a scores folder, and which of them ``evaluate --save`` wrote."""
+"""The names of the files in a scores folder."""
 
 import json
 from collections.abc import Iterable
 from pathlib import Path
 from string import digits
 
-from fairseq_ext.formats.folders import require_replaceable
+from fairseq_ext.formats.ownership import require_ours
 
 _ENDINGS = {"hypotheses": "txt", "references": "ref", "sources": "src"}
 _ENDINGS |= {"tokenised_hypotheses": "tok.txt", "tokenised_references": "tok.ref"}
@@ -30,44 +30,30 @@ def find_manifest(folders: list[Path], split: str) -> Path | None:
     """Find our ``test.json``, or a damaged one beside our texts; pass over a user's own."""
     paths = [path for folder in folders if (path := folder / f"{split}.json").is_file()]
     beside_texts = (path for path in paths if any(path.parent.glob(f"{split}.*.ref")))
-    return next(filter(_is_ours, paths), None) or next(beside_texts, None)
+    return next(filter(_holds_scores, paths), None) or next(beside_texts, None)
 
 
-def require_room(folder: Path, split: str, names: Iterable[str]) -> list[str]:
-    """Refuse to write `names` over a user's files. Return the texts that are then ours."""
-    manifest, names = folder / f"{split}.json", set(names)
-    require_replaceable(manifest, _is_ours)
-    ours = _texts_of(manifest) if manifest.exists() else set()
-    for name in sorted(names):
-        require_replaceable(folder / name, lambda path: path.name in ours)
-    return sorted(names | {name for name in ours if (folder / name).exists()})
+def require_room(folder: Path, split: str, names: Iterable[str]) -> None:
+    """Refuse to write the scores of `split`, or the texts in `names`, over a user's files."""
+    for name in (f"{split}.json", *names):
+        require_ours(folder / name)
 
 
 def saved_in(folder: Path) -> list[Path]:
-    """List the files of every split whose scores we saved in `folder`."""
-    manifests = [path for path in folder.glob("*.json") if _is_ours(path)]
-    texts = (folder / name for manifest in manifests for name in _texts_of(manifest))
-    return manifests + [path for path in texts if path.is_file()]
+    """List the scores that are saved in `folder`, and the texts that they were computed from."""
+    manifests = list(filter(_holds_scores, folder.glob("*.json")))
+    texts = (
+        folder / text_name(manifest.stem, pair, kind)
+        for manifest in manifests
+        for pair, scored in json.loads(manifest.read_bytes()).get("pairs", {}).items()
+        for kind in kinds(True, scored.get("references", 1))
+    )
+    return manifests + list(filter(Path.is_file, texts))
 
 
-def _is_ours(manifest: Path) -> bool:
+def _holds_scores(path: Path) -> bool:
     try:
-        stored = json.loads(manifest.read_bytes())
+        stored = json.loads(path.read_bytes())
     except ValueError:
         return False
     return isinstance(stored, dict) and stored.keys() >= {"format_version", "split", "signatures"}
-
-
-def _texts_of(manifest: Path) -> set[str]:
-    if (listed := json.loads(manifest.read_bytes()).get("files")) is not None:
-        return set(listed)
-    # The first release listed no files, and left those of earlier pairs. It wrote whole sets.
-    split, folder = manifest.stem, manifest.parent
-    pairs = [path.stem.removeprefix(f"{split}.") for path in folder.glob(f"{split}.*.src")]
-    groups = (
-        {text_name(split, pair, kind) for kind in kinds(tokenised)}
-        for pair in pairs
-        for tokenised in (False, True)
-    )
-    whole = (group for group in groups if all((folder / name).is_file() for name in group))
-    return {name for group in whole for name in group}

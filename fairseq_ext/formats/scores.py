@@ -9,7 +9,7 @@ from statistics import fmean
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats import score_files
-from fairseq_ext.formats.folders import read_manifest, replacing_file
+from fairseq_ext.formats.folders import output_file, read_manifest
 from fairseq_ext.text.languages import Pair
 from fairseq_ext.text.lines import read_lines
 
@@ -142,15 +142,15 @@ class Evaluation:
             for name, each in self.pairs.items()
             for kind, lines in each.texts.items()
         }
-        files = score_files.require_room(folder, self.split, texts)
+        score_files.require_room(folder, self.split, texts)
         version = VERSION if any(each.reference_count > 1 for each in self.pairs.values()) else 1
 
         def write(name: str, text: str) -> None:
-            with replacing_file(folder / name) as partial:
+            with output_file(folder / name) as partial:
                 partial.write_bytes(text.encode())
 
         def write_manifest(content: Mapping[str, object]) -> None:
-            manifest = {"format_version": version, **content, "files": files}
+            manifest = {"format_version": version, **content}
             write(f"{self.split}.json", json.dumps(manifest, indent=2) + "\n")
 
         write_manifest({"split": self.split, "signatures": {}})

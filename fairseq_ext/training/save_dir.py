@@ -12,6 +12,7 @@ from omegaconf import DictConfig
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats import journal, lca_store, score_files, scores, tradeoff
+from fairseq_ext.formats.ownership import LEDGER
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,9 @@ def set_aside_earlier_run(
             _keep_a_copy(path, place)
         else:
             path.rename(place)
+    for ledger in (Path(LEDGER), Path(scores.FOLDER, LEDGER)):  # so that what moved is still ours
+        if (folder / ledger).is_file() and (aside / ledger).parent.is_dir():
+            shutil.copy2(folder / ledger, aside / ledger)
     logger.warning(
         "this run starts at update %d, so what an earlier one left in %s is kept in %s",
         update,

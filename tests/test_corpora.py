@@ -41,7 +41,7 @@ def test_a_file_is_held_to_its_checksum_when_it_arrives_and_when_it_is_reused(
     assert "--no-checksum" in download("multi30k", site, cache, "--lang-pairs de-en").error
     assert not list(cache.iterdir())
     for name, content in files.items():
-        right = hashlib.sha256(gzip.decompress(content)).hexdigest()
+        right = hashlib.sha256(content).hexdigest()
         monkeypatch.setitem(CORPORA["multi30k"].files, name, right)
     assert download("multi30k", site, cache, "--lang-pairs de-en").error is None
     assert {path.name for path in cache.iterdir()} == set(files)

@@ -1,9 +1,5 @@
 """The addresses of public corpora, and fetching them."""
 
-import gzip
-import hashlib
-import logging
-import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,15 +11,14 @@ from fairseq_ext.corpus.public import manythings
 from fairseq_ext.errors import UserError
 from fairseq_ext.text.languages import Pair
 
-logger = logging.getLogger(__name__)
-
 _SECONDS_OF_SILENCE = 60
+_TRUST = "or pass --no-checksum if you trust this copy"
 
 
 class Corpus(NamedTuple):
     site: str
     files: dict[str, str | None]
-    """The SHA-256 of each file, if it is known. That of a compressed text is taken of the text."""
+    """The SHA-256 of each file, if it is known."""
 
 
 CORPORA = {
@@ -54,18 +49,18 @@ CORPORA = {
     "multi30k": Corpus(
         "https://raw.githubusercontent.com/multi30k/dataset/master/data/task1/raw/",
         {
-            "test_2016_flickr.cs.gz": "45adb85f688de8407fddcbe1b36dca15d12aab868149b337e2576f2d6d2ff8d8",
-            "test_2016_flickr.de.gz": "4be6b5b3236b79c25475c6bb829800a7ce559e9ba7a1f6c2394fe4d40be46d16",
-            "test_2016_flickr.en.gz": "399a4382932c1aadd3ceb9bef1008d388a64c76d4ae4e9d4728c6f4301cac182",
-            "test_2016_flickr.fr.gz": "cb3160d69b002bb638e66cc7612fcd56cb0af82eadc9c142dedc438afb885ef6",
-            "train.cs.gz": "2be68b38c8d586ff4f54eb13cc6e1baaaa053695b3f070d3038303a47f2268da",
-            "train.de.gz": "2c2b73fd2b548fbcde3a875e0a78d6ee94d498bfdee6bd3eae3945779e9ddf72",
-            "train.en.gz": "460a15fbd157e34a7a9957ee388c1ca247fe47af3ef25fb50442af6c274e0fc6",
-            "train.fr.gz": "5925a3c18f1587b6b54b87743106e6e8ab93618edb6f65d19eac0621f853a10d",
-            "val.cs.gz": "d53827e469b0a1ca8d57e9e26b2b64c4bc4b33f5479c7b03ae87ae5c882c3e33",
-            "val.de.gz": "660e09eb7e1da2f856ea13ee5ad3cf6d36b3d5b0b733c857e94c5747a3dfc660",
-            "val.en.gz": "1f2a23d992769b5b3d209b0a10dd0b77c08cceb1f20dfb97ed0aafa49d107227",
-            "val.fr.gz": "5304e444d842e962b2dda4d816b70b22a1765b15401642b7ca37a67477e708dc",
+            "test_2016_flickr.cs.gz": "200a4a74cc9560f051924abb9803be008d1908d77f747e9141aeb86dfd2797f1",
+            "test_2016_flickr.de.gz": "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",
+            "test_2016_flickr.en.gz": "611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9",
+            "test_2016_flickr.fr.gz": "6d326e188d259fb1d04ac19eae3af956559b3a0b93d7635e56c90987c40c8b90",
+            "train.cs.gz": "a65adb8b32e3bc664f21ecba7a6e7f6950fd1f405e135f7c312faabdb6255077",
+            "train.de.gz": "726e39b2fa9eb9ffb6dc763fb35a179f80fae06ffc5d28b6ace5faa883de28a6",
+            "train.en.gz": "d79cfa999dd4c51d2cb42499b6796d5a882c3a8a961923c25a898c90f8bbd56f",
+            "train.fr.gz": "622e75069e9f4c577425c4f277116ce66e63a2401c0a2312d90073cb12379a3c",
+            "val.cs.gz": "b63226e05c4bd5dd6a42897d74b86a1b9d2c31498252c572b1ea7f7996927fcc",
+            "val.de.gz": "f0cba2f995189cf5770f29a8a9a537a3ad3f51657ad873405082ff6863a5e75a",
+            "val.en.gz": "14f7d25ddd868909a9213e361768460edcacdd6ab9d1e77b92560dc10c10dc28",
+            "val.fr.gz": "ca3106f1a72390591d25f6c45cb4cd39dec4cd3f123e099748a3ce5256c160e9",
         },
     ),
 }
@@ -94,7 +89,8 @@ def download(
 def _fetch(site: str, names: list[str], sha256: str | None, folder: Path) -> Path:
     """Fetch the first of `names` that the site has."""
     for path in (folder / name for name in names if (folder / name).exists()):
-        _check_sum(path, str(path), sha256, "remove it")
+        if sha256 and (found := pooch.file_hash(str(path))) != sha256:  # pooch would overwrite it
+            raise UserError(f"{path} has the checksum {found}, not {sha256}; remove it, {_TRUST}")
         return path
     # Some sites turn away the default user agents of Python's libraries.
     transfer = pooch.HTTPDownloader(
@@ -108,37 +104,19 @@ def _fetch(site: str, names: list[str], sha256: str | None, folder: Path) -> Pat
                 raise UserError(f"{url} sent a web page in place of the file")
         if url.endswith(SUFFIXES):
             check_archive(Path(file), url)
-        found = _check_sum(Path(file), url, sha256, "try again")
-        if sha256 is None:
-            logger.info("%s was not held to a checksum; its SHA-256 is %s", url, found)
 
     failures = []
     pooch.get_logger().setLevel("WARNING")
     for name in names:
         try:
             return Path(
-                pooch.retrieve(site + name, None, name, folder, downloader=transfer_and_check)
+                pooch.retrieve(site + name, sha256, name, folder, downloader=transfer_and_check)
             )
         except (requests.RequestException, UserError) as error:
             failures.append(str(error))
+        except ValueError as error:  # how pooch reports a wrong checksum
+            raise UserError(f"{error} Try again, {_TRUST}") from None
     raise UserError(
         f"cannot download {' or '.join(names)}: {'; '.join(failures)}. "
         "Name another site with --mirror, or fetch it yourself and give its path"
     )
-
-
-def _check_sum(path: Path, name: str, sha256: str | None, way_out: str) -> str:
-    is_compressed_text = name.endswith(".gz") and not name.endswith(SUFFIXES)
-    try:
-        if is_compressed_text:
-            found = hashlib.sha256(gzip.decompress(path.read_bytes())).hexdigest()
-        else:
-            found = pooch.file_hash(str(path), "sha256")
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise UserError(f"{name} is cut off, or is not a .gz file; {way_out}") from None
-    if sha256 not in (None, found):
-        raise UserError(
-            f"{name} has the checksum {found}, not {sha256}; {way_out}, "
-            "or pass --no-checksum if you trust this copy"
-        )
-    return found

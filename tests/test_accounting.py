@@ -227,6 +227,11 @@ def test_a_third_column_of_sentences_needs_the_flag(header, tmp_path):
         ({"train.xlf": xliff_1(TRAIN, languages='source-language="en"')}, "does not declare"),
         ({"train.xlf": xliff_1([], UNFINISHED_UNITS)}, "no pair .* 2 not translated"),
         ({"train.xlsx": workbook(Sheet=TRAIN)[:-99]}, "is cut off"),
+        ({"train.jsonl": jsonl(fields([("a\0", "b")]))}, "holds a NUL"),
+        (
+            {"en.po": catalogue(by_key(EN), "en"), "es.po": catalogue(by_key([""] * 12))},
+            "no sentences .12: not translated",
+        ),
         ({"train.ods": b"PK\x03\x04"}, "save it as plain text, .xlsx or CSV"),
         (document({"en": EN, "es": ES[1:]}), "en has 12, es has 11"),
         (document({"en-de": TEST, "en-es": TRAIN}), "under en-de and under en-es"),
@@ -278,6 +283,11 @@ def test_held_out_pairs_are_never_trained_on(case, tmp_path):
     assert splits(spool) == ALL
     repeated = {"also in the validation or test set": 5} if case.startswith("files") else {}
     assert spool.dropped == repeated
+
+
+def test_a_mark_counts_though_only_the_last_records_have_it(tmp_path):
+    marked = [{**each, "split": "test_hard"} for each in fields(TEST)]
+    assert read(tmp_path, {"a.jsonl": jsonl(fields(TRAIN * 90) + marked)})["test"] == TEST
 
 
 def test_a_glob_for_training_leaves_the_held_out_files_their_splits(tmp_path):

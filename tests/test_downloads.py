@@ -278,7 +278,7 @@ def test_files_without_languages_never_serve_two_pairs(tmp_path):
 def test_among_several_test_sets_the_flag_chooses(tmp_path):
     raw = write(tmp_path / "raw", PLAIN | sides("test2013.{}", VALID) | sides("test2014.{}", TEST))
     flags = (raw, "--lang-pairs en-es --out", tmp_path / "bin")
-    assert "choose with --test test2013.en" in ok("prepare", *flags).log
+    assert "choose with --test test2013.en" in ext("prepare", *flags).error
     outside = write(tmp_path / "elsewhere", sides("mine.{}", WRONG)) / "mine.en"
     out = ok("prepare", *flags, "--test test2014 --valid", outside).out
     assert toy.lines(tmp_path / "bin/raw/test.en-es.es") == [es for _, es in TEST]

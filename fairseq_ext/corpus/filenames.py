@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from pathlib import PurePath
 
+from fairseq_ext.text.codes import split_words
 from fairseq_ext.text.languages import fold
 from fairseq_ext.text.lines import COMPRESSIONS
 
@@ -20,10 +21,15 @@ SPLIT_WORDS = (
 
 @lru_cache(maxsize=1024)
 def split_called(label: str) -> str | None:
-    """Return the split that a cell, a key or a sheet is called after, as in ``dev_set``."""
-    word = re.sub(r"[\W_]|(data|set|split|pairs)$", "", label.lower())
-    patterns = (each for tier in SPLIT_WORDS for each in tier.items())
-    return next((split for split, pattern in patterns if re.fullmatch(pattern, word)), None)
+    """Return the split that a cell, a key or a sheet is called after, as in ``test_hard``."""
+    words = split_words(label)
+    if len(words) > 3 or label.endswith((".", "!", "?")):
+        return None
+    for word in ("".join(words), *words[:1]):
+        for split, pattern in (each for tier in SPLIT_WORDS for each in tier.items()):
+            if re.fullmatch(pattern, word):
+                return split
+    return None
 
 
 def uncompressed(name: str) -> str:

@@ -52,8 +52,10 @@ class Source:
         """Yield every record, with its sides in the order of `pair`."""
         found, has_pair, is_reversed = set[str](), False, pair != self.request.languages
         for record in self._records(encoding):
-            found.update(record.found)
-            has_pair |= record.fault != OTHER_LANGUAGES
+            if record.fault == OTHER_LANGUAGES:
+                found.update(record.found)
+            else:
+                has_pair = True
             yield _cleaned(self.paths[0], record.reversed() if is_reversed else record)
         if found and not has_pair:
             raise OtherLanguages.seen(self.paths[0], pair, found)
@@ -95,11 +97,14 @@ class TextSource:
 
 def _cleaned(path: Path, record: Record) -> Record:
     texts, further = record.texts, record.further
-    if max(map(len, texts), default=0) > MAX_LINE:
-        raise UserError(
-            f"{path} has a text that is longer than the limit of {MAX_LINE:,} characters; "
-            "put one sentence or paragraph in each"
-        )
+    for text in texts:
+        if len(text) > MAX_LINE:
+            raise UserError(
+                f"{path} has a text that is longer than the limit of {MAX_LINE:,} characters; "
+                "put one sentence or paragraph in each"
+            )
+        if "\0" in text:
+            raise UserError(f"{path} holds a NUL character in {text[:80]!r}; remove it")
     if any(further):
         further = tuple(tuple(map(clean, side)) for side in further)
     return Record(tuple(map(clean, texts)), record.fault, record.split, further, (), record.line)

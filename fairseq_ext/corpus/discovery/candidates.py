@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from pathlib import PurePath
 
@@ -69,11 +70,12 @@ class Candidate:
     def is_table(self) -> bool:
         return self.clues.language is None and self.clues.role is None
 
-    @property
+    @cached_property
     def split(self) -> str:
-        is_test_format = format_of(self.files[0].label) in ("sgm", "sgml", "xml")
-        is_test = is_test_format and _kind(self.files[0]) in (Kind.SGML, Kind.WMT_XML)
-        return self.clues.split or ("test" if is_test or self.clues.reference else "train")
+        """Text that comes with references, or in the formats of WMT's test sets, is a test set."""
+        is_test = self.clues.reference or _kind(self.files[0]) in (Kind.SGML, Kind.WMT_XML)
+        is_test = is_test or any("references" in file.label.parts for file in self.files)
+        return self.clues.split or ("test" if is_test else "train")
 
     def __str__(self) -> str:
         return " with ".join(str(file.label) for file in self.files[: 1 if self.is_table else 2])

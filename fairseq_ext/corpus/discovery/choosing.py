@@ -18,6 +18,10 @@ from fairseq_ext.errors import UserError
 _SHOWN = 12
 
 
+class Ambiguous(UserError):
+    """Several corpora could be the same split."""
+
+
 class Chooser:
     """Chooses for one pair, and remembers why it passed files over."""
 
@@ -113,9 +117,9 @@ def list_names(names: Sequence[object]) -> str:
     return (", ".join(map(str, names[:_SHOWN])) or "no files") + more
 
 
-def _ambiguous(found: list[Candidate], split: str) -> UserError:
+def _ambiguous(found: list[Candidate], split: str) -> Ambiguous:
     first, second = (candidate.files[0].label for candidate in found[:2])
-    return UserError(
+    return Ambiguous(
         f"both {first} and {second} could be the {split} split"
         + (f", among {list_names(found)}" if len(found) > 2 else "")
         + f"; choose with --{split} {first}, and repeat the flag to join several"

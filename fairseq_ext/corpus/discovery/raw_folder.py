@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 
 from fairseq_ext.corpus.discovery.candidates import Candidate, Wish, find_candidates, lone_side
-from fairseq_ext.corpus.discovery.choosing import Chooser, list_names
+from fairseq_ext.corpus.discovery.choosing import Ambiguous, Chooser, list_names
 from fairseq_ext.corpus.discovery.known import KnownCorpus
 from fairseq_ext.corpus.discovery.listing import Listing, without_scratch
 from fairseq_ext.corpus.discovery.names import SPLIT_NAMES, read_clues
@@ -153,7 +153,7 @@ class RawFolder:
     def _choose(
         self, chooser: Chooser, offers: list[Candidate], split: str, is_plain: bool
     ) -> Source | JoinedSource | None:
-        """Beside training text with a standard name, files with other names never stop the work."""
+        """Beside standard training text, a file such as ``test_results.json`` stops nothing."""
         if is_plain and split != "train":
             offers = [each for each in offers if _belongs_beside_plain(each, chooser.wish.pair)]
         is_standard = any(offer.is_standard for offer in offers)
@@ -165,7 +165,7 @@ class RawFolder:
         try:
             best = chooser.best(offers, split)
         except UserError as error:
-            if is_standard or split == "train" or not is_plain:
+            if is_standard or split == "train" or not is_plain or isinstance(error, Ambiguous):
                 raise
             reason = without_scratch(str(error), self.scratch)
             logger.warning("%s is carved out of train: %s", split, reason)

@@ -22,7 +22,7 @@ SPREADSHEET_ERROR = "a spreadsheet's error, such as #N/A"
 UNEQUAL_LISTS = "lists of sentences that differ in length"
 
 # Spreadsheets translate these: #VALUE! is also #WERT! and #¡VALOR!, and #N/A is #NV and #N/D.
-_ERROR = re.compile(r"#(N/[ABD]|NV|Н/Д|[¡¿]?[A-ZÀ-ÞА-Я]+(/0)?[!?])|Err:\d{3}")
+_ERROR = re.compile(r"\s*(#(N/[ABD]|NV|Н/Д|[¡¿]?[A-ZÀ-ÞА-Я]+(/0)?[!?])|Err:\d{3})\s*")
 
 
 class Row(NamedTuple):
@@ -73,35 +73,40 @@ def read_columns(
             raise _too_narrow(name, Row(line, cells), needed)
         if cells == header:  # as where files were joined
             yield Record(fault=HEADER_AGAIN)
-        elif is_delimited and any(map(str.strip, cells[usual:])):
+        elif is_delimited and len(cells) > usual and any(map(str.strip, cells[usual:])):
             yield Record(fault=EXTRA_CELLS, line=line)
         else:
             cells = cells + [""] * (widest - len(cells))
-            split = layout.split_of(line, cells) or split
-            yield from (record._replace(split=split) for record in _records(cells, layout))
+            yield from _records(cells, layout, layout.split_of(line, cells) or split)
 
 
-def _records(cells: list[str], layout: Layout) -> Iterator[Record]:
+def _records(cells: list[str], layout: Layout, split: str | None) -> list[Record]:
     """Two lists hold a record for each sentence. One list holds the references of one record."""
-    texts = cells[layout.places[0]], cells[layout.places[1]]
-    lists = [text.texts if isinstance(text, Several) else [] for text in texts]
-    if all(lists) and len(lists[0]) != len(lists[1]):
-        yield Record(fault=UNEQUAL_LISTS)
-        return
-    for pair in zip(*lists, strict=True) if all(lists) else [texts]:
-        record = Record(pair)
-        if any(lists) and not all(lists):
-            record = Record(pair, further=tuple(tuple(each[1:]) for each in lists))
-        if layout.tags:
-            ordered = layout.request.in_order(pair, [cells[place] for place in layout.tags])
-            record = record if ordered.texts == pair else ordered
-        if layout.is_bad_source(cells):
-            record = Record(fault=BAD_SOURCE)
-        elif "__NULL__" in pair:  # TED's mark
-            record = Record(fault=UNTRANSLATED)
-        elif any(_ERROR.fullmatch(text.strip()) for text in pair):
-            record = Record(fault=SPREADSHEET_ERROR)
-        yield record
+    first, second = cells[layout.places[0]], cells[layout.places[1]]
+    if layout.is_bad_source(cells):
+        return [Record(fault=BAD_SOURCE)]
+    if isinstance(first, Several) and isinstance(second, Several):
+        if len(first.texts) != len(second.texts):
+            return [Record(fault=UNEQUAL_LISTS)]
+        pairs = list(zip(first.texts, second.texts, strict=True)) or [("", "")]
+        records = [Record(pair, _fault(*pair), split) for pair in pairs]
+    else:
+        further = _further(first), _further(second)
+        records = [Record((first, second), _fault(first, second), split, further)]
+    if layout.tags:
+        labels = [cells[place] for place in layout.tags]
+        return [layout.request.in_order(record, labels) for record in records]
+    return records
+
+
+def _further(cell: str) -> tuple[str, ...]:
+    return tuple(cell.texts[1:]) if isinstance(cell, Several) else ()
+
+
+def _fault(first: str, second: str) -> str | None:
+    if "__NULL__" in (first, second):  # TED's mark
+        return UNTRANSLATED
+    return SPREADSHEET_ERROR if _ERROR.fullmatch(first) or _ERROR.fullmatch(second) else None
 
 
 def _too_narrow(name: str, row: Row, count: int) -> UserError:

@@ -5,7 +5,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from fairseq_ext.corpus.filenames import split_called
+from fairseq_ext.corpus.filenames import format_of, split_called
 from fairseq_ext.corpus.readers.columns import SAMPLE, Row, Several, read_columns
 from fairseq_ext.corpus.readers.record import Entry, Record
 from fairseq_ext.corpus.readers.request import Request
@@ -31,7 +31,7 @@ def read_items(path: Path, items: Iterator[Item], request: Request) -> Iterator[
     top = list(islice(flat, SAMPLE))
     header = list(dict.fromkeys(name for _, fields in top for name in fields))
     rows = (
-        Row(item.line, [fields.get(name, "") for name in header], item.split)
+        Row(item.line, [fields.get(name, "") for name in header], _split(item, fields))
         for item, fields in chain(top, flat)
     )
     is_named = not all(name.isdecimal() for name in header)
@@ -44,22 +44,21 @@ def item_entries(path: Path, items: Iterator[Item]) -> Iterator[Entry]:
     A file that is one object without a text is a catalogue, in which each field is a message.
     """
     top = list(islice(items, 2))
-    for line, value, split in chain(top, items):
-        fields = flatten(path, value)
+    for item in chain(top, items):
+        fields = flatten(path, item.value)
         text = next((fields[name] for name in _TEXTS if name in fields), None)
         key = next((fields[name] for name in _IDS if name in fields), None)
-        split = split_called(fields.get("split", "")) or split
         if text is None and len(top) > 1:
             raise UserError(
-                f"{path}, line {line}, has no field 'text' or 'sentence', only "
+                f"{path}, line {item.line}, has no field 'text' or 'sentence', only "
                 f"{', '.join(islice(fields, 12))}; rename the field that holds the sentences"
             )
-        is_catalogue = text is None or (len(top) == 1 and key is None and len(fields) > 1)
+        is_catalogue = text is None or (len(top) == 1 < len(fields) and format_of(path) == "json")
         for name, cell in fields.items() if is_catalogue else [(key, text or "")]:
             texts = _texts(cell)
             for place, each in enumerate(texts):
                 own = f"{name}.{place}" if name is not None and len(texts) > 1 else name
-                yield Entry(each, own, is_message=is_catalogue, split=split)
+                yield Entry(each, own, is_message=is_catalogue, split=_split(item, fields))
 
 
 def flatten(path: Path, value: object, name: str = "", depth: int = 0) -> dict[str, str]:
@@ -91,6 +90,11 @@ def too_deep(path: Path) -> UserError:
         f"{path} nests more deeply than the limit of {MAX_DEPTH} levels; "
         "save it as a list of flat records"
     )
+
+
+def _split(item: Item, fields: dict[str, str]) -> str | None:
+    """Only the held-out items may have this field, long after those that gave the header."""
+    return split_called(fields.get("split", "")) or item.split
 
 
 def _texts(cell: str) -> list[str]:

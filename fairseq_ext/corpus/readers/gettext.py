@@ -13,6 +13,7 @@ from fairseq_ext.corpus.readers.kinds import head_of
 from fairseq_ext.corpus.readers.record import UNTRANSLATED, Entry, Record
 from fairseq_ext.corpus.readers.request import Request
 from fairseq_ext.errors import UserError
+from fairseq_ext.text.codes import likeness, split_words
 from fairseq_ext.text.lines import read_lines
 
 FUZZY = "marked as fuzzy"
@@ -55,14 +56,17 @@ def read_gettext(path: Path, request: Request) -> Iterator[Record]:
     source = catalogue.headers.get("x-source-language") or named_source or "en"
     target = catalogue.headers.get("language") or request.named_target
     for original, entry in forms:
-        record = request.in_order((original, entry.text), (source, target))
-        yield record._replace(fault=record.fault or entry.fault)
+        yield request.in_order(Record((original, entry.text), entry.fault), (source, target))
 
 
 def gettext_entries(path: Path, encoding: str | None) -> Iterator[Entry]:
-    """Yield one language's messages. A catalogue without any translation is in that of its ids."""
-    forms = list(_forms(_parse(path, encoding)))
-    is_original = not any(entry.text for _, entry in forms)
+    """Yield one language's messages. In the language of the ids, an id needs no translation."""
+    catalogue = _parse(path, encoding)
+    forms = list(_forms(catalogue))
+    declared = catalogue.headers.get("language")
+    labels = [declared] if declared else [part.partition(".")[0] for part in path.parts[-3:]]
+    source = catalogue.headers.get("x-source-language") or "en"
+    is_original = any(likeness(split_words(label), source, True) for label in labels)
     is_original = is_original and not holds_keys([original for original, _ in forms])
     for original, entry in forms:
         is_filled = is_original and entry.fault == UNTRANSLATED

@@ -39,7 +39,7 @@ class Layout:
         self._splits = [at for at in self._splits if at not in self.places]
         others = [(at, cell) for at, cell in enumerate(header) if at not in self.places]
         words = [(at, split_words(cell.rpartition(".")[2])) for at, cell in others]
-        self._bad = [at for at, each in words if each == ("is", "bad", "source")]
+        self._bad = next((at for at, each in words if each == ("is", "bad", "source")), None)
         self._flags = [
             (at, split)
             for at, each in words
@@ -48,6 +48,8 @@ class Layout:
 
     def split_of(self, line: int, cells: Sequence[str]) -> str | None:
         """Return the split that a row gives itself, by its name or by a flag such as is_test."""
+        if not (self._splits or self._flags):
+            return None
         for mark in filter(None, (cells[place].strip() for place in self._splits)):
             if split := split_called(mark):
                 return split
@@ -61,12 +63,15 @@ class Layout:
 
     def is_bad_source(self, cells: Sequence[str]) -> bool:
         """Tell whether WMT24++ marks a row as one that must not be scored."""
-        return any(cells[place].strip().lower() in _YES for place in self._bad)
+        return self._bad is not None and cells[self._bad].strip().lower() in _YES
 
     def _has_splits(self, place: int, cells: list[str]) -> bool:
         heading = "".join(self.header[place : place + 1]).rpartition(".")[2].strip().lower()
-        is_headed = heading in ("split", "partition")
-        return is_headed or 2 * sum(bool(split_called(cell)) for cell in cells) > len(cells)
+        is_headed = heading in ("split", "partition") or (
+            heading in ("set", "subset") and not cells
+        )
+        is_marked = 2 * sum(bool(split_called(cell)) for cell in cells) > len(cells)
+        return is_headed or (is_marked and len(self._columns) > 2)
 
     def _choose(self) -> _Places:
         if self.request.columns is not None:

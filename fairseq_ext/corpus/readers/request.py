@@ -30,8 +30,8 @@ class Request:
         """Return the language into which the file's name says that it translates, if any."""
         return self.named_language or (self.languages.target if self.is_named else "")
 
-    def in_order(self, texts: tuple[str, ...], labels: Sequence[str]) -> Record:
-        """Return the record of two texts, whose languages the file calls `labels`."""
+    def in_order(self, record: Record, labels: Sequence[str]) -> Record:
+        """Put the sides of a record, whose languages the file calls `labels`, in our order."""
         forward, backward = (
             min(
                 likeness(split_words(label), language, True)
@@ -41,7 +41,7 @@ class Request:
         )
         if not (forward or backward):
             return Record.of_other_languages(labels)
-        return Record(texts if forward >= backward else texts[::-1])
+        return record if forward >= backward else record.reversed()
 
 
 class OtherLanguages(UserError):

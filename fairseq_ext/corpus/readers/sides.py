@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from itertools import repeat, zip_longest
+from itertools import chain, repeat, zip_longest
 from pathlib import Path
 
 from fairseq_ext.corpus.filenames import format_of
@@ -48,13 +48,13 @@ def read_side(path: Path, encoding: str | None) -> Iterator[Entry]:
 
 def read_sides(paths: Sequence[Path], encoding: str | None, side: int = 1) -> Iterator[Record]:
     """Pair two files, by their ids if they have any. Further files are references of `side`."""
-    for entries in _aligned(paths, [read_side(path, encoding) for path in paths]):
-        first, second, *others = entries
+    for first, second, *others in _aligned(paths, [read_side(path, encoding) for path in paths]):
         if first is None or second is None:
             yield Record(fault=OTHER_LANGUAGES)
             continue
         further = [first.further, second.further]
-        further[side] += tuple(each.text if each and not each.fault else "" for each in others)
+        if others:
+            further[side] += tuple(each.text if each and not each.fault else "" for each in others)
         fault, split = first.fault or second.fault, first.split or second.split
         yield Record((first.text, second.text), fault, split, tuple(further))
 
@@ -66,23 +66,25 @@ def _numbered(line: str) -> Entry:
 
 def _aligned(paths: Sequence[Path], files: list[Iterator[Entry]]) -> Iterator[_Entries]:
     """Go line for line while the ids agree. The blank lines at the end of a file are ignored."""
-    blanks, rows, counts = 0, zip_longest(*files), [0] * len(files)
+    rows = zip_longest(*files)
+    blanks = no_blanks = [0] * len(files)  # how many blank lines of each file wait for a sentence
     for done, entries in enumerate(rows):
-        counts = _counted(counts, entries)
-        keys = {entry.key for entry in entries if entry is not None} - {None}
+        keys = {entry.key for entry in entries if entry and entry.key is not None}
         if not keys and not any(entry and entry.text.strip() for entry in entries):
-            blanks += 1
-            continue
-        yield from repeat([Entry("")] * len(files), blanks)
-        blanks = 0
-        if None in entries and not keys:
-            raise _unequal(paths, reduce(_counted, rows, counts))
-        if None in entries or len(keys) > 1:
-            columns = zip(entries, *rows, strict=True)
-            rest = [[e for e in each if e and (e.key or e.text.strip())] for each in columns]
-            yield from _joined(paths, rest, done)
-            return
-        yield entries
+            blanks = _counted(blanks, entries)
+        elif None in entries and not keys:
+            start = [done - max(blanks) + count for count in blanks]
+            raise _unequal(paths, reduce(_counted, chain([entries], rows), start))
+        else:
+            if blanks is not no_blanks:
+                yield from repeat([Entry("")] * len(files), max(blanks))
+                blanks = no_blanks
+            if None in entries or len(keys) > 1:
+                columns = zip(entries, *rows, strict=True)
+                rest = [[e for e in each if e and (e.key or e.text.strip())] for each in columns]
+                yield from _joined(paths, rest, done)
+                return
+            yield entries
 
 
 def _joined(paths: Sequence[Path], files: list[list[Entry]], done: int) -> Iterator[_Entries]:

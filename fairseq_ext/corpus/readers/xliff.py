@@ -32,7 +32,7 @@ def read_xliff(path: Path, request: Request) -> Iterator[Record]:
             elif is_copy or state in ("new", "needs-translation") or not texts[1].strip():
                 yield Record(fault=UNTRANSLATED)
             else:
-                yield request.in_order(texts, _languages(path, unit, request))
+                yield request.in_order(Record(texts), _languages(path, unit, request))
 
 
 def _segments(unit: Element) -> Iterator[_Segment]:

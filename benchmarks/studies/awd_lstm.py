@@ -17,6 +17,7 @@ from benchmarks.studies.halving import once
 from benchmarks.studies.trials import with_error
 from fairseq_ext import recipes
 from fairseq_ext.analysis.views.sharing import describe_sharing
+from fairseq_ext.callbacks.muir.sharing import pool_of
 from fairseq_ext.checkpoints.finding import open_model
 
 RATES = [f"optimization.lr=[{rate}]" for rate in (10, 20, 40)]
@@ -64,6 +65,6 @@ def _flags(command: str, *overrides: str) -> list[str]:
 def _lstm_parameters(run: Run) -> int:
     """Count the weights of the layers' matrices, as the paper does."""
     trained = open_model(run.last)
-    if trained.pool is not None:
-        return int(describe_sharing(trained.pool, "layer")["parameters"])
+    if (pool := pool_of(trained.model)) is not None:
+        return int(describe_sharing(pool, "layer")["parameters"])
     return sum(each.numel() for each in trained.model.decoder.layers.parameters() if each.dim() > 1)

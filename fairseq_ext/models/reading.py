@@ -28,6 +28,7 @@ def _read_stack(
     has_source = is_decoder and "encoder" in dictionaries and not stock.no_cross_attention
     has_final_norm = own.normalize_before and not (is_decoder and stock.no_decoder_final_norm)
     norm = ours.norm_type or "layernorm"
+    taken = own.layers_to_keep.split(",") if own.layers_to_keep else []
     output = OutputConfig(
         width=int(own.output_dim) if is_decoder else own.embed_dim,
         is_tied=stock.share_all_embeddings or stock.share_decoder_input_output_embed,
@@ -45,6 +46,7 @@ def _read_stack(
         output=output if is_decoder or "decoder" not in dictionaries else None,
         padding_index=dictionaries[name].pad(),
         max_positions=stock.max_target_positions if is_decoder else stock.max_source_positions,
+        taken_layers=tuple(sorted(map(int, taken))),
         positions=_positions(stock, ours, own.learned_pos),
         feed_forward="shifted" if ours.residual == "fixup" else "plain",
         activation=str(stock.activation_fn),

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from fairseq_ext.formats.description import LayerSizes
 from fairseq_ext.methods.pruning.blocks import FFN, HEADS, Block, Cut, cut_parameters
-from fairseq_ext.models.base import stacks_of
 from fairseq_ext.nn.attention import Attention
 from fairseq_ext.nn.layer import Layer
+from fairseq_ext.nn.transformer import Transformer
 
 HEAD_DIMENSIONS = {"out_proj.weight": 1} | {
     f"{matrix}_proj.{kind}": 0 for matrix in "qkv" for kind in ("weight", "bias")
@@ -51,7 +51,7 @@ def keep_units(model: nn.Module, kept: Mapping[str, Tensor]) -> None:
             module.head_numbers = [module.head_numbers[index] for index in kept[name].tolist()]
 
 
-def sizes_of(model: nn.Module) -> dict[str, list[LayerSizes]]:
+def sizes_of(model: Transformer) -> dict[str, list[LayerSizes]]:
     return {
         name: [
             LayerSizes(
@@ -60,18 +60,17 @@ def sizes_of(model: nn.Module) -> dict[str, list[LayerSizes]]:
             )
             for layer in stack.each_layer()
         ]
-        for name, stack in stacks_of(model).items()
+        for name, stack in model.stacks().items()
     }
 
 
-def resize(model: nn.Module, sizes: Mapping[str, list[LayerSizes]]) -> None:
+def resize(model: Transformer, sizes: Mapping[str, list[LayerSizes]]) -> None:
     """Give a new model the `sizes` of the pruned one whose weights it is about to load."""
     kept: dict[str, Tensor] = {}
-    for name, stack in stacks_of(model).items():
+    for name, stack in model.stacks().items():
         layers = sizes.get(name, [])
-        chosen = getattr(model.args, f"{name}_layers_to_keep")
-        if chosen and len(layers) > len(stack.layers):  # fairseq drops the others as it loads
-            layers = [layers[index] for index in sorted(map(int, chosen.split(",")))]
+        if stack.config.taken_layers and len(layers) > len(stack.layers):
+            layers = [layers[index] for index in stack.config.taken_layers]
         for index, layer in enumerate(layers):
             path = f"{name}.layers.{index}"
             kept |= {f"{path}.{own}": torch.tensor(each) for own, each in layer["heads"].items()}

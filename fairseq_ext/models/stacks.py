@@ -12,9 +12,7 @@ from fairseq.models.transformer import TransformerDecoderBase
 from fairseq.modules import AdaptiveSoftmax
 from torch import Tensor, nn
 
-from fairseq_ext.methods.depth.gates import Gating
 from fairseq_ext.nn.attention import Attention
-from fairseq_ext.nn.beam_cache import BeamCache
 from fairseq_ext.nn.cache import DecodingCache
 from fairseq_ext.nn.config import OutputConfig, StackConfig
 from fairseq_ext.nn.decoder import Decoder
@@ -128,8 +126,6 @@ class DecoderAdapter(Decoder, FairseqIncrementalDecoder):
         from the `alignment_layer`-th of those.
         """
         cache = None if incremental_state is None else self._cache(incremental_state)
-        if isinstance(cache, BeamCache):
-            return self.step(prev_output_tokens, cache)[:, None], {"attn": [None]}
         given = encoder_out or {}
         features, layers, alignment = self.decode(
             prev_output_tokens,
@@ -154,15 +150,6 @@ class DecoderAdapter(Decoder, FairseqIncrementalDecoder):
             return super().logits(features)
         rows = features.reshape(1, -1, features.size(-1))
         return self.adaptive_softmax.get_log_prob(rows, None).view(*features.shape[:-1], -1)
-
-    def source_gating(self, encoder_out: EncoderOut) -> Gating | None:
-        return self.gating_for(as_encoded(encoder_out))
-
-    def start_beam(self, encoder_out: EncoderOut, incremental_state: State) -> BeamCache:
-        """Prepare for a batch of one pair, whose search will advance the cache that it gets."""
-        cache = self.start(as_encoded(encoder_out))
-        self.set_incremental_state(incremental_state, "cache", cache)
-        return cache
 
     def _cache(self, incremental_state: State) -> DecodingCache:
         if self.get_incremental_state(incremental_state, "cache") is None:

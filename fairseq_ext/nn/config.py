@@ -39,6 +39,8 @@ class StackConfig:
     output: OutputConfig | None = None
     padding_index: int = 1
     max_positions: int = 1024
+    taken_layers: tuple[int, ...] = ()
+    """If the stack is to load a part of a deeper one, these are its layers' numbers there."""
 
     # Each of these names an entry in the table of its kind.
     positions: str = "sinusoids"
@@ -86,8 +88,9 @@ class StackConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class TransformerConfig:
-    """A translation model has both stacks, a language model the decoder, and a masked one the
-    encoder. The last stack has an `output`.
+    """A translation model has both stacks, of which the decoder has an `output`.
+
+    A language model has only the decoder, and a masked model only the encoder.
     """
 
     encoder: StackConfig | None = None

@@ -14,13 +14,6 @@ from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.dropout import Dropout
 from fairseq_ext.nn.feed_forward import ACTIVATIONS, FEED_FORWARDS
 
-# Copies that a stock encoder layer keeps for a fused path, which would bypass the gates.
-STOCK_DUPLICATES = tuple(
-    f"{matrix}_{kind}"
-    for matrix in ("in_proj", "out_proj", "fc1", "fc2")
-    for kind in ("weight", "bias")
-)
-
 
 @dataclass
 class Context:

@@ -22,7 +22,6 @@ from fairseq_ext.nn.layer import Context, Layer
 from fairseq_ext.nn.output import without_bias
 from fairseq_ext.nn.positions import POSITIONS
 from fairseq_ext.nn.rows import RowsOfWeights, row_names
-from fairseq_ext.nn.rows import row_name as row_name
 from fairseq_ext.nn.skipping import Step, drop_layers, plan_steps
 
 Result = TypeVar("Result")
@@ -33,7 +32,7 @@ class Stack(nn.Module):
 
     def __init__(self, config: StackConfig, embed_tokens: nn.Embedding) -> None:
         nn.Module.__init__(self)  # not super(), so that a subclass can have a base of fairseq's
-        self.config = self.cfg = config
+        self.config = config
         self.padding_idx, self.layerdrop = config.padding_index, config.layerdrop
         self.register_buffer("version", torch.tensor([3.0]))  # of fairseq's layout of weights
         self.dropout_module = Dropout(config.dropout)

@@ -19,11 +19,12 @@ from fairseq_ext.callbacks.meters import log_lazily
 from fairseq_ext.callbacks.muir import checks
 from fairseq_ext.callbacks.muir.flags import MuirFlags, PoolShape, pool_shape, search_plan
 from fairseq_ext.callbacks.muir.sequence import Sequence
-from fairseq_ext.callbacks.muir.sharing import log_pool, share_parameters
+from fairseq_ext.callbacks.muir.sharing import expand, log_pool, share_parameters
 from fairseq_ext.callbacks.optimizers import loss_scale, master_copies, moments, unscale_moments
 from fairseq_ext.formats.description import Description
 from fairseq_ext.methods.muir import Pool
 from fairseq_ext.methods.muir.sequence import KeptPart
+from fairseq_ext.text.languages import Pair
 
 
 @register_callback("muir")
@@ -41,6 +42,13 @@ class MuirSearch(Callback):
     def shape_model(cls, model: BaseFairseqModel, description: Description) -> None:
         if description.muir is not None:
             share_parameters(model, cast(PoolShape, description.muir))
+
+    @classmethod
+    def make_plain(
+        cls, model: BaseFairseqModel, description: Description, pair: Pair | None
+    ) -> None:
+        expand(model, pair)
+        description.muir = description.muir_schedule = None
 
     def is_on(self) -> bool:
         """A checkpoint with a pool turns it on too, so that the missing --muir is named."""

@@ -34,7 +34,7 @@ class Attention(nn.Module):
         self.uncut_heads = config.heads
         self.head_numbers = list(range(config.heads))
         """These are the heads that pruning has left."""
-        self.scale = config.attention_scale
+        self.scaling = config.attention_scale or config.head_width**-0.5
         self.dropout_module = Dropout(config.attention_dropout)
         inner, biased = config.heads * config.head_width, config.has_biases
         self.k_proj = nn.Linear(memory_width, inner, biased)
@@ -81,7 +81,7 @@ class Attention(nn.Module):
         bias: Tensor | None,
         need_weights: bool = True,
     ) -> tuple[Tensor, Tensor | None]:
-        """Return softmax(scale Q K^T + bias) V as [B, T, C], and its weights [B, H, T, S].
+        """Return softmax(scaling Q K^T + bias) V as [B, T, C], and its weights [B, H, T, S].
 
         Without `need_weights` it gives None for them, and torch's fused kernels never hold them.
         """
@@ -91,15 +91,14 @@ class Attention(nn.Module):
             weights = self._weights(queries, keys, bias)
             mixed = (self.dropout_module(weights) @ values).transpose(1, 2)
         elif self.training and queries.is_cpu and _are_short(queries, keys):
-            mixed = _attend_side_by_side(queries, keys, values, bias, self.scale)
+            mixed = _attend_side_by_side(queries, keys, values, bias, self.scaling)
         else:
             bias = None if bias is None else bias.to(queries.dtype)
-            mixed = _attend_fused(queries, keys, values, bias, rate, self.scale).transpose(1, 2)
+            mixed = _attend_fused(queries, keys, values, bias, rate, self.scaling).transpose(1, 2)
         return self.out_proj(mixed.flatten(2)), weights if need_weights else None
 
     def _weights(self, queries: Tensor, keys: Tensor, bias: Tensor | None) -> Tensor:
-        scale = self.head_dim**-0.5 if self.scale is None else self.scale
-        scores = (queries * scale) @ keys.transpose(-1, -2)
+        scores = (queries * self.scaling) @ keys.transpose(-1, -2)
         # The kernel sums in fp32 whatever its input.
         return (scores if bias is None else scores + bias).softmax(-1).to(queries.dtype)
 
@@ -128,7 +127,7 @@ def _attend_fused(
     values: Tensor,
     bias: Tensor | None,
     rate: float,
-    scale: float | None,
+    scale: float,
 ) -> Tensor:
     # A graph cannot hold the switch, so `run_compiled` sets it around the whole layer.
     with nullcontext() if torch.compiler.is_compiling() else without_cudnn_attention():
@@ -142,7 +141,7 @@ def _are_short(queries: Tensor, keys: Tensor) -> bool:
 
 
 def _attend_side_by_side(
-    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, scale: float | None
+    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, scale: float
 ) -> Tensor:
     """Treat the H heads as further positions of one head, which see only their own: [B, T, H, D].
 

@@ -52,7 +52,6 @@ def gaps_to_torch(paths, environment):
     scores = fairseq_ext.load(paths["torch"], "cpu").score(LINES, LINES)
     expected = np.concatenate([each.log_probs for each in scores])
     gaps = {name: abs(expected - found).mean() for name, found in json.loads(run.stdout).items()}
-    print(gaps)
     return gaps, run.stderr
 
 
@@ -93,6 +92,18 @@ def test_ctranslate2_gets_its_threads_and_torch_keeps_its_own(paths, monkeypatch
         before + 1,
     ]
     assert torch.get_num_threads() == before
+
+
+def test_tradeoff_reports_the_threads_that_both_engines_had(data, learned, tmp_path):
+    count, flags = torch.get_num_threads() + 1, "--beam 1 --sentences 1 --latency-sentences 1"
+    flags += f" --depths 2 --lang-pairs en-es --json --threads {count} --data"
+    with (
+        patch.object(ctranslate2, "Translator", wraps=ctranslate2.Translator) as made,
+        patch.object(torch, "set_num_threads", wraps=torch.set_num_threads) as told,
+    ):
+        run = ok("tradeoff", learned.best, flags, data, "--save", tmp_path / "tradeoff.json")
+    assert json.loads(run.out)["threads"] == made.call_args.kwargs["intra_threads"] == count
+    told.assert_any_call(count)
 
 
 def test_torch_has_the_threads_only_while_the_model_computes(paths):

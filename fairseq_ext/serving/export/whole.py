@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from fairseq_ext.callbacks.muir.sharing import pool_of
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.saving import save_with_flags_of
 from fairseq_ext.checkpoints.trained import TrainedModel
@@ -26,7 +27,10 @@ def write_whole(
     changed_flags: Mapping[str, object] | None = None,
 ) -> None:
     """Write `trained` under the flags of `checkpoint`; compact, if it still has a MUiR pool."""
-    weights, pool = rounded(trained.model.state_dict(), manifest.get("dtype")), trained.pool
+    weights, pool = (
+        rounded(trained.model.state_dict(), manifest.get("dtype")),
+        pool_of(trained.model),
+    )
     if "dtype" in manifest:  # so that the check below compares like with like
         trained.model.load_state_dict(dict(weights))
     if pool is not None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from fairseq_ext.callbacks.muir.sharing import pool_of
 from fairseq_ext.checkpoints.averaging import average
 from fairseq_ext.checkpoints.finding import find_checkpoint
 from fairseq_ext.checkpoints.preprocessing import carry_over
@@ -90,7 +91,7 @@ def _open(checkpoints: list[Checkpoint], options: ExportOptions) -> TrainedModel
     if len(checkpoints) > 1:
         raise UserError("--compact takes one checkpoint: pools with other alignments have no mean")
     trained = TrainedModel.from_checkpoint(checkpoints[0])
-    if trained.pool is None:
+    if pool_of(trained.model) is None:
         raise UserError(f"--compact needs a model trained with --muir, not {checkpoints[0].path}")
     return trained
 

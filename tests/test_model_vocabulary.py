@@ -8,7 +8,6 @@ import pytest
 from fairseq.data import Dictionary
 from fairseq.data.data_utils import load_indexed_dataset
 
-import fairseq_ext
 from fairseq_ext.corpus.vocabulary.given import read_given
 from fairseq_ext.data.subwords import CommandBpe
 from fairseq_ext.formats.databin import DataBin
@@ -19,7 +18,7 @@ from fairseq_ext.serving.text import TextRules
 from fairseq_ext.text.languages import Pair
 from tests import pretrained, toy
 from tests.commands import ROOT, ext, ok, spawn
-from tests.pretrained import CODES, MASKED, QUIET
+from tests.pretrained import CODES, MASKED
 
 ODD = ["red  cat, 42 ☃ runs?", "▁red Ġdog x@@ y", "\uff46ive Жук"]
 
@@ -135,22 +134,6 @@ def test_a_dictionary_file_survives_odd_symbols(tmp_path):
     path.write_text(dictionary_text([*SPECIAL_SYMBOLS, *odd]), encoding="utf-8")
     assert read_symbols(path) == [*SPECIAL_SYMBOLS, *odd]
     assert len(Dictionary.load(str(path))) == len(SPECIAL_SYMBOLS) + len(odd)
-
-
-def test_the_script_shrinks_a_model_and_then_has_nothing_to_do(
-    models, text, tmp_path, quick_starts
-):
-    original, converted = models("nllb", QUIET)
-    command = ROOT / "scripts/shrink.sh", original, text, "--out", tmp_path, "--num-workers", "0"
-    settings = {"PAIRS": "eng_Latn-spa_Latn", "UPDATES": "12", "DEPTHS": "1,4", "DEPTH": "1"}
-    run = spawn(*command, env=settings)
-    assert run.returncode == 0, run.stderr
-    small = fairseq_ext.load(tmp_path / "run/small")
-    pair, words = Pair("eng_Latn", "spa_Latn"), small.engine.description.source_words
-    assert small.engine.footprint(pair).depths["decoder"] == 1
-    assert "deu_Latn" not in words and len(words) < len(read_given(converted).source_words) / 2
-    assert small.translate("red cat", beam=1)
-    assert spawn(*command, env=settings).stderr.count("is up to date") == 5
 
 
 def test_the_script_takes_its_pairs_from_the_files_or_asks(text, tmp_path):

@@ -13,6 +13,7 @@ import fairseq_ext
 from fairseq_ext.text.moses import tokenise
 from fairseq_ext.text.subwords import BpeCodes, Subwords
 from tests import toy
+from tests.cards import card_program
 from tests.commands import PLUGIN, ext, fairseq, hypotheses, ok, train
 
 LINES = ["red cat, runs!", "blue dog's sleeps here", "green bird sings"]
@@ -85,6 +86,9 @@ def test_what_the_checkpoint_names_is_applied_and_exported(own, tmp_path, monkey
     command = next(line for line in card if "fairseq-interactive" in line).split()[1:]
     typed = fairseq("interactive", *command, "--input", own.folder / "in")
     assert hypotheses(typed) == hypotheses(own.typed)
+    translate = card_program(tmp_path / "fairseq", monkeypatch)["translate"]
+    curly = [line.replace("'", "\u2019").replace(" ", "\u00a0") for line in LINES]
+    assert list(map(translate, curly)) == hypotheses(own.typed)
 
 
 def test_without_its_subword_model_it_refuses_to_guess(own, tmp_path, request):

@@ -11,13 +11,11 @@ from fairseq_ext.data.vocabulary_map import vocabulary_map as vocabulary_map
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, TextBin
 from fairseq_ext.formats.description import MASK, SPECIAL_SYMBOLS, Description
-from fairseq_ext.text.byte_symbols import BYTE_OF_SYMBOL, BYTE_SPACE
+from fairseq_ext.text.byte_symbols import BYTE_OF_PIECE, BYTE_OF_SYMBOL, BYTE_SPACE
 from fairseq_ext.text.framing import Framing, places, tag_of
 from fairseq_ext.text.languages import Pair, list_pairs, same_language
 from fairseq_ext.text.subword_pieces import open_pieces
 from fairseq_ext.text.subwords import is_tokenizer_json, subword_marker
-
-_BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 def trim_vocabulary(
@@ -108,7 +106,7 @@ def _fallbacks(words: list[str], used: set[str]) -> set[str]:
     # A rare character may exist only inside longer pieces.
     smallest = (word for word in words if len(word) == 1 or not known.issuperset(word))
     spelling = {word for word in smallest if in_scripts(word) and not word.startswith("madeupword")}
-    return spelling | known.intersection(_BYTE_PIECES)
+    return spelling | known.intersection(BYTE_OF_PIECE)
 
 
 def _scripts_of(characters: str) -> Iterable[str]:

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from fairseq_ext.text.characters import plain_forms
-from fairseq_ext.text.subwords import SPECIAL_TOKENS, Splitter
+from fairseq_ext.text.subwords import CONTINUES, SPECIAL_TOKENS, UNKNOWN, WORD_START, Splitter
 
 
 class Segmenter:
@@ -57,15 +57,18 @@ class Segmenter:
 
     def _lacks(self, character: str) -> bool:
         # Splitting it shows what the normaliser, Moses's escapes or a fallback to bytes make of it.
-        if character == " " or self.known.issuperset(self.split(character, "en")):
-            return False
-        # A dictionary that was counted from text may have it only inside longer tokens.
-        holders = (w for w in self.known if character in w) if character in self._spelt else ()
-        return not any(self.splitter is None or self.splitter.can_produce(w) for w in holders)
+        tokens = [] if character == " " else self.split(character, "en")
+        unknown = (character if t == UNKNOWN else t for t in tokens if t not in self.known)
+        return not all(self._holds(t.removesuffix(CONTINUES).lstrip(WORD_START)) for t in unknown)
+
+    def _holds(self, part: str) -> bool:
+        """A dictionary that was counted from text may have a piece only inside longer tokens."""
+        holders = (word for word in self.known if part in word) if part in self._spelt else ()
+        return any(self.splitter is None or self.splitter.can_produce(word) for word in holders)
 
     @cached_property
-    def _spelt(self) -> set[str]:
-        return set("".join(self.known))
+    def _spelt(self) -> str:
+        return " ".join(self.known)
 
     @cached_property
     def _table(self) -> dict[int, str]:

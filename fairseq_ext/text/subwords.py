@@ -11,13 +11,16 @@ from typing import Any
 from sentencepiece import SentencePieceProcessor
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.text.byte_symbols import BYTE_OF_SYMBOL, BYTE_SPACE, decode_bytes
+from fairseq_ext.text.byte_symbols import BYTE_OF_PIECE, BYTE_OF_SYMBOL, BYTE_SPACE, decode_bytes
 from fairseq_ext.text.framing import BOS, EOS, Framing
 
 WORD_START = "▁"
 CONTINUES = "@@"
+SPARE_BOS = "madeupword<s>"
+"""The name that conversion gives to Marian's own ``<s>``, since its ``<pad>`` becomes ours."""
 _SILENT = (BOS, "<pad>", "<mask>")
-SPECIAL_TOKENS = (*_SILENT, EOS, "<unk>")
+UNKNOWN = "<unk>"
+SPECIAL_TOKENS = (*_SILENT, EOS, UNKNOWN)
 
 
 def is_tokenizer_json(model: bytes) -> bool:
@@ -93,7 +96,7 @@ class JsonSubwords:
     def _tokens(self, text: str, encoding: Any) -> list[str]:
         tokens = encoding.tokens
         # BPE gives <unk> for a character that it lacks, whatever was typed.
-        if any(t != "<unk>" or t in text for t in self._reserved.keys() & tokens):
+        if any(t != UNKNOWN or t in text for t in self._reserved.keys() & tokens):
             return self._literal_tokenizer.encode(text, add_special_tokens=False).tokens
         return tokens
 
@@ -142,6 +145,7 @@ class BpeCodes:
             raise ValueError("these are not BPE codes")
         # fastBPE adds a count to each merge, and means the version that it does not name.
         merges, counted = re.subn(r"(?m)^([^ \n]+ [^ \n]+) \d+$", r"\1", codes)
+        self.has_counts = bool(counted)
         self._bpe = BPE(io.StringIO("#version: 0.2\n" + merges if counted else merges))
 
     def split(self, text: str) -> list[str]:
@@ -171,27 +175,28 @@ def join_tokens(tokens: Iterable[str], marker: str | None) -> str:
 
     The result is one line, though bytes can spell a line break.
     """
-    if marker == BYTE_SPACE:
-        return re.sub(r"[\r\n]+", " ", decode_bytes("".join(tokens))).strip()
-    if marker == WORD_START:
-        return "".join(tokens).replace(WORD_START, " ").strip()
+    if marker in (BYTE_SPACE, WORD_START):
+        if marker == BYTE_SPACE:
+            text = decode_bytes("".join(tokens), BYTE_OF_SYMBOL)
+        else:
+            text = decode_bytes(tokens, BYTE_OF_PIECE).replace(WORD_START, " ")
+        return re.sub(r"[\r\n]+", " ", text).strip()
     text = " ".join(tokens)
     return f"{text} ".replace(f"{CONTINUES} ", "").rstrip() if marker == CONTINUES else text
 
 
 def silent_symbols(framing: Framing | None) -> list[str]:
     """List the symbols that a converted model may write, and that are no part of the text."""
-    return [] if framing is None else [*_SILENT, *dict.fromkeys(framing["tags"].values())]
+    if framing is None:
+        return []
+    spare = [SPARE_BOS] * bool(framing.get("special_ids"))
+    return [*_SILENT, *spare, *dict.fromkeys(framing["tags"].values())]
 
 
 def output_joiner(words: list[str], framing: Framing | None) -> Callable[[Iterable[str]], str]:
     """Return the function that turns the output of a model with these target `words` into text."""
     marker, silent = subword_marker(words), set(silent_symbols(framing))
     return lambda tokens: join_tokens((t for t in tokens if t not in silent), marker)
-
-
-def target_joiner(description: Any) -> Callable[[Iterable[str]], str]:
-    return output_joiner(description.target_words, description.framing)
 
 
 def has_mark(token: str, marker: str) -> bool:

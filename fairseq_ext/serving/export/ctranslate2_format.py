@@ -15,7 +15,7 @@ from fairseq_ext.models.obstacles import CTRANSLATE2_ACTIVATIONS, beyond_ctransl
 from fairseq_ext.nn.stack import Stack
 from fairseq_ext.serving.ctranslate2_engine import import_ctranslate2
 from fairseq_ext.serving.export.record import PlainModel
-from fairseq_ext.serving.export.snippets import ctranslate2_snippet
+from fairseq_ext.serving.export.snippets import ctranslate2_program
 from fairseq_ext.serving.overflow import write_check
 
 if TYPE_CHECKING:
@@ -35,8 +35,7 @@ def write_model(model: PlainModel, folder: Path, manifest: ExportManifest) -> No
 
 
 def snippet(model: PlainModel, manifest: ExportManifest) -> str:
-    folder, has_map = model.folder_in(Path(), manifest), manifest.get("has_map", False)
-    return ctranslate2_snippet(folder, model.description, model.description.any_pair(), has_map)
+    return ctranslate2_program(model, manifest)
 
 
 def write_ctranslate2(plain: TrainedModel, folder: Path, quantize: str | None) -> None:

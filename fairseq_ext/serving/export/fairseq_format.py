@@ -10,6 +10,7 @@ from fairseq_ext.formats.exported import CHECKPOINT, ExportManifest
 from fairseq_ext.serving.engine import Engine
 from fairseq_ext.serving.export.precision import rounded
 from fairseq_ext.serving.export.record import PlainModel
+from fairseq_ext.serving.export.snippets import fairseq_program
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
 
 
@@ -25,8 +26,8 @@ def write_model(model: PlainModel, folder: Path, manifest: ExportManifest) -> No
     manifest["stock"] = model.is_stock
 
 
-def snippet(model: PlainModel, manifest: ExportManifest) -> None:
-    """A stock model's card has a command of fairseq's instead."""
+def snippet(model: PlainModel, manifest: ExportManifest) -> str | None:
+    return fairseq_program(model, manifest) if model.is_stock else None
 
 
 def open_as_fairseq_does(folder: Path, device: str | None) -> Engine:

@@ -12,7 +12,7 @@ from fairseq_ext.models.sizes import beyond_stock_sizes
 from fairseq_ext.pretrained.to_transformers import family_for, to_transformers
 from fairseq_ext.pretrained.usage import Usage
 from fairseq_ext.serving.export.record import PlainModel
-from fairseq_ext.serving.export.snippets import transformers_snippet
+from fairseq_ext.serving.export.snippets import transformers_program
 
 
 def obstacles(trained: TrainedModel) -> Iterator[str]:
@@ -37,5 +37,4 @@ def write_model(model: PlainModel, folder: Path, manifest: ExportManifest) -> No
 def snippet(model: PlainModel, manifest: ExportManifest) -> str:
     description = model.description
     usage = Usage.of(family_for(description, model.args), description, description.any_pair())
-    folder = model.folder_in(Path(), manifest)
-    return transformers_snippet(folder, usage, is_masked=description.task != TRANSLATION)
+    return transformers_program(model, manifest, usage)

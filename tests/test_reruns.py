@@ -60,6 +60,8 @@ def test_other_settings_are_refused_together(data, run, updates):
 def test_a_finished_run_takes_no_change_that_could_have_no_effect(data, run):
     causes = refusal(data, run, FLAGS, "--dropout 0.4 --accept-changes")
     assert causes == ["--dropout was 0.1, and is now 0.4"]
+    pruning = "--prune-by magnitude --prune-ffn 0.5 --prune-start-update 1 --prune-end-update 2"
+    assert "--prune-ffn was not set, and is now 0.5" in refusal(data, run, FLAGS, pruning)
     assert refusal(data, run, FLAGS, "--max-update 1") == ["it is past --max-update 1"]
 
 

@@ -28,9 +28,10 @@ def sharing(
     from fairseq_ext.analysis.charts.drawing import save_chart
     from fairseq_ext.analysis.charts.sharing import sharing_chart
     from fairseq_ext.analysis.views.sharing import describe_sharing
+    from fairseq_ext.callbacks.muir.sharing import pool_of
     from fairseq_ext.checkpoints.finding import open_model
 
-    pool = open_model(checkpoint).pool
+    pool = pool_of(open_model(checkpoint).model)
     if pool is None:
         raise UserError(f"{checkpoint} has plain weights; this shows a model trained with --muir")
     found = describe_sharing(pool, by)

@@ -80,6 +80,7 @@ class Rerun:
             self._earlier_settings = RunSettings(**record["settings"])
         elif checkpoint.state.get("cfg"):
             self._earlier_settings = RunSettings.of_earlier_release(checkpoint.state["cfg"])
+        self._settings = self._settings.inheriting(self._earlier_settings)
         folder = Path(self._cfg.checkpoint.save_dir)
         if checkpoint.path.parent.resolve() != folder.resolve():
             return  # the user has named the checkpoint to go on from

@@ -5,12 +5,15 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fairseq_ext.models.flags import flag, values_of
 
-_SECTIONS = "common dataset optimization optimizer lr_scheduler criterion task ema checkpoint model"
+_SECTIONS = (
+    "common dataset optimization optimizer lr_scheduler criterion task ema checkpoint model "
+    "callbacks"
+)
 _ONLY = {
     "common": r"seed|(memory_efficient_)?[fb][fp]16|amp",
     "checkpoint": r"(maximize_)?best_checkpoint_metric",
@@ -29,8 +32,13 @@ _COMPARED_OTHERWISE = re.compile(
 _ADJUSTABLE = re.compile(r"(model|ema|checkpoint)\..*|common\.(?!seed).*|task\.max_.*_positions")
 """These may change while there are updates left. The model's other flags have their own check."""
 
+_INHERITED = re.compile(
+    r"callbacks\..*|task\.muir_(context|lr_scale|generation|warmup|stop_update)"
+)
+"""A resumed run keeps these where they are not given again."""
+
 _KEPT_ITS_DEFAULT = re.compile(
-    r"(common|dataset|optimization|optimizer|lr_scheduler)\..*"
+    r"(common|dataset|optimization|optimizer|lr_scheduler|callbacks)\..*"
     r"|criterion\.(_name|label_smoothing)|model\.dropout"
 )
 _ROUNDING = 0.01  # of an update's size, where the workers do not divide it
@@ -71,15 +79,23 @@ class RunSettings:
         """Leave out the flags whose defaults may have changed since then."""
         every = cls.read(cfg, ["dropout"])
         flags = {k: v for k, v in every.flags.items() if _KEPT_ITS_DEFAULT.fullmatch(k)}
-        return cls(flags, every.max_update, every.update_freq, every.batch)
+        return replace(every, flags=flags)
+
+    def inheriting(self, old: "RunSettings") -> "RunSettings":
+        omitted = (name for name in old.flags if self.flags.get(name) is None)
+        kept = {name: old.flags[name] for name in omitted if _INHERITED.fullmatch(name)}
+        return replace(self, flags=self.flags | kept)
 
     def batches_an_update(self, epoch: int) -> int:
         return self.update_freq[min(epoch, len(self.update_freq)) - 1]
 
     def changes_since(self, old: "RunSettings", is_finished: bool) -> Iterator[str]:
         for name, now in self.flags.items():
-            was = old.flags.get(name, now)
-            may_change = _ADJUSTABLE.fullmatch(name) or self._follows_length(old, name)
+            is_added = name not in old.flags
+            if is_added and not name.startswith("callbacks."):  # which holds only given flags
+                continue
+            was = old.flags.get(name)
+            may_change = is_added or _ADJUSTABLE.fullmatch(name) or self._follows_length(old, name)
             if was != now and (is_finished or not may_change):
                 section, _, key = name.partition(".")
                 shown = flag(section if key == "_name" else key)

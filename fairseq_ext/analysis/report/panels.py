@@ -15,6 +15,7 @@ from fairseq_ext.analysis.charts.sharing import sharing_chart
 from fairseq_ext.analysis.tradeoff.chart import tradeoff_chart
 from fairseq_ext.analysis.views.run import RunFolder
 from fairseq_ext.analysis.views.sharing import describe_sharing
+from fairseq_ext.callbacks.muir.sharing import pool_of
 
 
 class Panel(NamedTuple):
@@ -60,7 +61,7 @@ def _pool_size(run: RunFolder) -> Drawing | None:
 
 
 def _pool_sharing(run: RunFolder) -> Drawing | None:
-    pool = run.trained.pool if run.trained else None
+    pool = pool_of(run.trained.model) if run.trained else None
     return None if pool is None else sharing_chart(describe_sharing(pool))
 
 

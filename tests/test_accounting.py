@@ -63,7 +63,9 @@ WHOLE = {
             [("Spanisch", "Englisch"), *zip(ES, EN, strict=True)], delimiter=";"
         )
     },
-    "header in french": {"a.tsv": tsv([("espagnol", "anglais"), *zip(ES, EN, strict=True)])},
+    "header in french": {
+        "a.tsv": tsv([("Texte espagnol", "Texte anglais"), *zip(ES, EN, strict=True)])
+    },
     "one side headed": {
         "train.en-es.tsv": tsv([("translation", "text"), *zip(ES, EN, strict=True)])
     },
@@ -232,6 +234,11 @@ def test_a_third_column_of_sentences_needs_the_flag(header, tmp_path):
             {"en.po": catalogue(by_key(EN), "en"), "es.po": catalogue(by_key([""] * 12))},
             "no sentences .12: not translated",
         ),
+        (
+            {"train.en-es.jsonl": jsonl({"role": "user", "content": en} for en in EN[:5])},
+            "1 of its columns hold sentences",
+        ),
+        ({"train.en-es.csv": table(zip(EN))}, "has only one column"),
         ({"train.ods": b"PK\x03\x04"}, "save it as plain text, .xlsx or CSV"),
         (document({"en": EN, "es": ES[1:]}), "en has 12, es has 11"),
         (document({"en-de": TEST, "en-es": TRAIN}), "under en-de and under en-es"),

@@ -94,7 +94,7 @@ def test_any_bytes_give_whole_pairs_or_an_error_that_names_the_file(form, data, 
     contents = data.draw(saved(form, rows, ("", "", ".gz")))
     name = data.draw(st.sampled_from(sorted(contents)))
     whole = contents[name]
-    start, end = sorted(data.draw(st.integers(0, len(whole))) for _ in range(2))
+    start, end = sorted(len(whole) * data.draw(st.integers(0, 999)) // 999 for _ in range(2))
     kept = (whole[:start], whole[start:]), (whole[:start], whole[end:]), (b"", b"")
     contents[name] = noise.join(data.draw(st.sampled_from(kept)))
     try:

@@ -128,7 +128,8 @@ def _write(
 ) -> Summary:
     from fairseq_ext.corpus.vocabulary.binarise import Binariser  # late, as it imports fairseq
 
-    binariser = Binariser(vocabulary, options, set(wanted) - {spool.pair for spool in spools})
+    spooled = {spool.pair for spool in spools}
+    binariser = Binariser(vocabulary, options, [each for each in wanted if each not in spooled])
     bar = progress.add_task("Binarising", total=sum(sum(each.sizes.values()) for each in spools))
     summaries, dictionaries = {}, dict[Path, int]()
     for spool in spools:

@@ -62,7 +62,8 @@ def text_columns(columns: list[list[str]]) -> list[int]:
     repeats = 3 if len(places) > 2 else 10
 
     def holds_labels(cells: list[str]) -> bool:
-        is_constant = len(places) > 2 and len(set(cells)) == 1 < min(len(cells), variety)
+        enough = 2 if len(places) > 2 else 4  # rows
+        is_constant = len(set(cells)) == 1 and min(len(cells), variety) >= enough
         return is_constant or (repeats * len(set(cells)) <= variety and _mostly(cells, _LABEL))
 
     return [place for place in places if not holds_labels(columns[place])]

@@ -61,7 +61,10 @@ def read_columns(
         return
     widths = Counter(len(row.cells) for row in top)
     if is_delimited and max(widths) < 2:
-        raise _too_narrow(name, top[0], 2)
+        raise UserError(
+            f"{name}, line {top[0].line}, has only one column, like the lines after it; separate "
+            "the languages with tabs, or give each as plain text, as in train.en and train.es"
+        )
     commonest = min(widths, key=lambda width: (width < 2, -widths[width], width))
     usual = max(len(header or ()), commonest)
     sample = [row.cells[:usual] if is_delimited else row.cells for row in top]

@@ -132,12 +132,19 @@ def _is_plain_header(first: list[str], rest: list[list[str]]) -> bool:
 def _labels(header: list[str], pair: Pair) -> list[Words]:
     """Return what each heading says of a language, with ``es`` for ``Spanisch`` or ``espagnol``."""
     labels = [_language_part(cell) for cell in header]
-    if sum(0 < len(label) < 3 for label in labels) < 2 or sum(map(_is_one_code, labels)) > 1:
+    if sum(0 < len(label) < 4 for label in labels) < 2 or sum(map(_is_one_code, labels)) > 1:
         return labels
     for names in map(names_in, (*pair, *_HEADER_LANGUAGES)):
-        if len({names[label] for label in labels if label in names}) > 1:
-            return [(names[label],) if label in names else label for label in labels]
+        codes = [_code_among(label, names) for label in labels]
+        if len(set(codes) - {None}) > 1:
+            return [(code,) if code else label for code, label in zip(codes, labels, strict=True)]
     return labels
+
+
+def _code_among(label: Words, names: dict[Words, str]) -> str | None:
+    """Find a language's name in a short heading, as in ``Texte espagnol`` or ``Spanischer``."""
+    stems = [(word[:end],) for word in label for end in (None, -1, -2) if len(word[:end]) > 4]
+    return next((names[each] for each in (label, *stems) if each in names and len(label) < 4), None)
 
 
 def _is_one_code(label: Words) -> bool:

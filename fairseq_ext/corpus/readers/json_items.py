@@ -167,7 +167,7 @@ class _Document:
         elif has_lists:
             return  # what stands beside a list of records describes it
         elif len(fields) == len(parts) == 1:
-            yield from self._tabulate(*parts.values(), split, False)
+            yield from self._tabulate(next(iter(parts.values())), split, False)
         elif len(parts) > 1 and (len(parts) == len(fields) or _are_columns(parts)):
             yield from self._each(self._rows(parts), split)
         elif value not in ([], {}):

@@ -17,6 +17,7 @@ from fairseq_ext.formats.description import Description
 from fairseq_ext.methods.registry import Registry
 from fairseq_ext.models.config import MODEL_FLAGS
 from fairseq_ext.models.flags import Section
+from fairseq_ext.text.languages import Pair
 
 
 class Callback:
@@ -36,7 +37,7 @@ class Callback:
     """If set, back ends that shard or average the weights are refused with this name."""
     training: Training
 
-    # Building a model, for training or for inference. Only our own tasks call these four.
+    # Building a model, for training or for inference. Only our own tasks call these five.
 
     @classmethod
     def complete_model_flags(cls, blueprint: Blueprint, origin: Origin | None) -> None:
@@ -50,6 +51,12 @@ class Callback:
     @classmethod
     def shape_model(cls, model: BaseFairseqModel, description: Description) -> None:
         """Add to a new model what its flags or its `description` ask for."""
+
+    @classmethod
+    def make_plain(
+        cls, model: BaseFairseqModel, description: Description, pair: Pair | None
+    ) -> None:
+        """Give a model whose weights are generated the plain ones of `pair`, and describe it so."""
 
     @classmethod
     def after_loading(cls, model: BaseFairseqModel, task_flags: Section) -> None:

@@ -47,5 +47,6 @@ class DivergenceGuard(Callback):
             f"training diverged at update {self.update}: {what} is NaN or infinite. {kept}. "
             "The usual remedies: a lower --lr, more --warmup-updates, --clip-norm 1, pre-norm or "
             "--residual deepnorm for a deep model, and --bf16 or fp32 in place of --fp16. "
+            "To go on from the checkpoint with other flags, add --accept-changes. "
             "--log-gradient-stats shows where the gradients grow"
         )

@@ -12,7 +12,8 @@ from fairseq.models.transformer import TransformerModel
 from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY, FairseqTask
 from omegaconf import OmegaConf
 
-from fairseq_ext.callbacks.muir.sharing import expand, pool_of
+from fairseq_ext.callbacks.base import CALLBACKS
+from fairseq_ext.callbacks.muir.sharing import pool_of
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
@@ -48,9 +49,9 @@ class TrainedModel:
         return pool_of(self.model)
 
     def expand(self, pair: Pair | None = None) -> "TrainedModel":
-        """Trade MUiR's pool, if there is one, for plain weights: those of `pair`."""
-        expand(self.model, pair)
-        self.description.muir = self.description.muir_schedule = None
+        """Trade any generated weights for plain ones: those of `pair`."""
+        for kind in CALLBACKS.values():
+            kind.make_plain(self.model, self.description, pair)
         return self
 
     @classmethod

@@ -23,7 +23,10 @@ _MAY_CHANGE = re.compile(
 _TIES = ("share_all_embeddings", "share_decoder_input_output_embed")
 _RETUNED = ("adanorm_scale", "adanorm_k", "encoder_deepnorm_alpha", "decoder_deepnorm_alpha")
 """Fine-tuning may change these constants of the network, with a warning."""
-_WAY_OUT = "use a new --save-dir, with --finetune-from-model to start from it"
+_WAY_OUT = (
+    "use a new --save-dir (in a recipe, another --name), "
+    "with --finetune-from-model to start from it"
+)
 
 
 def inherit_flags(blueprint: Blueprint, origin: Origin) -> None:

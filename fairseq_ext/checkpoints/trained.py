@@ -13,12 +13,10 @@ from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY, FairseqTask
 from omegaconf import OmegaConf
 
 from fairseq_ext.callbacks.base import CALLBACKS
-from fairseq_ext.callbacks.muir.sharing import pool_of
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
 from fairseq_ext.methods.depth.gates import Gates
-from fairseq_ext.methods.muir import Pool
 from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.config import UNSUPPORTED
 from fairseq_ext.models.transformer import MODEL_NAME
@@ -42,11 +40,6 @@ class TrainedModel:
     def gates(self) -> dict[str, Gates]:
         """The gates of each stack that has them, by the stack's name."""
         return gates_of(self.model)
-
-    @property
-    def pool(self) -> Pool | None:
-        """The MUiR pool that generates the weights, if one does."""
-        return pool_of(self.model)
 
     def expand(self, pair: Pair | None = None) -> "TrainedModel":
         """Trade any generated weights for plain ones: those of `pair`."""

@@ -227,7 +227,7 @@ class ExtTranslationTask(CallbackTask):
         start = self.target_dictionary.index(self.description.decoder_start(pair))
         is_free = prefix_tokens is None and constraints is None
         if settings is not None or (is_free and is_plain(generator)):
-            hypotheses = search(generator, dict(inputs), start, settings)
+            hypotheses = search(generator, inputs, start, settings)
         else:
             hypotheses = generator.generate(
                 None,

@@ -30,7 +30,8 @@ def visible_files(path: Path, without: Collection[Path] = ()) -> dict[str, Path]
     """
     if path.is_file():
         return {".": path}
-    found, seen = {}, {each.resolve() for each in without}
+    found: dict[str, Path] = {}
+    seen = {each.resolve() for each in without}
     for folder, subfolders, names in os.walk(path, followlinks=True):
         seen.add(Path(folder).resolve())  # a link may lead back here
         for entries in (subfolders, names):

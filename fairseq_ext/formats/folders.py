@@ -97,9 +97,6 @@ def replacing(
             staging.rename(folder)
 
 
-changed_since_written = ownership.changed_since_written
-
-
 def _our_files(folder: Path, manifest: str, newest: int) -> set[str]:
     """List what an earlier run wrote beside the manifest, and refuse any other folder."""
     path = folder / manifest

@@ -9,13 +9,14 @@ from fairseq.sequence_generator import EnsembleModel, EnsembleModelWithAlignment
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fairseq_ext.data.batch import NetInput
 from fairseq_ext.data.vocabulary import mark_languages
 from fairseq_ext.decoding.ensemble import mean_log_probs
 from fairseq_ext.formats.description import Description
 from fairseq_ext.models.base import DeepModel
 
 Record = dict[str, Any]
-"""fairseq hands batches, encoder outputs, states and hypotheses around as such."""
+"""fairseq hands encoder outputs, states and hypotheses around as such."""
 
 
 class WordsOnlyEnsemble(EnsembleModelWithAlignment):
@@ -54,16 +55,16 @@ class MixedEnsemble(WordsOnlyEnsemble):
         self.pair = self.descriptions[0].pairs[0]
         """Set this to the pair that is to be translated."""
 
-    def forward_encoder(self, net_input: Record) -> list[Record]:
+    def forward_encoder(self, net_input: NetInput) -> list[Record]:
         members = zip(self.models, self.inputs(net_input), strict=True)
         return [model.encoder.forward_torchscript(inputs) for model, inputs in members]
 
-    def inputs(self, net_input: Record) -> Iterator[Record]:
+    def inputs(self, net_input: NetInput) -> Iterator[NetInput]:
         """Yield the sources as each model expects them."""
         tokens = net_input["src_tokens"]
         for model, own in zip(self.models, self.descriptions, strict=True):
             marked = mark_languages(tokens, own, "encoder", [self.pair])
-            inputs = {"src_tokens": marked, "src_lengths": net_input["src_lengths"]}
+            inputs = NetInput(src_tokens=marked, src_lengths=net_input["src_lengths"])
             if isinstance(model, DeepModel):
                 inputs["pairs"] = [str(self.pair)] * len(tokens)
             yield inputs

@@ -1,16 +1,18 @@
 """Runs our search in the place of fairseq's SequenceGenerator."""
 
 import torch
+from fairseq.data import Dictionary
 from fairseq.models import BaseFairseqModel
 from fairseq.search import BeamSearch
 from fairseq.sequence_generator import EnsembleModel, SequenceGenerator
 from torch import Tensor, nn
 
+from fairseq_ext.data.batch import NetInput
 from fairseq_ext.decoding.ensemble import Ensemble
 from fairseq_ext.decoding.finishing import Hypothesis
 from fairseq_ext.decoding.limits import block_repeats
 from fairseq_ext.decoding.search import beam_search
-from fairseq_ext.decoding.settings import Search
+from fairseq_ext.decoding.settings import GenerateRules, Search
 from fairseq_ext.decoding.stepping import Stepper, TransformerStepper
 from fairseq_ext.decoding.unpadded import encode_by_length
 from fairseq_ext.errors import UserError
@@ -18,6 +20,7 @@ from fairseq_ext.models.base import DeepModel
 from fairseq_ext.models.ensemble import MixedEnsemble, Record, WordsOnlyEnsemble
 from fairseq_ext.models.openings import OpenedEnsemble, with_opening
 from fairseq_ext.nn.beam_cache import Moves
+from fairseq_ext.text.own_search import SearchRules
 
 
 def is_plain(generator: SequenceGenerator) -> bool:
@@ -35,7 +38,7 @@ def is_plain(generator: SequenceGenerator) -> bool:
 
 @torch.no_grad()
 def search(
-    generator: SequenceGenerator, net_input: Record, start: int, settings: Search | None = None
+    generator: SequenceGenerator, net_input: NetInput, start: int, settings: Search | None = None
 ) -> list[list[Record]]:
     """Decode a batch of one pair from the token `start`, by default as `generator` would.
 
@@ -67,14 +70,27 @@ def _settings_of(generator: SequenceGenerator, source_length: int) -> Search:
     limit = min(limit, generator.max_len - 1)
     if generator.min_len > limit:
         raise UserError(f"--min-len {generator.min_len} is above the limit of {limit} tokens")
-    blocker = generator.repeat_ngram_blocker
-    return Search(
+    blocker, models = generator.repeat_ngram_blocker, generator.model
+    settings = Search(
         beam=generator.beam_size,
         max_length=limit,
         min_length=generator.min_len,
         length_penalty=generator.len_penalty if generator.normalize_scores else 0,
         unk_penalty=generator.unk_penalty,
         no_repeat_ngram_size=0 if blocker is None else blocker.no_repeat_ngram_size,
+    )
+    if not isinstance(models, OpenedEnsemble) or (own := models.description.search) is None:
+        return settings
+    # The model's own settings fill in what fairseq has no flag for.
+    settings = settings._replace(repetition_penalty=own["repetition_penalty"])
+    return with_rules(settings, own["rules"], generator.tgt_dict)
+
+
+def with_rules(settings: Search, rules: SearchRules, target: Dictionary) -> Search:
+    return settings._replace(
+        forbidden=[list(map(target.index, words)) for words in rules["forbidden"]],
+        forbidden_first=list(map(target.index, rules["forbidden_first"])),
+        rules=GenerateRules(rules["early_stopping"], rules["forces_end"], rules["renormalises"]),
     )
 
 
@@ -88,7 +104,7 @@ def _in_fairseqs_form(hypothesis: Hypothesis) -> Record:
     }
 
 
-def _stepper(model: BaseFairseqModel, net_input: Record) -> Stepper:
+def _stepper(model: BaseFairseqModel, net_input: NetInput) -> Stepper:
     if not isinstance(model, DeepModel):
         return _FairseqStepper(model, net_input)
     source = encode_by_length(model.encoder, net_input["src_tokens"], net_input.get("pairs"))
@@ -98,7 +114,7 @@ def _stepper(model: BaseFairseqModel, net_input: Record) -> Stepper:
 class _FairseqStepper:
     """Steps any model of fairseq's, whose states have a row for each hypothesis."""
 
-    def __init__(self, model: BaseFairseqModel, net_input: Record) -> None:
+    def __init__(self, model: BaseFairseqModel, net_input: NetInput) -> None:
         self.model = EnsembleModel([model])
         self.encoded = self.model.forward_encoder(net_input)
         self.states: list[Record] = [{}]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from fairseq_ext.errors import refuse
 from fairseq_ext.formats.description import EOS, Description
 from fairseq_ext.pretrained import rows
 from fairseq_ext.text.own_search import OwnSampling, OwnSearch, SearchRules
@@ -11,6 +12,11 @@ if TYPE_CHECKING:
     from transformers import GenerationConfig
 
 _USUAL_TOPK = 50  # generate() samples among so many unless it is told otherwise
+_COUNTS = (
+    *("num_beams", "min_length", "max_length", "min_new_tokens", "max_new_tokens"),
+    *("no_repeat_ngram_size", "top_k"),
+)
+_FACTORS = ("repetition_penalty", "temperature", "top_p")
 # The settings that change the output and that we lack, with the value at which each does nothing.
 _LACKING = {
     "constraints": None,
@@ -44,6 +50,7 @@ def own_search(config: "GenerationConfig", description: Description) -> OwnSearc
     An absent setting means what it does to ``generate``, but for the limit: that would cut every
     translation off after 20 tokens.
     """
+    refuse("cannot follow this model's generation_config.json", list(_nonsense(config)))
     opening, symbols = _opening_length(description), _symbols_by_id(description)
     beam, forces_end = config.num_beams or 1, EOS in _named(config.forced_eos_token_id, symbols)
     least = _new_tokens(config.min_new_tokens, config.min_length) or 0
@@ -130,6 +137,16 @@ def generation_settings(description: Description, limit: int) -> dict[str, objec
         settings |= {"do_sample": True, "temperature": sampling["temperature"]}
         settings |= {"top_k": sampling["topk"] or 0, "top_p": sampling["topp"]}
     return settings
+
+
+def _nonsense(config: "GenerationConfig") -> Iterator[str]:
+    for name in (*_COUNTS, *_FACTORS, "length_penalty"):
+        if (value := getattr(config, name)) is None:
+            continue
+        if not isinstance(value, int if name in _COUNTS else int | float):
+            yield f"{name} must be a {'whole ' * (name in _COUNTS)}number, not {value!r}"
+        elif value < 0 and name != "length_penalty":
+            yield f"{name} must not be negative"
 
 
 def _opening_length(description: Description) -> int:

@@ -45,7 +45,7 @@ def _reasons(own: OwnSearch) -> Iterator[str]:
         yield f"it ends a beam search as early_stopping=True does, not {rules['early_stopping']}"
     if own["repetition_penalty"] != 1:
         yield "its repetition_penalty spares the decoder's start, and acts on logits in a beam too"
-    if own["no_repeat_ngram_size"]:
+    if own["no_repeat_ngram_size"] == 1:  # no longer n-gram that holds the start can come again
         yield "its no_repeat_ngram_size leaves the decoder's start out"
     forbids = own["no_repeat_ngram_size"] or own["min_length"] or rules["forbidden"]
     if has_beam and forbids and not rules["renormalises"]:

@@ -11,8 +11,9 @@ from fairseq.data.data_utils import collate_tokens
 from fairseq_ext.checkpoints.finding import require_translation
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.decoding.sampling import TokenSampler
-from fairseq_ext.decoding.settings import GenerateRules, Search
+from fairseq_ext.decoding.settings import Search
 from fairseq_ext.models.base import gates_by, gates_of
+from fairseq_ext.models.searching import with_rules
 from fairseq_ext.serving.depth import footprint
 from fairseq_ext.serving.devices import parse_device, require_gpu
 from fairseq_ext.serving.engine import Footprint, Scored, SearchSettings, Tokens, opening_lengths
@@ -91,14 +92,8 @@ class FairseqEngine:
             repetition_penalty=search.repetition_penalty,
             sampler=TokenSampler(self._random, *search.sampling) if search.sampling else None,
         )
-        if (own := search.rules) is None:
-            return settings
-        index = self.task.target_dictionary.index
-        return settings._replace(
-            forbidden=[list(map(index, words)) for words in own["forbidden"]],
-            forbidden_first=list(map(index, own["forbidden_first"])),
-            rules=GenerateRules(own["early_stopping"], own["forces_end"], own["renormalises"]),
-        )
+        dictionary = self.task.target_dictionary
+        return with_rules(settings, search.rules, dictionary) if search.rules else settings
 
     @torch.no_grad()
     def score(

@@ -25,6 +25,7 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.models.openings import without_openings
 from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.own_search import OwnSearch
 from fairseq_ext.text.scoring import BLEU_COUNTS, Scorer, as_scored, bleu_from_counts
 from fairseq_ext.text.subwords import output_joiner, subword_marker
 from fairseq_ext.text.tokenisers import TokeniserChoice
@@ -66,6 +67,8 @@ class Validator:
         cfg = task.flags
         self.task = task
         search = json.loads(cfg.eval_bleu_args)
+        if (own := task.description.search) is not None:
+            search = _own_flags(own, search.get("max_len_b"), "max_len_a" in search) | search
         self.generator = task.build_generator([model], Namespace(**search))
         self.limit_is_given = not search.keys().isdisjoint({"max_len_a", "max_len_b"})
         self.detok_args = json.loads(cfg.eval_bleu_detok_args)
@@ -174,3 +177,16 @@ def _keys(pair: Pair) -> list[str]:
 def _mean_bleu(pairs: list[Pair], meters: MetersDict) -> float:
     counts = ([int(meters[key].sum) for key in _keys(pair)] for pair in pairs)
     return round(fmean(map(bleu_from_counts, counts)), 2)
+
+
+def _own_flags(own: OwnSearch, given_limit: int | None, limit_grows: bool) -> dict[str, float]:
+    """Return a model's own settings as flags of fairseq's, which fit the user's limit."""
+    flags = {
+        "beam": own["beam"],
+        "lenpen": own["length_penalty"],
+        "min_len": min(own["min_length"], given_limit or own["min_length"]),
+        "no_repeat_ngram_size": own["no_repeat_ngram_size"],
+    }
+    if own["max_length"] is not None and not limit_grows:
+        flags["max_len_b"] = own["max_length"]
+    return flags

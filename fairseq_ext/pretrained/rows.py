@@ -12,10 +12,10 @@ from torch import Tensor
 
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS, Description
 from fairseq_ext.text.framing import BOS
+from fairseq_ext.text.subwords import SPARE_BOS
 
 PAD = "<pad>"
 TABLES = ("embed_tokens", "output_projection")
-_SPARE_BOS = "madeupword<s>"
 _NEVER = -40.0  # as a bias: a probability that no sum notices, and a finite smoothed loss
 
 
@@ -27,7 +27,7 @@ def symbols_by_row(vocabulary: Mapping[str, int], rows: int) -> list[str]:
 
 def our_symbols(theirs: list[str]) -> tuple[list[str], dict[str, int]]:
     """Return the symbols in our order, and the rows that the special ones had."""
-    renamed = [{BOS: _SPARE_BOS, PAD: BOS}.get(symbol, symbol) for symbol in theirs]
+    renamed = [{BOS: SPARE_BOS, PAD: BOS}.get(symbol, symbol) for symbol in theirs]
     moved = {symbol: renamed.index(symbol) for symbol in SPECIAL_SYMBOLS if symbol != PAD}
     return [*SPECIAL_SYMBOLS, *(symbol for symbol in renamed if symbol not in moved)], moved
 
@@ -47,7 +47,7 @@ def our_rows(description: Description, side: str) -> list[int]:
 
 def their_symbols(description: Description, side: str) -> list[str]:
     symbols, rows = description.symbols(side), our_rows(description, side)
-    names = {BOS: PAD, _SPARE_BOS: BOS} if len(rows) < len(symbols) else {}
+    names = {BOS: PAD, SPARE_BOS: BOS} if len(rows) < len(symbols) else {}
     return [names.get(symbols[row], symbols[row]) for row in rows]
 
 

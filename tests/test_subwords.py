@@ -59,7 +59,8 @@ def test_a_few_new_letters_are_added_unless_the_vocabulary_is_kept(raw, data, tm
     flags = ("--lang-pairs en-nl --out", tmp_path / "bin", "--subword-model", data)
     assert "outside the vocabulary" not in ok("prepare", raw, *flags).out
     assert "w" in set(symbols(tmp_path / "bin")) - set(symbols(data))
-    assert "training tokens are outside" in ok("prepare", raw, *flags, "--keep-vocabulary").out
+    printed = ok("prepare", raw, *flags, "--keep-vocabulary").out
+    assert "would teach <unk>" in printed and "w (U+0077)" in printed
     assert symbols(tmp_path / "bin") == symbols(data)
 
 
@@ -77,8 +78,8 @@ def test_the_subwords_may_come_from_a_run_or_a_checkpoint(raw, data, learned, tm
 def test_the_old_model_scores_a_new_test_set(training, raw, data, learned, tmp_path):
     files = {f"test.{side}": [*toy.lines(raw / f"test.{side}"), "кот"] for side in ("en", "es")}
     files |= {
-        f"{split}.{side}": training
-        for split in ("train", "valid")
+        f"{split}.{side}": [line + ending for line in training]
+        for split, ending in (("train", ""), ("valid", " here"))
         for side in ("en", "es")
         if training
     }

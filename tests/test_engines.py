@@ -62,8 +62,16 @@ def test_int8_weights_are_right_where_int8_products_overflow(paths):
     assert warnings.count("--dtype int8 overflows on this processor") == 1
 
 
+@ON_X86
+def test_the_cards_program_avoids_the_overflow_too(paths):
+    card = (paths["int8"] / "README.md").read_text(encoding="utf-8")
+    program = card.partition("```python\n")[2].partition("```")[0]
+    program += "print(translator.compute_type)"
+    run = spawn(sys.executable, "-c", program, env=WITHOUT_VNNI, cwd=paths["int8"])
+    assert run.stdout.splitlines()[-1:] == ["float32"], run.stderr
+
+
 def test_int8_is_kept_where_it_is_right(paths):
-    """A sum in 32 bits, as with VNNI or MKL's plain kernels, is exact."""
     with patch("fairseq_ext.serving.ctranslate2_engine.int8_overflows", return_value=False):
         default, asked = (
             fairseq_ext.load(paths["int8"], "cpu", dtype=dtype).score(LINES, LINES)

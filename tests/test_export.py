@@ -253,7 +253,7 @@ def test_checkpoints_are_averaged_and_a_disagreement_is_told(tmp_path):
 def test_a_wrong_export_never_replaces_an_earlier_one(learned, tmp_path, monkeypatch, flags):
     command = "export", learned.best, flags, "--pair en-de --out", tmp_path / "out"
     ok(*command)
-    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    before = {path: path.read_bytes() for path in (tmp_path / "out").rglob("*.*")}
     fold = pruning._fold_language_tokens
     monkeypatch.setattr(
         pruning,
@@ -261,7 +261,7 @@ def test_a_wrong_export_never_replaces_an_earlier_one(learned, tmp_path, monkeyp
         lambda model, _, *rest: fold(model, Pair("en", "es"), *rest),
     )
     assert "differs from its source" in ext(*command).error
-    assert {path: path.read_bytes() for path in tmp_path.glob("*/*")} == before
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
 
 
 def test_an_untrained_depth_is_told_of_unequal_stacks_and_of_an_exports_export(tmp_path):

@@ -73,10 +73,10 @@ MUTATIONS = {
             ("x = x / excess", "pass"),
         ],
         "test_variants.py::test_the_final_scope_replaces_two_norms": [
-            ('if final or cfg.norm_scope == "all"', "if True"),
+            ('norm if ours.norm_scope == "all" else "layernorm"', "norm"),
         ],
         "test_variants.py::test_adanorms_constants_reach_every_norm": [
-            ("k=cfg.adanorm_k", "k=0.1"),
+            ("adanorm_k=ours.adanorm_k", "adanorm_k=0.1"),
         ],
     },
     "residuals": {
@@ -93,7 +93,7 @@ MUTATIONS = {
             ("else x * self.residual_scale", "else x"),
         ],
         "test_variants.py::test_fixup_starts_as_the_identity_with_scaled_matrices": [
-            ("last.weight.zero_()", "pass"),
+            ("in last.parameters():", "in ():"),
         ],
         "test_variants.py::test_each_branch_of_fixup_has_its_own_scale": [
             ("self.branch_scales[branch]", "self.branch_scales[0]"),

@@ -124,7 +124,7 @@ def _select(seed: Evaluation, lines: dict[str, list[int]]) -> Evaluation:
 
 def _degenerate(seeds: list[Evaluation], tokenisers: dict[str, str]) -> bool:
     return any(
-        OutputShape.of(*seed.pairs[pair].scored("bleu")[:2], tokeniser).fault()
+        OutputShape.of(seed.pairs[pair].texts, tokeniser).fault()
         for seed in seeds
         for pair, tokeniser in tokenisers.items()
     )

@@ -202,7 +202,7 @@ def _describe(
         scores[column] = Figure.of(values)
     ratios, faults = {}, {}
     for pair, tokeniser in tokenisers.items():
-        shapes = [OutputShape.of(*seed.pairs[pair].scored("bleu")[:2], tokeniser) for seed in seeds]
+        shapes = [OutputShape.of(seed.pairs[pair].texts, tokeniser) for seed in seeds]
         ratios[pair] = fmean(shape.length_ratio for shape in shapes)
         if found := [fault for shape in shapes if (fault := shape.fault())]:
             faults[pair] = found[0]

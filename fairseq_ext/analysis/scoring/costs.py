@@ -95,15 +95,15 @@ def measure_cost(
 
 def _hardware(translator: Translator) -> str:
     engine = translator.engine
+    processor = f"{engine.threads} thread{'s' * (engine.threads > 1)} of {_processor()}"
     if not isinstance(engine, FairseqEngine):
         device = getattr(engine, "device", None) or "its default device"
-        return f"CTranslate2 on {device}, with {_processor()}"
+        return f"CTranslate2 on {device}, with {processor}"
     weight = max(engine.model.parameters(), key=torch.numel)
     dtype = str(weight.dtype).removeprefix("torch.")
     if engine.device.startswith("cuda"):
         return f"{dtype} on {torch.cuda.get_device_name(engine.device)}"
-    threads = engine.threads
-    return f"{dtype} on {threads} thread{'s' * (threads > 1)} of {_processor()}"
+    return f"{dtype} on {processor}"
 
 
 def _processor() -> str:

@@ -1,6 +1,6 @@
 """Recognises output that is no translation at all, so that its score is not taken for quality."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -20,12 +20,11 @@ class OutputShape:
     variety_within_lines: float
 
     @classmethod
-    def of(
-        cls, hypotheses: Sequence[str], references: Sequence[str], tokeniser: str
-    ) -> "OutputShape":
+    def of(cls, texts: Mapping[str, Sequence[str]], tokeniser: str) -> "OutputShape":
+        """Compare the ``hypotheses`` of a pair's saved `texts` with its first ``references``."""
         ours, theirs = (
             [tuple(line.split()) for line in Scorer(tokeniser).split(lines)]
-            for lines in (hypotheses, references)
+            for lines in (texts["hypotheses"], texts["references"])
         )
         return cls(
             length_ratio=sum(map(len, ours)) / max(sum(map(len, theirs)), 1),

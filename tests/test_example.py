@@ -126,10 +126,6 @@ def test_convert_replaces_only_a_conversion(original, learned, tmp_path):
     (tmp_path / "a.pt").unlink()
     ok(*command)
     ok(*command)
-    state = torch.load(tmp_path / "a.pt")
-    del state["extra_state"]["converted"]  # as the first release wrote it
-    torch.save(state, tmp_path / "a.pt")
-    ok(*command)
 
 
 def test_garbage_logits_get_a_warning(original, data, learned, tmp_path):

@@ -29,12 +29,14 @@ class GateReference(Callback):
         return self.training.blueprint.read(GateFlags).gates_from == "input"
 
     def conflicts(self) -> Iterator[str]:
-        for name in ("lca", "prune_by_lca"):
-            if self.training.is_given(name):
-                yield (
-                    f"{flag(name)} cannot allocate the loss under --gates-from input, "
-                    "where it jumps whenever a sentence changes its layers"
-                )
+        asked = [flag(name) for name in ("lca", "prune_by_lca") if self.training.is_given(name)]
+        if any(getattr(each.flags, "prune_by", None) == "lca" for each in self.training.callbacks):
+            asked.append("--prune-by lca")
+        for method in asked:
+            yield (
+                f"{method} cannot allocate the loss under --gates-from input, "
+                "where it jumps whenever a sentence changes its layers"
+            )
 
     def on_model(self, model: BaseFairseqModel) -> None:
         # Drawn now, while no thread of fairseq's is seeding numpy to load its own batches.

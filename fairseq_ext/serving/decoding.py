@@ -100,8 +100,9 @@ class Decoding:
             problems.append(
                 f"--sampling draws --nbest samples and has no beam: drop --beam {self.beam}"
             )
-        elif not self.sampling and self.nbest > (width := self.beam or _OUR_SEARCH["beam"]):
-            problems.append(f"--nbest {self.nbest} needs a --beam at least as wide, not {width}")
+        elif not self.sampling and self.nbest > (self.beam or _OUR_SEARCH["beam"]):
+            given = f", not {self.beam}" if self.beam else ""
+            problems.append(f"--nbest {self.nbest} needs a --beam at least as wide{given}")
         for name in () if self.sampling else ("sampling_topk", "sampling_topp", "temperature"):
             if getattr(self, name) not in (None, getattr(Sampling(), name, None)):
                 problems.append(f"{_flag(name)} needs --sampling")

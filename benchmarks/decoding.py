@@ -71,7 +71,7 @@ def _small_data_bin(data: DataBin, sentences: int, folder: Path) -> DataBin:
         for language in pair:
             lines = data.raw_text("valid", pair, language) or []
             spaced = lines[:: max(1, len(lines) // sentences)][:sentences]
-            for split in ("train", "valid", "test"):
+            for split in ("valid", "test"):
                 (raw / f"{split}.{pair}.{language}").write_text("\n".join(spaced), encoding="utf-8")
     prepare(raw, pairs, folder / "bin", PrepareOptions(subword_model=data.folder))
     return DataBin(folder / "bin")

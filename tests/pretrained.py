@@ -22,6 +22,12 @@ CODES = {
     "bart": ("en", "es", "de"),
 }
 TRANSLATORS, MASKED = tuple(CODES), ("roberta", "xlm-roberta")
+T5_KINDS = ("t5", "flan-t5", "mt5", "madlad")
+CODES |= dict.fromkeys(T5_KINDS, ("en", "es", "de"))
+T5_PREFIXES = {
+    "translation_en_to_es": "translate English to Spanish: ",
+    "translation_en_to_de": "into German: ",
+}
 # The spread of the weights. A loud model's output depends on its input, but it also magnifies
 # the rounding to int8 so much that export may rightly refuse it.
 LOUD, QUIET = 0.4, 0.1
@@ -106,6 +112,8 @@ def _tokenizer(family, draft):
         return transformers.M2M100Tokenizer(
             vocabulary, str(draft / "pieces"), extra_special_tokens=tags
         )
+    if family in T5_KINDS:
+        return _t5_tokenizer(family, pieces)
     if family == "mbart50":
         return transformers.MBart50Tokenizer([("<unk>", 0), ("<s>", 0), ("</s>", 0), *pieces])
     return transformers.XLMRobertaTokenizer(
@@ -113,8 +121,39 @@ def _tokenizer(family, draft):
     )
 
 
+def _t5_tokenizer(family, pieces):
+    words = ["▁translate", "▁English", "▁to", "▁Spanish", *":GS"]
+    pieces = list((dict.fromkeys(words, -5.0) | dict(pieces)).items())
+    if family == "madlad":
+        first = [(each, 0.0) for each in ("<unk>", "<s>", "</s>", "<2de>", "<2en>", "<2es>")]
+        return transformers.T5Tokenizer(first + pieces, pad_token="<s>", extra_ids=0)
+    first = [(each, 0.0) for each in ("<pad>", "</s>", "<unk>")]
+    last = [(f"<extra_id_{number}>", 0.0) for number in (2, 1, 0)]
+    return transformers.T5Tokenizer(first + pieces + last, extra_ids=3)
+
+
+def _t5(family, rows, changes):
+    kind = transformers.T5ForConditionalGeneration
+    kind = transformers.MT5ForConditionalGeneration if family == "mt5" else kind
+    settings = {"d_model": 32, "d_ff": 48, "num_layers": 4, "num_decoder_layers": 4}
+    settings |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 12}
+    settings |= {"vocab_size": rows + 2, "decoder_start_token_id": 0, "num_heads": 4, "d_kv": 8}
+    if family == "t5":
+        search = {"num_beams": 4, "early_stopping": True, "max_length": 12}
+        tasks = {task: {"prefix": text, **search} for task, text in T5_PREFIXES.items()}
+        return kind(kind.config_class(**settings | {"task_specific_params": tasks} | changes))
+    settings |= {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "num_heads": 3}
+    if family == "madlad":
+        settings |= {"vocab_size": rows, "pad_token_id": 1, "eos_token_id": 2, "d_kv": 16}
+    model = kind(kind.config_class(**settings | changes))
+    model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight) * 0.2)
+    return model
+
+
 def _model(family, tokenizer, changes):
     rows = len(tokenizer)
+    if family in T5_KINDS:
+        return _t5(family, rows, changes)
     if family in MASKED:
         kind = transformers.RobertaForMaskedLM
         kind = kind if family == "roberta" else transformers.XLMRobertaForMaskedLM
@@ -172,6 +211,8 @@ class Reference:
         self.model, self.tokenizer = load(folder)
         source, target = CODES[family][:2]
         self.prefix = f">>{target}<< " * (family == "marian-tagged")
+        if family in T5_KINDS:
+            self.prefix = "<2es> " if family == "madlad" else T5_PREFIXES["translation_en_to_es"]
         if family in ("m2m100", "nllb", "mbart50"):
             self.tokenizer.src_lang, self.tokenizer.tgt_lang = source, target
         self.opening = self.tokenizer(text_target="").input_ids[:-1]

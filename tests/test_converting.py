@@ -97,7 +97,7 @@ def test_what_cannot_be_expressed_is_refused_with_every_reason(models, tmp_path)
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ("kind", "its model_type is t5"),
+        ("kind", "its model_type is gpt2"),
         ("tokeniser", "tokeniser's files are missing"),
         ("cut", "cannot read the weights"),
         ("code", "cannot read the weights"),
@@ -117,7 +117,7 @@ def test_a_faulty_folder_gets_a_message(fault, message, models, tmp_path):
         weights.unlink()
         (folder / "pytorch_model.bin").write_bytes(pickle.dumps(_Touches(tmp_path / "ran"), 2))
     else:
-        changes = {"model_type": "t5"}, {"decoder_layers": 5}, {"encoder_ffn_dim": 50}
+        changes = {"model_type": "gpt2"}, {"decoder_layers": 5}, {"encoder_ffn_dim": 50}
         _edit_config(folder, **changes[("kind", "deeper", "wider").index(fault)])
     assert message in ext("convert", folder, "--out", tmp_path / "out").error
     assert not (tmp_path / "ran").exists() and not (tmp_path / "out").exists()

@@ -81,6 +81,7 @@ def test_an_opening_goes_in_and_out_on_either_side_of_the_padding(tagged, left):
     bare, opened = padded([7, 8, 2], [2]), padded([4, 7, 8, 2], [4, 2])
     torch.testing.assert_close(with_opening(bare, [4]), opened)
     sample = {"net_input": opened, "target": opened["src_tokens"], "origin": ("data", "test")}
+    sample["pairs"] = [str(PAIR)] * 2
     stripped = without_openings(without_openings(sample, tagged.description), tagged.description)
     torch.testing.assert_close(stripped["net_input"], bare)
     torch.testing.assert_close(stripped["target"], bare["src_tokens"])
@@ -95,6 +96,7 @@ def test_fairseq_generate_sees_no_opening_in_prefixes_references_or_alignments(t
         inputs = {"src_tokens": sources, "src_lengths": torch.tensor([4, 2])}
         inputs["prev_output_tokens"] = torch.tensor([[2, 5, 9, 6], [2, 5, 8, 7]])
         sample = {"net_input": inputs, "target": torch.tensor(targets), "origin": ("data", "test")}
+        sample["pairs"] = [str(PAIR)] * 2
         generator = task.build_generator([model], Namespace(beam=2, max_len_b=4, **flags))
         found = task.inference_step(generator, [model], sample, sample["target"][:, :2])
         assert sample["target"].tolist() == [[9, 6, 2], [8, 7, 2]]

@@ -24,6 +24,7 @@ from fairseq_ext.text.framing import (
     similar_codes,
     tag_of,
     untagged_languages,
+    usual_prefix,
 )
 from fairseq_ext.text.languages import Pair
 
@@ -113,6 +114,10 @@ def _words(given: list[str], old: list[str], framing: Framing, origin: Origin) -
 def _with_tags_for(old: Framing, pairs: list[Pair]) -> Framing:
     framing = old.copy()
     framing["tags"] = dict(old["tags"])
+    if "prefixes" in old:  # stored, since the names of languages may change with babel's version
+        codes = {code for pair in pairs for code in pair}
+        new = {str(pair): usual_prefix(pair, codes) for pair in pairs}
+        return framing | {"prefixes": new | old["prefixes"]}
     if TARGET not in places(framing) and len({pair.target for pair in pairs}) > 1:
         framing["source_opening"] = [*framing["source_opening"], TARGET]
     for language in sorted({each for pair in pairs for each in untagged_languages(framing, pair)}):

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import torch
-from torch import nn
 
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.data.vocabulary import refill
@@ -42,14 +41,15 @@ def cut_tables(trained: TrainedModel, smaller: Description) -> None:
         bpe_codes=smaller.bpe_codes,
         framing=old.framing and smaller.framing and old.framing | {"tags": smaller.framing["tags"]},
     )
-    done: set[nn.Parameter] = set()
+    done: set[torch.Tensor] = set()
     for name, stack in stacks_of(trained.model).items():
         if getattr(stack, "adaptive_softmax", None) is not None:
             raise UserError("the vocabulary of an adaptive softmax cannot be trimmed")
         index = {symbol: row for row, symbol in enumerate(old.symbols(name))}
         rows = torch.tensor([index[symbol] for symbol in new.symbols(name)])
         output = getattr(stack, "output_projection", None)
-        tables = [*stack.embed_tokens.parameters(), *(output.parameters() if output else ())]
+        tables = [stack.embed_tokens.weight]
+        tables += [*output.parameters(), *output.buffers()] if output else []
         for table in set(tables) - done:
             table.data = table.data[rows]
         done.update(tables)

@@ -71,6 +71,8 @@ def keep_words(
     if framing is not None:
         languages = {language for pair in (*pairs, *description.pairs) for language in pair}
         kept.update(places(framing), *(_tags_for(framing, language) for language in languages))
+        for pair in (*pairs, *description.pairs) if "prefixes" in framing else ():
+            kept.update(description.source_opening(pair))
         if framing["family"] == "m2m100":  # whose tokeniser numbers the tags by a fixed list
             kept |= tags
         framing = framing.copy()

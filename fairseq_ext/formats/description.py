@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, TypedDict
 
 from fairseq_ext.errors import UserError
@@ -14,9 +15,11 @@ from fairseq_ext.text.framing import (
     can_translate,
     fixed_languages,
     places,
+    prefix_of,
     similar_codes,
     symbol_at,
     tag_of,
+    unnamed_languages,
     untagged_languages,
 )
 from fairseq_ext.text.languages import (
@@ -28,6 +31,7 @@ from fairseq_ext.text.languages import (
     standard_code,
 )
 from fairseq_ext.text.own_search import OwnSearch
+from fairseq_ext.text.subwords import open_subwords
 
 logger = logging.getLogger(__name__)
 
@@ -147,8 +151,10 @@ class Description:
 
     def source_opening(self, pair: Pair) -> list[str]:
         """List the symbols that stand before the source text."""
-        framing = self.framing
-        return [symbol_at(framing, p, pair) for p in framing["source_opening"]] if framing else []
+        framing, prefix = self.framing, prefix_of(self.framing, pair)
+        words = _split_prefix(self.subword_model, prefix) if prefix and self.subword_model else ()
+        tags = [symbol_at(framing, p, pair) for p in framing["source_opening"]] if framing else []
+        return [*words, *tags]
 
     def target_opening(self, pair: Pair) -> list[str]:
         """List the symbols that the decoder is made to write before the target text."""
@@ -182,6 +188,8 @@ class Description:
     def any_pair(self) -> Pair:
         """Return a pair that the model can do, for a check or an example."""
         framing = self.framing
+        if not self.pairs and framing and "prefixes" in framing:
+            return Pair("en", "de")
         if self.pairs or not framing or not framing["tags"]:
             return self.pairs[0] if self.pairs else UNNAMED
         codes = list(framing["tags"])
@@ -254,6 +262,12 @@ class Description:
         return cls(**{**stored, "pairs": [Pair.parse(name) for name in stored["pairs"]]})
 
 
+@lru_cache(maxsize=64)
+def _split_prefix(subword_model: bytes, prefix: str) -> tuple[str, ...]:
+    """Every batch asks for this, and opening a subword model is slow."""
+    return tuple(open_subwords(subword_model).split(prefix.strip()))
+
+
 def _any_pair(framing: Framing, source: str | None, target: str | None) -> list[Pair]:
     """Return the pair that is named, or no pair if a language that needs a tag is not named."""
     codes = framing["tags"]
@@ -263,6 +277,13 @@ def _any_pair(framing: Framing, source: str | None, target: str | None) -> list[
     for side, own, asked in zip(UNNAMED, fixed_languages(framing), pair, strict=True):
         if own and asked != side and not same_language(own, asked):
             raise UserError(f"this model's only {side} language is {own}, not {asked}")
+    if unnamed := unnamed_languages(framing, pair):
+        if unknown := [language for language in unnamed if language not in UNNAMED]:
+            raise UserError(
+                f"this model is told its languages by name, and {unknown[0]} is no known code; "
+                "use one of ISO 639, such as de or deu"
+            )
+        return []
     untagged = list(untagged_languages(framing, pair))
     for language in untagged:
         if language not in UNNAMED:

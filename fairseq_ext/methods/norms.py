@@ -10,13 +10,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm
+from torch.nn.functional import layer_norm, rms_norm
 
 from fairseq_ext.methods.registry import Registry
 
 __all__ = ["Norm", "NormSettings", "register_norm"]
 
 NORM_TYPES = ("layernorm", "none", "simple", "detach_mean", "detach_variance", "detach", "adanorm")
+RMS_NORM = "rmsnorm"
 
 _SAFE_TO_SQUARE = 2.0**40
 
@@ -112,9 +113,23 @@ class _PartlyDetached(torch.autograd.Function):
         return g * inverse_sigma, None, None
 
 
+class RmsNorm(nn.Module):
+    """Maps x to gain * x / sqrt(mean(x^2) + eps), in fp32 at least (Zhang and Sennrich, 2019)."""
+
+    def __init__(self, settings: NormSettings) -> None:
+        super().__init__()
+        self.eps = settings.eps
+        self.weight = nn.Parameter(torch.ones(settings.width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        wide = x.to(torch.promote_types(x.dtype, torch.float32))
+        return rms_norm(wide, x.shape[-1:], self.weight.to(wide), self.eps).to(x.dtype)
+
+
 def _build(kind: str, settings: NormSettings) -> Norm:
     return Norm(kind, settings.width, settings.scale, settings.k, settings.eps)
 
 
 for _kind in NORM_TYPES:
     register_norm(_kind)(partial(_build, _kind))
+register_norm(RMS_NORM)(RmsNorm)

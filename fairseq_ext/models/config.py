@@ -55,6 +55,39 @@ class MethodConfig(FairseqDataclass):
     masked_lm_head: bool = option(
         False, "put RoBERTa's dense layer and norm before a masked model's output layer"
     )
+    relative_buckets: Optional[int] = option(
+        None, "replace positions by T5's bias on attention, with so many buckets", at_least=4
+    )
+    relative_distance: int = option(
+        128, "the greatest distance that those buckets tell apart", needs="relative_buckets"
+    )
+    head_width: Optional[int] = option(None, "default: the width over the heads", at_least=1)
+    attention_scale: Optional[float] = option(None, "default: 1 / sqrt(head width)", above=0)
+    no_biases: bool = option(False, "give attention and the feed-forward blocks no biases")
+    ffn_glu: bool = option(False, "multiply the feed-forward units by a second projection")
+    scale_output: bool = option(False, "divide the decoder's output by the root of its width")
+    shun_padding: bool = option(False, "give the padding no probability, without a learned bias")
+    share_input_embeddings: bool = option(
+        False, "let both stacks read one table, apart from the output layer"
+    )
+
+
+# Other families brought these, and fairseq's own Transformer computes only their defaults.
+BROUGHT_OPTIONS = (
+    "norm_eps",
+    "sinusoids",
+    "output_bias",
+    "masked_lm_head",
+    "relative_buckets",
+    "relative_distance",
+    "head_width",
+    "attention_scale",
+    "no_biases",
+    "ffn_glu",
+    "scale_output",
+    "shun_padding",
+    "share_input_embeddings",
+)
 
 
 MODEL_FLAGS: list[type[FairseqDataclass]] = [MethodConfig]

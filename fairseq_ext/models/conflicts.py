@@ -21,13 +21,22 @@ def model_conflicts(args: Namespace) -> Iterator[str]:
         heads = given[f"{stack}_attention_heads"]
         if ours.post_norm and stack in pre_norm:
             yield f"--post-norm contradicts --{stack}-normalize-before"
-        if heads < 1 or given[f"{stack}_embed_dim"] % heads:
+        if heads < 1 or (given[f"{stack}_embed_dim"] % heads and not ours.head_width):
             yield f"--{stack}-embed-dim must be a multiple of --{stack}-attention-heads"
     has_other_positions = any(given[f"{stack}_learned_pos"] for stack in STACKS)
     if ours.sinusoids != "fairseq" and (has_other_positions or args.no_token_positional_embeddings):
         yield f"--sinusoids {ours.sinusoids} needs fixed positions in both stacks"
-    if ours.output_bias and args.adaptive_softmax_cutoff:
-        yield "--output-bias has no place in an adaptive softmax"
+    if ours.relative_buckets and (has_other_positions or ours.sinusoids != "fairseq"):
+        yield "--relative-buckets takes the place of learned positions and of --sinusoids"
+    if ours.relative_buckets and ours.relative_distance < ours.relative_buckets:
+        yield "--relative-distance must be at least --relative-buckets"
+    if ours.ffn_glu and ours.residual == "fixup":
+        yield "--residual fixup has its own feed-forward block, so it cannot take --ffn-glu"
+    if ours.share_input_embeddings and args.encoder_embed_dim != args.decoder_embed_dim:
+        yield "--share-input-embeddings needs stacks of one width"
+    for name in ("output_bias", "shun_padding"):
+        if given[name] and args.adaptive_softmax_cutoff:
+            yield f"{flag(name)} has no place in an adaptive softmax"
     if args.tie_adaptive_weights:
         yield "--tie-adaptive-weights needs an adaptive input, which only --arch transformer_lm has"
     yield from _norm_conflicts(ours, pre_norm)

@@ -3,9 +3,9 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
-from fairseq_ext.methods.norms import NORM_TYPES, Norm
+from fairseq_ext.methods.norms import NORM_TYPES, RMS_NORM, Norm
 from fairseq_ext.models.base import DeepModel, stacks_of
-from fairseq_ext.models.config import MethodConfig
+from fairseq_ext.models.config import BROUGHT_OPTIONS, MethodConfig
 from fairseq_ext.models.sizes import head_counts
 
 CTRANSLATE2_ACTIVATIONS = {
@@ -25,16 +25,17 @@ def flags_beyond_stock(model: DeepModel) -> list[str]:
         return ["--residual fixup"]
     norms = [module for module in model.modules() if isinstance(module, Norm)]
     plain_norms = args.norm_type in NORM_TYPES and all(n.is_layer_norm_at_inference for n in norms)
-    found = [] if plain_norms else [f"--norm-type {args.norm_type}"]
+    is_option = args.norm_type == RMS_NORM and not norms  # see options_beyond_stock
+    found = [] if plain_norms or is_option else [f"--norm-type {args.norm_type}"]
     return found + (["--residual dlcl"] if args.residual == "dlcl" else [])
 
 
 def options_beyond_stock(args: Namespace) -> dict[str, object]:
     """Return the options in use that other models brought, and that fairseq's own lacks."""
     given = vars(args)
-    names = ("norm_eps", "sinusoids", "output_bias", "masked_lm_head")
-    found = {name: given[name] for name in names if given[name] != getattr(MethodConfig, name)}
-    return found | ({"activation_fn": "swish"} if args.activation_fn == "swish" else {})
+    found = {n: given[n] for n in BROUGHT_OPTIONS if given[n] != getattr(MethodConfig, n)}
+    values = {"activation_fn": "swish", "norm_type": RMS_NORM}
+    return found | {name: value for name, value in values.items() if given[name] == value}
 
 
 def beyond_ctranslate2(model: DeepModel) -> Iterator[str]:
@@ -52,6 +53,12 @@ def beyond_ctranslate2(model: DeepModel) -> Iterator[str]:
             yield (
                 f"CTranslate2 needs as many heads in every attention of the {name}, "
                 "as --prune-layout even leaves them"
+            )
+        heads = {tuple(layer.self_attn.head_numbers) for layer in stack.each_layer()}
+        if args.relative_buckets and len(heads) > 1:
+            yield (
+                f"CTranslate2 gives every layer of the {name} the first one's relative positions, "
+                "so they cannot keep different heads: prune with --prune-ffn alone"
             )
     if args.no_cross_attention:
         yield "CTranslate2 cannot translate with --no-cross-attention"

@@ -10,6 +10,7 @@ from fairseq.sequence_generator import EnsembleModelWithAlignment
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fairseq_ext.data.batch import Batch, NetInput
 from fairseq_ext.formats.description import Description
 from fairseq_ext.models.ensemble import Record
 from fairseq_ext.text.languages import Pair
@@ -29,7 +30,7 @@ def _other_places(places: Tensor, width: int) -> Tensor:
     return rest + places.size(1) * (rest >= places[:, :1])
 
 
-def with_opening(net_input: Record, opening: list[int]) -> Record:
+def with_opening(net_input: NetInput, opening: list[int]) -> NetInput:
     """Put `opening` before each source of a batch, which may be padded on either side."""
     if not opening:
         return net_input
@@ -40,30 +41,39 @@ def with_opening(net_input: Record, opening: list[int]) -> Record:
     return net_input | {"src_tokens": opened, "src_lengths": net_input["src_lengths"] + length}
 
 
-def _without_first(tokens: Tensor, length: int) -> Tensor:
-    return tokens.gather(1, _other_places(_opening_places(tokens, length), tokens.size(1)))
+def _without_first(tokens: Tensor, lengths: Tensor) -> Tensor:
+    """Take so many tokens [B] off each row's start, and keep its padding on the side that it is."""
+    is_word = tokens != _PAD
+    is_kept = is_word & (is_word.cumsum(1) > lengths[:, None])
+    width, is_left_padded = int(is_kept.sum(1).max()), bool(is_word[:, -1].all())
+    order = (is_kept if is_left_padded else ~is_kept).argsort(dim=1, stable=True)
+    packed = tokens.masked_fill(~is_kept, _PAD).gather(1, order)
+    return packed[:, -width:] if is_left_padded else packed[:, :width]
 
 
-def without_openings(sample: Record, description: Description) -> Record:
+def without_openings(sample: Batch, description: Description) -> Batch:
     """Take the openings out of a batch of a data-bin. Any other batch has none."""
     if description.framing is None or "origin" not in sample or sample.get("is_bare"):
         return sample
-    source, target = (len(description.framing[k]) for k in ("source_opening", "target_opening"))
-    inputs, bare = dict(sample["net_input"]), sample | {"is_bare": True}
-    if source:
+    inputs = sample["net_input"].copy()
+    bare = sample | {"is_bare": True, "net_input": inputs}
+    lengths = {p: len(description.source_opening(Pair.parse(p))) for p in set(sample["pairs"])}
+    if any(lengths.values()):  # a prefix of text is longer for some pairs than for others
+        source = inputs["src_lengths"].new_tensor([lengths[name] for name in sample["pairs"]])
         inputs["src_tokens"] = _without_first(inputs["src_tokens"], source)
         inputs["src_lengths"] = inputs["src_lengths"] - source
-    if target and sample["target"] is not None:
-        bare["target"] = _without_first(sample["target"], target)
-    return bare | {"net_input": inputs}
+    if (length := len(description.framing["target_opening"])) and sample["target"] is not None:
+        places = _opening_places(sample["target"], length)
+        bare["target"] = sample["target"].gather(1, _other_places(places, sample["target"].size(1)))
+    return bare
 
 
-def drop_opening(scored: Record, description: Description) -> None:
+def drop_opening(scored: Record, description: Description, pair: Pair) -> None:
     """Take the openings out of a reference that fairseq's ``--score-reference`` has scored."""
     if description.framing is None:
         return
     length = len(description.framing["target_opening"])
-    shift = len(description.framing["source_opening"])
+    shift = len(description.source_opening(pair))
     for key in ("tokens", "positional_scores"):
         scored[key] = scored[key][length:]
     scored["score"] = scored["positional_scores"].mean()
@@ -102,7 +112,7 @@ class OpenedEnsemble(EnsembleModelWithAlignment):
             list(map(target.index, own.target_opening(self.pair))),
         )
 
-    def forward_encoder(self, net_input: Record) -> list[Record]:
+    def forward_encoder(self, net_input: NetInput) -> list[Record]:
         tokens, (opening, target_opening) = net_input["src_tokens"], self.openings()
         self._opening = tokens.new_tensor(target_opening)
         self._text_places = None

@@ -17,7 +17,7 @@ def read_config(
     return TransformerConfig(
         encoder=stacks.get("encoder"),
         decoder=stacks.get("decoder"),
-        shares_embeddings=stock.share_all_embeddings,
+        shares_embeddings=stock.share_all_embeddings or ours.share_input_embeddings,
     )
 
 
@@ -33,6 +33,8 @@ def _read_stack(
         width=int(own.output_dim) if is_decoder else own.embed_dim,
         is_tied=stock.share_all_embeddings or stock.share_decoder_input_output_embed,
         has_bias=ours.output_bias,
+        shuns_padding=ours.shun_padding,
+        scale=own.embed_dim**-0.5 if ours.scale_output else 1.0,
         has_masked_head=ours.masked_lm_head,
     )
     return StackConfig(
@@ -40,15 +42,15 @@ def _read_stack(
         layers=own.layers,
         width=own.embed_dim,
         heads=own.attention_heads,
-        head_width=own.embed_dim // own.attention_heads,
+        head_width=ours.head_width or own.embed_dim // own.attention_heads,
         ffn_width=own.ffn_embed_dim,
         memory_width=stock.encoder.embed_dim if has_source else None,
         output=output if is_decoder or "decoder" not in dictionaries else None,
         padding_index=dictionaries[name].pad(),
         max_positions=stock.max_target_positions if is_decoder else stock.max_source_positions,
         taken_layers=tuple(sorted(map(int, taken))),
-        positions=_positions(stock, ours, own.learned_pos),
-        feed_forward="shifted" if ours.residual == "fixup" else "plain",
+        positions=_positions(stock, ours, own.learned_pos, is_decoder),
+        feed_forward="shifted" if ours.residual == "fixup" else "glu" if ours.ffn_glu else "plain",
         activation=str(stock.activation_fn),
         norm=norm if ours.norm_scope == "all" else "layernorm",
         final_norm=norm if has_final_norm else None,
@@ -56,6 +58,10 @@ def _read_stack(
         normalize_before=own.normalize_before,
         normalizes_embeddings=stock.layernorm_embedding,
         scales_embeddings=not stock.no_scale_embedding,
+        has_biases=not ours.no_biases,
+        attention_scale=ours.attention_scale,
+        relative_buckets=ours.relative_buckets or 0,
+        relative_distance=ours.relative_distance,
         norm_eps=ours.norm_eps,
         adanorm_scale=ours.adanorm_scale,
         adanorm_k=ours.adanorm_k,
@@ -70,7 +76,9 @@ def _read_stack(
     )
 
 
-def _positions(stock: StockConfig, ours: MethodConfig, are_learned: bool) -> str:
+def _positions(stock: StockConfig, ours: MethodConfig, are_learned: bool, is_decoder: bool) -> str:
+    if ours.relative_buckets:
+        return "past" if is_decoder else "relative"
     if stock.no_token_positional_embeddings:
         return "none"
     if are_learned:

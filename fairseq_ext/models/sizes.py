@@ -15,7 +15,9 @@ from fairseq_ext.nn.transformer import Transformer
 HEAD_DIMENSIONS = {"out_proj.weight": 1} | {
     f"{matrix}_proj.{kind}": 0 for matrix in "qkv" for kind in ("weight", "bias")
 }
-_FFN_DIMENSIONS = {"fc1.weight": 0, "fc1.bias": 0, "fc2.weight": 1}
+_FFN_DIMENSIONS = {"fc1.weight": 0, "fc1.bias": 0, "fc2.weight": 1} | {
+    f"fc1_linear.{kind}": 0 for kind in ("weight", "bias")
+}
 
 
 def blocks_of(model: nn.Module) -> list[Block]:
@@ -24,13 +26,23 @@ def blocks_of(model: nn.Module) -> list[Block]:
     for path, layer in _layers(model):
         for name, attention in layer.attentions().items():
             name = f"{path}.{name}"
-            dims = {f"{name}.{inner}": dim for inner, dim in HEAD_DIMENSIONS.items()}
+            dims = _present(HEAD_DIMENSIONS, name, attention)
             heads, width = attention.num_heads, attention.head_dim
             blocks.append(Block(name, HEADS, heads, width, dims, f"{name}.out_proj.weight"))
-        dims = {f"{path}.{inner}": dim for inner, dim in _FFN_DIMENSIONS.items()}
+        dims = _present(_FFN_DIMENSIONS, path, layer)
         units = layer.fc1.out_features
         blocks.append(Block(f"{path}.{FFN}", FFN, units, 1, dims, f"{path}.fc2.weight"))
     return blocks
+
+
+def _present(dimensions: Mapping[str, int], path: str, owner: nn.Module) -> dict[str, int]:
+    """Keep the tensors that `owner` has, under their full names."""
+
+    def has(name: str) -> bool:
+        matrix, kind = name.split(".")
+        return getattr(getattr(owner, matrix, None), kind, None) is not None
+
+    return {f"{path}.{name}": dim for name, dim in dimensions.items() if has(name)}
 
 
 def _layers(model: nn.Module) -> Iterator[tuple[str, Layer]]:
@@ -97,7 +109,7 @@ def beyond_stock_sizes(stacks: Mapping[str, list[Layer]]) -> Iterator[str]:
     """Yield what fairseq's flags, and transformers' too, cannot say of these layers' sizes."""
     for name, layers in stacks.items():
         attentions = [each for layer in layers for each in layer.attentions().values()]
-        if any(each.num_heads * each.head_dim < each.embed_dim for each in attentions):
+        if any(each.num_heads < each.uncut_heads for each in attentions):
             yield "heads that together are narrower than the model, as --prune-heads leaves them"
         if len({layer.fc1.out_features for layer in layers}) > 1:
             yield f"{name} layers of unequal feed-forward sizes, which --prune-layout even avoids"

@@ -16,7 +16,7 @@ from fairseq_ext.errors import refuse
 from fairseq_ext.models.base import DeepModel
 from fairseq_ext.models.config import MODEL_FLAGS, STACKS
 from fairseq_ext.models.conflicts import model_conflicts
-from fairseq_ext.models.flags import Section, values_of
+from fairseq_ext.models.flags import Section, flag, values_of
 from fairseq_ext.models.nesting import at_each_depth, nested_gates
 from fairseq_ext.nn.output import Head
 
@@ -49,8 +49,9 @@ class DeepTransformer(DeepModel, TransformerModel):
             yield f"--gates-from {args.gates_from} works only with translation"
         if args.masked_lm_head and getattr(task, "stacks", None) != ("encoder",):
             yield "--masked-lm-head needs --task ext_masked_lm"
-        if args.share_all_embeddings and task.source_dictionary != task.target_dictionary:
-            yield "--share-all-embeddings needs a data-bin with one dictionary for both sides"
+        for name in ("share_all_embeddings", "share_input_embeddings"):
+            if getattr(args, name) and task.source_dictionary != task.target_dictionary:
+                yield f"{flag(name)} needs a data-bin with one dictionary for both sides"
         if args.share_all_embeddings and len(getattr(task, "stacks", STACKS)) == 2:
             if args.encoder_embed_dim != args.decoder_embed_dim:
                 yield "--share-all-embeddings needs equal --encoder- and --decoder-embed-dim"

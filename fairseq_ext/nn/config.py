@@ -17,6 +17,8 @@ class OutputConfig:
     is_tied: bool = False
     """If set, the matrix is the stack's own table of embeddings."""
     has_bias: bool = False
+    shuns_padding: bool = False
+    """If set, a layer without a learned bias has a constant one, which rules out the padding."""
     scale: float = 1.0
     """A decoder multiplies its features by this."""
     has_masked_head: bool = False
@@ -60,6 +62,9 @@ class StackConfig:
     """This applies to the matrices of attention and of the feed-forward blocks."""
     attention_scale: float | None = None
     """Attention multiplies its scores by this, which is by default 1 / sqrt(head_width)."""
+    relative_buckets: int = 32
+    relative_distance: int = 128
+    """Relative positions tell distances apart up to this one."""
     norm_eps: float = 1e-5
     adanorm_scale: float = 1.0
     adanorm_k: float = 0.1

@@ -20,6 +20,7 @@ class Holder(Protocol):
     activation: Map
     activation_dropout: nn.Module
     fc1: nn.Linear
+    fc1_linear: nn.Linear
     fc2: nn.Linear
     activation_shift: Shift
     fc2_shift: Shift
@@ -55,7 +56,19 @@ class ShiftedFeedForward(FeedForward):
         return layer.fc2(layer.fc2_shift(layer.activation_dropout(hidden)))
 
 
-FEED_FORWARDS = {"plain": FeedForward(), "shifted": ShiftedFeedForward()}
+class GatedFeedForward(FeedForward):
+    """Its hidden units are activation(fc1(x)) * fc1_linear(x) (Shazeer, 2020)."""
+
+    def matrices(self, config: StackConfig) -> dict[str, nn.Module]:
+        linear = nn.Linear(config.width, config.ffn_width, config.has_biases)
+        return super().matrices(config) | {"fc1_linear": linear}
+
+    def __call__(self, layer: Holder, x: Tensor) -> Tensor:
+        hidden = layer.activation(layer.fc1(x)) * layer.fc1_linear(x)
+        return layer.fc2(layer.activation_dropout(hidden))
+
+
+FEED_FORWARDS = {"plain": FeedForward(), "shifted": ShiftedFeedForward(), "glu": GatedFeedForward()}
 
 
 def _gelu_in_fp32(x: Tensor) -> Tensor:

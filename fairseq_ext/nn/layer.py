@@ -51,6 +51,7 @@ class Layer(nn.Module):
     final_layer_norm: nn.Module
     # The feed-forward block builds those of these that it uses.
     fc1: nn.Linear
+    fc1_linear: nn.Linear
     fc2: nn.Linear
     activation_shift: Shift
     fc2_shift: Shift
@@ -140,7 +141,10 @@ class Layer(nn.Module):
         queries, keys, values = self.self_attn.queries_keys_and_values(x)
         if context.cache is not None:
             keys, values = context.cache.extend(self.self_attn, keys, values)
-        return self.self_attn(queries, keys, values, context.self_bias, need_weights=False)[0]
+        bias = context.self_bias
+        if bias is not None and bias.size(1) > self.self_attn.num_heads:  # some are pruned
+            bias = torch.stack([bias[:, head] for head in self.self_attn.head_numbers], 1)
+        return self.self_attn(queries, keys, values, bias, need_weights=False)[0]
 
     def _attend_to_source(self, x: Tensor, context: Context) -> Tensor:
         attention, memory, cache = self.encoder_attn, context.memory, context.cache

@@ -11,6 +11,7 @@ from fairseq_ext.nn.config import OutputConfig
 Head = Callable[[Tensor, Tensor], object]
 
 _ALIGNMENT = 8  # GPUs multiply half-precision matrices fastest if their sides are multiples of this
+_NEVER = -100.0  # as a bias: a probability that no sum notices, and a finite smoothed loss
 
 
 def output_layer(
@@ -28,6 +29,11 @@ def output_layer(
         output.weight = table.weight
     if config.has_bias:
         output.bias = nn.Parameter(torch.zeros(table.num_embeddings))
+    elif config.shuns_padding:
+        bias = torch.zeros(table.num_embeddings)
+        bias[table.padding_idx] = _NEVER
+        del output.bias
+        output.register_buffer("bias", bias, persistent=False)
     return output
 
 

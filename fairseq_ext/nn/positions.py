@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, pad
 
+from fairseq_ext.methods.host import upload
 from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.embeddings import initialise_table
 
@@ -103,11 +105,56 @@ class MarianSinusoids(Sinusoids):
         return pad(table, (0, 0, first, 0))
 
 
+class RelativePositions(Positions):
+    """Each head adds to its scores a learned number for the bucket of the distance (as T5 does).
+
+    Half of the buckets serve the keys after the query, and half the others. One table
+    [buckets, H] serves all layers, so it outlives any of them.
+    """
+
+    looks_ahead = True
+
+    def __init__(self, config: StackConfig) -> None:
+        super().__init__(config)
+        self.weight = nn.Parameter(torch.empty(config.relative_buckets, config.heads))
+        nn.init.normal_(self.weight, std=config.width**-0.5)
+        count = config.relative_buckets // (1 + self.looks_ahead)
+        buckets = _distance_buckets(count, config.relative_distance)
+        ahead = buckets[1:] + count if self.looks_ahead else np.zeros_like(buckets[1:])
+        self._by_offset = np.concatenate([buckets[::-1], ahead])
+
+    def bias_attention(self, bias: Tensor, queries: Sequence[int], keys: Sequence[int]) -> Tensor:
+        farthest = self.config.relative_distance
+        offsets = (np.asarray(keys) - np.asarray(queries)[:, None]).clip(-farthest, farthest)
+        buckets = upload(self._by_offset[offsets + farthest], bias.device)
+        learned = embedding(buckets, self.weight).permute(2, 0, 1).contiguous()
+        return bias + learned.to(bias.dtype)
+
+
+class PastPositions(RelativePositions):
+    """A decoder sees no later key, so all of its buckets serve the earlier ones."""
+
+    looks_ahead = False
+
+
+def _distance_buckets(count: int, farthest: int) -> np.ndarray:
+    """Return the bucket of each distance from 0 to `farthest`.
+
+    The first half of the buckets hold one distance each, and the others grow geometrically.
+    """
+    exact, distances = count // 2, torch.arange(farthest + 1)
+    share = (distances[exact:] / exact).log() / math.log(farthest / exact)
+    distances[exact:] = exact + (share * (count - exact)).long()
+    return distances.clamp(max=count - 1).numpy()
+
+
 POSITIONS: dict[str, type[Positions]] = {
     "none": Positions,
     "learned": LearnedPositions,
     "sinusoids": Sinusoids,
     "marian": MarianSinusoids,
+    "relative": RelativePositions,
+    "past": PastPositions,
 }
 
 

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS, TRANSLATION, Description
-from fairseq_ext.models.config import STACKS
+from fairseq_ext.methods.norms import RMS_NORM
+from fairseq_ext.models.config import BROUGHT_OPTIONS, STACKS, MethodConfig
 from fairseq_ext.models.flags import Section, flag, values_of
 from fairseq_ext.pretrained.tokenizer_files import write_json_tokenizer
-from fairseq_ext.text.framing import Framing
+from fairseq_ext.text.framing import Framing, prefix_of
 from fairseq_ext.text.languages import Pair
 
 if TYPE_CHECKING:
+    from transformers import GenerationConfig, PreTrainedModel
     from transformers import PreTrainedConfig as Config
     from transformers import PreTrainedTokenizerBase as Tokenizer
 
@@ -64,6 +66,8 @@ class Family:
     task: ClassVar[str] = TRANSLATION
     starts_from_padding: ClassVar[bool] = False
     """Such a family's rows are reordered, as `rows` explains."""
+    free_flags: ClassVar[tuple[str, ...]] = ()
+    """Beside those in `config_keys`, the family can express any value of these flags."""
     activation_key: ClassVar[str] = "activation_function"
     bias_key: ClassVar[str | None] = "final_logits_bias"
     """The name of the output layer's bias, if the family has one."""
@@ -93,6 +97,9 @@ class Family:
                 f"{config.pad_token_id}, where this family has {' '.join(SPECIAL_SYMBOLS)} and 1"
             )
 
+    def mend(self, tokenizer: "Tokenizer") -> None:
+        """Put right, in place, what transformers gets wrong when it loads the tokeniser."""
+
     def needs_manifest(self, tokenizer: "Tokenizer") -> bool:
         """Tell whether the model has tags whose places only our export's manifest knows."""
         return False
@@ -108,8 +115,12 @@ class Family:
     def framing(self, config: "Config", tokenizer: "Tokenizer") -> Framing:
         raise NotImplementedError
 
-    def pairs(self, tokenizer: "Tokenizer") -> list[Pair]:
+    def pairs(self, config: "Config", tokenizer: "Tokenizer") -> list[Pair]:
         return []
+
+    def generation(self, original: "PreTrainedModel") -> "GenerationConfig":
+        """Return the settings with which the original is meant to decode."""
+        return original.generation_config
 
     def vocabulary(self, tokenizer: "Tokenizer", side: str) -> dict[str, int]:
         """Return the row of each symbol in the table of the ``encoder`` or the ``decoder``."""
@@ -132,11 +143,13 @@ class Family:
     def export_obstacles(self, args: Section, description: Description) -> Iterator[str]:
         """Yield every reason why the family's class cannot express a model with these flags."""
         flags = values_of(args)
-        fixed = {"norm_eps": 1e-5, "output_bias": False, **self.fixed_flags}
-        for name, value in fixed.items():
-            is_free = name in self.config_keys or (name == "output_bias" and self.bias_key)
-            if not is_free and (flags.get(name) or False) != value:
-                state = f"{flags.get(name)}" if flags.get(name) not in (True, False) else ""
+        fixed = {name: getattr(MethodConfig, name) for name in BROUGHT_OPTIONS}
+        if flags.get("norm_type") == RMS_NORM:
+            fixed["norm_type"] = "layernorm"
+        free = {*self.config_keys, *self.free_flags, *["output_bias"] * bool(self.bias_key)}
+        for name, value in {**fixed, **self.fixed_flags}.items():
+            if name not in free and (flags.get(name) or False) != (value or False):
+                state = f"{flags.get(name)}" if flags.get(name) not in (True, False, None) else ""
                 verb = "has no" if flags.get(name) else "needs"
                 yield f"{self.model_class} {verb} {flag(name)} {state}".rstrip()
         for name in (
@@ -171,6 +184,13 @@ class Family:
         weights["model.shared.weight"] = ours["encoder.embed_tokens.weight"]
         weights["lm_head.weight"] = output
         return weights | ({self.bias_key: bias[None]} if self.bias_key else {})
+
+    def finish(self, model: "PreTrainedModel", description: Description, is_tied: bool) -> None:
+        """Add to the configuration of a model that is about to be saved."""
+
+    def typed_opening(self, description: Description, pair: Pair, symbols: list[str]) -> str:
+        """Return what a program puts before its text, so that the tokeniser gives `symbols`."""
+        return prefix_of(description.framing, pair) or "".join(symbols)
 
     def source_code(self, description: Description, pair: Pair) -> str | None:
         """Return the ``src_lang`` with which the tokeniser writes the source's tag by itself."""

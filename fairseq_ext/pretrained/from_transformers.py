@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 def from_transformers(source: str) -> Conversion:
     manifest = manifest_of(Path(source))
     family, config, tokenizer = _identify(source, has_manifest=manifest is not None)
+    family.mend(tokenizer)
     original = _load(source, family, config)
     weights = family.our_weights(dict(original.state_dict()))
     sides = STACKS if family.task == TRANSLATION else STACKS[:1]
@@ -42,7 +43,7 @@ def from_transformers(source: str) -> Conversion:
     if manifest is not None:
         description = as_exported(description, manifest)
     elif family.task == TRANSLATION:
-        _adopt_search(description, original.generation_config, source)
+        _adopt_search(description, family.generation(original), source)
     flags = family.flags(config) | _output_flags(weights, sides[-1], family)
     if family.starts_from_padding:
         _reorder(weights, theirs)
@@ -143,7 +144,7 @@ def _describe(
         words = [rows.our_symbols(each)[0] for each in words]
     source_model, target_model = family.subword_models(tokenizer)
     return Description(
-        pairs=family.pairs(tokenizer),
+        pairs=family.pairs(original.config, tokenizer),
         source_words=words[0],
         target_words=words[-1],
         subword_model=source_model,
@@ -168,11 +169,13 @@ def _output_flags(weights: Weights, last: str, family: Family) -> dict[str, obje
         del weights[bias]
     table = weights[f"{last}.embed_tokens.weight"]
     is_output_tied = torch.equal(weights[f"{last}.output_projection.weight"], table)
+    is_input_tied = torch.equal(weights["encoder.embed_tokens.weight"], table)
+    shares_inputs = is_input_tied and "share_input_embeddings" in family.free_flags
     return {
         "output_bias": bias in weights,
         "share_decoder_input_output_embed": is_output_tied,
-        "share_all_embeddings": is_output_tied
-        and torch.equal(weights["encoder.embed_tokens.weight"], table),
+        "share_all_embeddings": is_output_tied and is_input_tied,
+        "share_input_embeddings": shares_inputs and not is_output_tied,
     }
 
 

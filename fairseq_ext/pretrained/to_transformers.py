@@ -51,12 +51,14 @@ def to_transformers(plain: TrainedModel, folder: Path, dtype: str | None) -> dic
     model = kind.from_pretrained(None, config=config, state_dict=weights, dtype=dtype or "float32")
     if family.task == TRANSLATION:
         model.generation_config = _generation(plain)
+    family.finish(model, description, is_tied)
     folder.mkdir(exist_ok=True)
     model.save_pretrained(folder)
     family.write_tokenizer(description, folder, description.any_pair())
 
     written = kind.from_pretrained(folder, dtype=torch.float32).eval()
     tokenizer = library.AutoTokenizer.from_pretrained(folder)
+    family.mend(tokenizer)
     stored = getattr(torch, dtype or "float32")
     return {
         pair: check_parity(plain, family, written, tokenizer, "the export", stored, pair)

@@ -9,6 +9,7 @@ from fairseq_ext.formats.databin import TOKENIZER
 from fairseq_ext.formats.description import Description
 from fairseq_ext.pretrained.library import import_transformers
 from fairseq_ext.pretrained.rows import their_symbols
+from fairseq_ext.text.subword_pieces import open_pieces
 
 
 def tags_of(description: Description) -> list[str]:
@@ -36,6 +37,19 @@ def write_json_tokenizer(
         getattr(import_transformers(), kind).from_pretrained(draft, **options).save_pretrained(
             folder
         )
+
+
+def write_t5_tokenizer(description: Description, folder: Path) -> None:
+    """Write the ``tokenizer.json`` in the original's order, with the sentinels that are left."""
+    symbols = their_symbols(description, "encoder")
+    while symbols[-1].startswith("madeupword"):
+        symbols.pop()
+    sentinels = sum(symbol.startswith("<extra_id_") for symbol in symbols)
+    model = open_pieces(description.subword_model or b"").with_only(symbols, set())
+    with TemporaryDirectory() as draft:
+        Path(draft, TOKENIZER).write_bytes(model)
+        tokenizer = import_transformers().T5Tokenizer.from_pretrained(draft, extra_ids=sentinels)
+        tokenizer.save_pretrained(folder)
 
 
 def write_piece_tokenizer(

@@ -14,7 +14,7 @@ class Usage(NamedTuple):
     source_code: str | None
     """The tokeniser's ``src_lang``."""
     prefix: str
-    """The tags that the program must put before its text."""
+    """The tags or the task that the program must put before its text."""
     first_token: str | None
     """The symbol whose id is ``forced_bos_token_id``."""
 
@@ -22,4 +22,8 @@ class Usage(NamedTuple):
     def of(cls, family: "Family", description: Description, pair: Pair) -> "Usage":
         code, opening = family.source_code(description, pair), description.source_opening(pair)
         typed = [symbol for symbol in opening[code is not None :] if symbol != BOS]
-        return cls(code, "".join(typed), next(iter(description.target_opening(pair)), None))
+        return cls(
+            code,
+            family.typed_opening(description, pair, typed),
+            next(iter(description.target_opening(pair)), None),
+        )

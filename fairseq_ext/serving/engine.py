@@ -54,8 +54,9 @@ class Footprint(NamedTuple):
 
 def opening_lengths(description: Description) -> tuple[int, int]:
     """Count the positions that a converted model's openings take, in the source and the target."""
-    framing = description.framing
-    return (len(framing["source_opening"]), len(framing["target_opening"])) if framing else (0, 0)
+    pairs = description.pairs or [description.any_pair()]
+    source = max(len(description.source_opening(pair)) for pair in pairs)
+    return source, len(description.target_opening(pairs[0]))
 
 
 def tokens_scored_at_once(description: Description) -> int:

@@ -171,11 +171,11 @@ class ExtTranslationTask(CallbackTask):
             generator.repeat_ngram_blocker = RepeatBlocker(blocker.no_repeat_ngram_size)
         if is_mixed:
             generator.model = MixedEnsemble(members, symbols)
-        elif self.description.framing is not None:
+        elif (framing := self.description.framing) is not None:
             generator.model = OpenedEnsemble(models, self.description, self.dictionaries)
             generator.max_len -= generator.model.reserved
             # fairseq's commands then print no stray tag, as ours print none.
-            silent = MASK, *self.description.framing["tags"].values()
+            silent = MASK, *framing["tags"].values(), *framing.get("silent", ())
             indices = self.target_dictionary.indices
             generator.symbols_to_strip_from_output |= {indices[t] for t in silent if t in indices}
         elif words < symbols:
@@ -193,7 +193,7 @@ class ExtTranslationTask(CallbackTask):
         if not isinstance(generator, SequenceGenerator):  # --score-reference
             scored = super().inference_step(generator, models, sample)
             for (reference,) in scored:
-                drop_opening(reference, self.description)
+                drop_opening(reference, self.description, the_only_pair(self.pairs))
             sample.update(without_openings(sample, self.description))
             return scored
         pair = the_only_pair(self.pairs)

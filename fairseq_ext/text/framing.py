@@ -2,7 +2,7 @@
 
 A source is ``source_opening + text + source_end``. The decoder starts from ``decoder_start``, and
 writes ``target_opening + text + </s>``. Each place holds a symbol, or SOURCE or TARGET for the tag
-of that language.
+of that language. T5 has a prefix of ordinary text in place of tags, which stands before all that.
 """
 
 import difflib
@@ -10,7 +10,14 @@ from collections.abc import Iterable, Iterator
 from typing import TypedDict
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.text.languages import Pair, is_one_language, readings, same_language, spell_like
+from fairseq_ext.text.languages import (
+    Pair,
+    english_name,
+    is_one_language,
+    readings,
+    same_language,
+    spell_like,
+)
 from fairseq_ext.text.own_search import OwnSearch
 
 SOURCE, TARGET = "{source}", "{target}"
@@ -33,6 +40,10 @@ class Framing(_KeysOfEveryFraming, total=False):
     """The original's ids of the special symbols, if they were not fairseq's."""
     languages: list[str]
     """The original's own names for its source and its target. Each may be a group, as ``mul``."""
+    prefixes: dict[str, str]
+    """A model with this key reads its task as text. A pair not listed gets `usual_prefix`."""
+    silent: list[str]
+    """Beside the tags, these symbols are no part of a text, as T5's ``<extra_id_0>`` is not."""
     search: OwnSearch
     """The original's settings for ``generate``, which are the model's defaults."""
     generation: dict[str, object]
@@ -74,6 +85,30 @@ def symbol_at(framing: Framing, place: str, pair: Pair) -> str:
     return place if language is None else tag_of(framing, language) or framing["tags"][language]
 
 
+def usual_prefix(pair: Pair, among: Iterable[str] = ()) -> str:
+    """Word the task as T5 does. A language that shares its name `among` a run's adds its code."""
+
+    def named(code: str) -> str:
+        name = english_name(code)
+        is_shared = any(other != code and english_name(other) == name for other in among)
+        return code if name is None else f"{name} ({code})" if is_shared else name
+
+    return f"translate {named(pair.source)} to {named(pair.target)}: "
+
+
+def prefix_of(framing: Framing | None, pair: Pair) -> str:
+    if framing is None or "prefixes" not in framing:
+        return ""
+    known = framing["prefixes"]
+    return known[str(pair)] if str(pair) in known else usual_prefix(pair)
+
+
+def unnamed_languages(framing: Framing, pair: Pair) -> list[str]:
+    """List the languages of `pair` that its prefix would have to name, and cannot."""
+    needs_names = "prefixes" in framing and str(pair) not in framing["prefixes"]
+    return [code for code in pair if needs_names and english_name(code) is None]
+
+
 def untagged_languages(framing: Framing, pair: Pair) -> Iterator[str]:
     """Yield the languages of `pair` that need a tag and have none."""
     for place, language in zip((SOURCE, TARGET), pair, strict=True):
@@ -94,7 +129,9 @@ def can_translate(framing: Framing, pair: Pair) -> bool:
     """Tell whether each language has its tag, or else is one that the model's side is made for."""
     sides = zip(fixed_languages(framing), pair, strict=True)
     fits = all(own is None or same_language(own, asked) for own, asked in sides)
-    return fits and not any(untagged_languages(framing, pair))
+    return (
+        fits and not any(untagged_languages(framing, pair)) and not unnamed_languages(framing, pair)
+    )
 
 
 def code_for(framing: Framing, language: str, among: Iterable[str] = ()) -> str | None:

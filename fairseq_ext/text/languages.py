@@ -91,6 +91,13 @@ def standard_code(code: str) -> str:
     return get_global("language_aliases").get(language, language).partition("_")[0]
 
 
+def english_name(code: str) -> str | None:
+    """Name the language alone, if CLDR knows it: ``de`` and ``deu_Latn`` give German."""
+    from babel import Locale
+
+    return Locale("en").languages.get(standard_code(code))
+
+
 def script_of(code: str) -> str | None:
     """Return the ISO 15924 script that a code names, or else its language's usual one."""
     from babel.core import get_global

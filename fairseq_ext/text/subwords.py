@@ -190,7 +190,7 @@ def silent_symbols(framing: Framing | None) -> list[str]:
     if framing is None:
         return []
     spare = [SPARE_BOS] * bool(framing.get("special_ids"))
-    return [*_SILENT, *spare, *dict.fromkeys(framing["tags"].values())]
+    return [*_SILENT, *spare, *framing.get("silent", ()), *dict.fromkeys(framing["tags"].values())]
 
 
 def output_joiner(words: list[str], framing: Framing | None) -> Callable[[Iterable[str]], str]:

@@ -21,7 +21,7 @@ class MarianPieces(Family):
 
     tokenizer_class = "MarianTokenizer"
 
-    def pairs(self, tokenizer: "Tokenizer") -> list[Pair]:
+    def pairs(self, config: "Config", tokenizer: "Tokenizer") -> list[Pair]:
         """A group such as ``mul``, or a code such as ``zho``, is not how users name their text."""
         pair = Pair(tokenizer.source_lang or "", tokenizer.target_lang or "")
         is_plain = all(re.fullmatch("[a-z]{2}", code) for code in pair)
@@ -36,9 +36,9 @@ class MarianPieces(Family):
         source, target = (model.serialized_model_proto() for model in models)
         return source, None if target == source else target
 
-    def with_languages(self, framing: Framing, tokenizer: "Tokenizer") -> Framing:
+    def with_languages(self, framing: Framing, config: "Config", tokenizer: "Tokenizer") -> Framing:
         named = [tokenizer.source_lang or "", tokenizer.target_lang or ""]
-        return framing if self.pairs(tokenizer) else framing | {"languages": named}
+        return framing if self.pairs(config, tokenizer) else framing | {"languages": named}
 
     def write_tokenizer(self, description: Description, folder: Path, pair: Pair) -> None:
         named = description.framing.get("languages", []) if description.framing else []
@@ -69,7 +69,7 @@ class Marian(MarianPieces):
             decoder_start=EOS if config.decoder_start_token_id == target[EOS] else BOS,
             tags=tags,
         )
-        return self.with_languages(framing, tokenizer)
+        return self.with_languages(framing, config, tokenizer)
 
     def our_weights(self, theirs: Weights) -> Weights:
         return without_positions(super().our_weights(theirs))

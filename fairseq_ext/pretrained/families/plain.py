@@ -26,7 +26,7 @@ class _WithPieces(MarianPieces):
         return bool(tokenizer.extra_special_tokens)
 
     def framing(self, config: "Config", tokenizer: "Tokenizer") -> Framing:
-        return self.with_languages(new_framing("fairseq"), tokenizer)
+        return self.with_languages(new_framing("fairseq"), config, tokenizer)
 
     def export_obstacles(self, args: Section, description: Description) -> Iterator[str]:
         yield from super().export_obstacles(args, description)

@@ -137,9 +137,11 @@ class Program:
         if framing is not None and len(symbols) > _MOST_LISTED_SYMBOLS:
             self.modules.add("json")
             manifest = f"json.load(open({MANIFEST!r}, encoding='utf-8'))"
-            self.setup += [f"tags = {manifest}['framing']['tags']"]
-            listed = [repr(s) for s in symbols if s not in framing["tags"].values()]
-            listed += ["*tags.values()"]
+            self.setup += [f"framing = {manifest}['framing']"]
+            stored = {*framing["tags"].values(), *framing.get("silent", ())}
+            listed = [repr(symbol) for symbol in symbols if symbol not in stored]
+            listed += ["*framing['tags'].values()"] * bool(framing["tags"])
+            listed += ["*framing['silent']"] * ("silent" in framing)
         self.setup += [f"NOT_TEXT = {{{', '.join(listed)}}}"]
         self.body += ["output = [token for token in output if token not in NOT_TEXT]"]
 

@@ -144,6 +144,7 @@ def _fold_language_tokens(
     if (bias := weights.get("decoder.output_projection.bias")) is not None:
         weights["decoder.output_projection.bias"] = bias[: len(description.target_words)]
     args.share_all_embeddings = args.share_decoder_input_output_embed = False
+    vars(args).pop("share_input_embeddings", None)
 
 
 def prune_unused(trained: TrainedModel, keep_trained_depths: bool = True) -> PlainModel:

@@ -80,7 +80,11 @@ def transformers_program(model: PlainModel, manifest: ExportManifest, usage: Usa
         f"model = transformers.AutoModelForSeq2SeqLM.from_pretrained({path})",
     ]
     # A typed </s> is text, unless a tag must be found in the text. Marian finds its own anyway.
-    is_literal = not usage.prefix or usage.prefix.startswith(">>")
+    is_literal = (
+        not usage.prefix
+        or usage.prefix.startswith(">>")
+        or "prefixes" in (description.framing or ())
+    )
     program.call(
         "inputs = tokenizer",
         f"{usage.prefix!r} + text" if usage.prefix else "text",

@@ -22,9 +22,18 @@ from benchmarks.common import print_machine, print_markdown
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.formats.description import UNNAMED
 from fairseq_ext.formats.exported import read_export
-from fairseq_ext.text.subwords import open_subwords
+from fairseq_ext.pretrained.rows import our_rows
+from fairseq_ext.serving.decoding import Decoding
+from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.subwords import WORD_START, join_tokens, open_subwords
 
-MODELS = ("facebook/bart-large-cnn", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base")
+MODELS = (
+    "google-t5/t5-small",
+    "google/flan-t5-small",
+    "facebook/bart-large-cnn",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+)
 TEXTS = (
     "The old bridge was closed on Monday after engineers found cracks in two of its pillars. "
     "The council said that repairs would take 14 months and cost about £3.2 million.",
@@ -32,6 +41,7 @@ TEXTS = (
     "Rain is expected across the north tonight, with gusts of up to 80 km/h along the coast.",
 )
 _SUMMARY, _STEPS = "Repairs will take over a year.", 30
+_PAIR, _GERMAN = Pair("en", "de"), "Die Reparaturen werden über ein Jahr dauern."
 
 
 class Output(NamedTuple):
@@ -58,6 +68,8 @@ def in_transformers(source: str, is_masked: bool) -> list[Output]:
         model = transformers.AutoModelForMaskedLM.from_pretrained(source)
         return [_masked(ids, tokenizer.mask_token_id, model) for ids in encoded]
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(source)
+    if model.config.model_type == "t5":
+        return _t5_in_transformers(model, tokenizer)
     labels, outputs = torch.tensor([tokenizer(_SUMMARY).input_ids]), []
     for ids in encoded:
         log_probs = model(torch.tensor([ids]), labels=labels).logits.log_softmax(-1)
@@ -74,8 +86,39 @@ def in_transformers(source: str, is_masked: bool) -> list[Output]:
     return outputs
 
 
+def _t5_in_transformers(model: Any, tokenizer: Any) -> list[Output]:
+    """Translate with the task's own search, which an export has as its default."""
+    tasks = getattr(model.config, "task_specific_params", None) or {}
+    search = dict(tasks.get("translation_en_to_de", {}))
+    prefix = search.pop("prefix", "translate English to German: ")
+    labels, outputs = torch.tensor([tokenizer(_GERMAN).input_ids]), []
+    for text in TEXTS:
+        ids = tokenizer(prefix + text, return_tensors="pt").input_ids
+        scores = model(ids, labels=labels).logits.log_softmax(-1).gather(-1, labels[..., None])
+        pieces = tokenizer.convert_ids_to_tokens(model.generate(ids, **search)[0, 1:-1].tolist())
+        outputs.append(Output(ids[0].tolist(), scores.flatten(), join_tokens(pieces, WORD_START)))
+    return outputs
+
+
+def _t5_in_ours(folder: Path) -> list[Output]:
+    """The text is split as typed, since `translate` would give unknown characters plain forms."""
+    translator = fairseq_ext.load(folder, "cpu")
+    engine, own = translator.engine, translator.engine.description
+    splitter, symbols = open_subwords(own.subword_model or b""), own.symbols("encoder")
+    ids = {symbols[row]: theirs for theirs, row in enumerate(our_rows(own, "encoder"))}
+    pieces = splitter.split_all(list(TEXTS))
+    framed = ([*own.source_opening(_PAIR), *each, "</s>"] for each in pieces)
+    encoded = [[ids.get(token, ids["<unk>"]) for token in each] for each in framed]
+    scores = engine.score(pieces, [splitter.split(_GERMAN)] * len(TEXTS), _PAIR)
+    found = engine.decode(pieces, _PAIR, Decoding().search_for(1, own.search))
+    texts = [join_tokens(best[0], WORD_START) for best, *_ in found]
+    return list(map(Output, encoded, map(torch.tensor, scores), texts))
+
+
 def in_ours(folder: Path, is_masked: bool) -> list[Output]:
     trained = open_model(folder)
+    if (framing := trained.description.framing) and "prefixes" in framing:
+        return _t5_in_ours(folder)
     words, splitter = (
         trained.task.source_dictionary,
         open_subwords(trained.description.subword_model or b""),
@@ -86,7 +129,7 @@ def in_ours(folder: Path, is_masked: bool) -> list[Output]:
         return [_masked(ids, words.index("<mask>"), trained.model) for ids in encoded]
     translator = fairseq_ext.load(folder, "cpu")
     scores = translator.engine.score(pieces, [splitter.split(_SUMMARY)] * len(TEXTS), UNNAMED)
-    texts = translator.translate(TEXTS, beam=1, max_len_b=_STEPS)
+    texts = translator.translate(TEXTS, beam=1, min_len=1, max_len_b=_STEPS, no_repeat_ngram_size=0)
     return list(map(Output, encoded, map(torch.tensor, scores), texts))
 
 
@@ -130,7 +173,7 @@ def main() -> None:
             returned = in_transformers(str(exported), is_masked)
             rows.append([name, "back out", *_compare(expected, returned), ""])
     print_markdown(
-        ["Model", "", "Same ids", "Largest gap, nats", "Same greedy output", "Peak memory"], rows
+        ["Model", "", "Same ids", "Largest gap, nats", "Same output", "Peak memory"], rows
     )
 
 

@@ -212,3 +212,36 @@ def test_a_start_outside_the_vocabulary_is_refused(models, tmp_path):
     config = json.loads((folder / "config.json").read_text()) | {"decoder_start_token_id": None}
     (folder / "config.json").write_text(json.dumps(config))
     assert "decoder_start_token_id" in ext("convert", folder, "--out", tmp_path / "out").error
+
+
+@pytest.mark.parametrize("family", ["t5", "madlad"])
+def test_a_new_language_with_new_characters_goes_out_to_transformers(family, models, tmp_path):
+    converted, raw, data = models(family, QUIET)[1], tmp_path / "raw", tmp_path / "data"
+    raw.mkdir()
+    for split, count in (("train", 30), ("valid", 3)):
+        (raw / f"{split}.en").write_text("".join(f"red cat {split} {n}\n" for n in range(count)))
+        (raw / f"{split}.el").write_text("".join(f"γάτα {split} {n}\n" for n in range(count)))
+    flags = "--lang-pairs en-el --extend-vocabulary --subword-model"
+    ok("prepare", raw, flags, converted, "--out", data)
+    run = tune(data, converted, tmp_path / "run", "--max-update 1")
+    ok("export", run.last, "--format huggingface --out", tmp_path / "out")
+    _, tokenizer = pretrained.load(tmp_path / "out")
+    assert tokenizer.unk_token_id not in tokenizer("γάτα").input_ids
+    asked = "translate English to Greek: " if family == "t5" else "__el__ "
+    assert asked in (tmp_path / "out" / "README.md").read_text()
+
+
+def test_the_parts_serve_a_model_of_ones_own(data, tmp_path):
+    parts = "--relative-buckets 8 --norm-type rmsnorm --ffn-glu --head-width 24 --scale-output"
+    run = train(data, tmp_path, PLUGIN, "--arch deep_transformer --max-update 2", parts)
+    ok("export", run.last, "--pair en-es --format ctranslate2 --out", tmp_path / "out")
+    assert scores_of(tmp_path / "out") == pytest.approx(scores_of(run.last), abs=1e-3)
+    error = ext("export", run.last, "--format huggingface --out", tmp_path / "other").error
+    assert all(flag in error for flag in ("--relative-buckets", "--norm-type", "--ffn-glu"))
+
+
+def test_the_original_teaches_a_trimmed_student(models, data_for, tmp_path):
+    converted, data = models("t5", QUIET)[1], data_for("t5", "--trim-vocabulary")
+    flags = "--max-epoch 2 --criterion distillation_cross_entropy --teacher"
+    first, last = logged(tune(data, converted, tmp_path, flags, converted), "valid")
+    assert float(last["valid_loss"]) < float(first["valid_loss"])

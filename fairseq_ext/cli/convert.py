@@ -27,7 +27,7 @@ def convert(
     ] = None,
     subword_model: shared.SubwordModel = None,
 ) -> None:
-    """Make a model of ours from M2M-100, NLLB, mBART-50, Marian, BART, RoBERTa or fairseq."""
+    """Make a model of ours from M2M-100, NLLB, mBART-50, Marian, T5, BART, RoBERTa or fairseq."""
     from fairseq_ext.formats.exported import megabytes
     from fairseq_ext.formats.subword_files import find_subword_file
 

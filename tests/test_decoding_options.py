@@ -10,7 +10,7 @@ import torch
 
 import fairseq_ext
 from fairseq_ext import UserError
-from fairseq_ext.models.base import gates_of
+from fairseq_ext.nn.gating import gates_of
 from fairseq_ext.text.languages import Pair
 from tests import toy
 from tests.commands import ext, ok

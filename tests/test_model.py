@@ -3,8 +3,8 @@ import torch
 from torch.testing import assert_close
 
 from fairseq_ext import UserError
-from fairseq_ext.models.base import gates_of
 from fairseq_ext.nn.dropout import Dropout
+from fairseq_ext.nn.gating import gates_of
 from tests import toy
 from tests.commands import SEED
 

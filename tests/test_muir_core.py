@@ -12,7 +12,6 @@ from benchmarks import muir_synthetic
 from fairseq_ext.domains import DOMAINS
 from fairseq_ext.methods.muir import Plan, Sharing, reparameterise
 from fairseq_ext.methods.muir.blocks import assemble, cut
-from fairseq_ext.methods.muir.compact import pack
 from fairseq_ext.methods.muir.search import AlignmentSearch
 from fairseq_ext.methods.muir.settings import MODES
 from tests.commands import SEED, documented
@@ -87,7 +86,7 @@ def test_expanded_and_compact_models_give_the_generated_output(mode):
     assert (expected - 1).square().mean() < (start - 1).square().mean() / 2
     pool, (twin, _) = models.pool, build(mode=mode, lr_scale=2)
     assert pool.modules_in_use() <= sum(pool.sizes) * 0.6
-    compact = pack(pool, "pool.")
+    compact = pool.compact_state("pool.")
     stored = sum(tensor.numel() for tensor in compact.values())
     assert stored == pytest.approx(pool.parameters_in_use(), rel=0.06)
     plain = {k: t for k, t in models.state_dict().items() if not k.startswith("pool.")}

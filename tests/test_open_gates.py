@@ -10,11 +10,12 @@ from torch.testing import assert_close
 
 import fairseq_ext
 from fairseq_ext import UserError
-from fairseq_ext.callbacks.depth import greedy
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.data.pairs import PairsDataset, load_bitext
+from fairseq_ext.data.spaced import sample_batches
 from fairseq_ext.methods.depth.opening import logits_of_ranking
 from fairseq_ext.methods.depth.selection import rank_layers
+from fairseq_ext.surgery.ranking import rank_greedily
 from tests import toy
 from tests.commands import PLUGIN, logged, ok, train
 
@@ -73,8 +74,8 @@ def test_greedy_removal_finds_what_a_plain_search_finds(data, original):
         temperature=None,
         tell_model=True,
     )
-    (batch,) = greedy.sample_batches(text, model, tokens=100)
-    ranking, layers = greedy.rank_greedily(model, "decoder", [batch], 1), model.decoder.layers
+    (batch,) = sample_batches(text, model.max_positions(), tokens=100)
+    ranking, layers = rank_greedily(model, "decoder", [batch], 1), model.decoder.layers
 
     def loss(kept):
         model.decoder.layers = nn.ModuleList(layers[index] for index in sorted(kept))

@@ -14,9 +14,9 @@ from fairseq_ext.analysis import lca
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.lca_store import Store
-from fairseq_ext.methods.pruning.selection import plan_cuts, plan_quotas, survivors
-from fairseq_ext.models.sizes import blocks_of, keep_units, sizes_of
 from fairseq_ext.serving.engine import SearchSettings
+from fairseq_ext.surgery.selection import plan_cuts, plan_quotas, survivors
+from fairseq_ext.surgery.units import blocks_of, keep_units, sizes_of
 from fairseq_ext.text.languages import Pair
 from tests import toy
 from tests.commands import GATED, PLUGIN, ext, fairseq, hypotheses, logged, ok, train

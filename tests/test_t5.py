@@ -14,9 +14,9 @@ import fairseq_ext
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.errors import UserError
 from fairseq_ext.models.openings import without_openings
-from fairseq_ext.models.sizes import keep_units
 from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.positions import POSITIONS
+from fairseq_ext.surgery.units import keep_units
 from fairseq_ext.text.framing import usual_prefix
 from fairseq_ext.text.languages import Pair
 from fairseq_ext.text.subwords import open_subwords

@@ -8,9 +8,9 @@ import torch
 from torch.testing import assert_close
 
 import fairseq_ext
-from fairseq_ext.callbacks.depth.choosing import run_at_depth
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.formats.tradeoff import DepthChoice, Tradeoff, cheapest_depth
+from fairseq_ext.surgery.depths import run_at_depth
 from fairseq_ext.text.languages import Pair
 from tests import toy
 from tests.commands import ext, ok

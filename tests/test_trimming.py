@@ -10,7 +10,8 @@ from sentencepiece import SentencePieceTrainer
 from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 from fairseq_ext.corpus.vocabulary.given import read_given, vocabulary_of
-from fairseq_ext.data.trimming import keep_words, trim_vocabulary, vocabulary_map
+from fairseq_ext.data.trimming import keep_words, trim_vocabulary
+from fairseq_ext.data.vocabulary_map import vocabulary_map
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, TextBin
 from fairseq_ext.formats.description import SPECIAL_SYMBOLS

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from fairseq_ext import UserError
-from fairseq_ext.callbacks.depth.choosing import run_at_depth
 from fairseq_ext.checkpoints.finding import open_model
+from fairseq_ext.surgery.depths import run_at_depth
 from tests import toy
 from tests.commands import GATED, logged, ok, train
 

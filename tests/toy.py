@@ -2,7 +2,6 @@
 
 import random
 import sqlite3
-from argparse import Namespace
 from contextlib import closing
 
 import numpy as np
@@ -11,7 +10,7 @@ from fairseq.data.data_utils import collate_tokens
 
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.description import Description
-from fairseq_ext.models.base import gates_of
+from fairseq_ext.nn.gating import gates_of
 from fairseq_ext.text.languages import parse_pairs
 from tests.commands import SEED
 
@@ -62,7 +61,7 @@ def build(
         sizes["stack_flags"] = []  # so that the sizes of the missing stack do not count as mistakes
     torch.manual_seed(SEED)
     description = Description(parse_pairs(pairs), symbols, symbols, task=task)
-    trained = TrainedModel.build(description, Namespace(arch=arch, **(sizes | flags)))
+    trained = TrainedModel.build(description, {"arch": arch} | sizes | flags)
     with torch.no_grad():
         for parameter in trained.model.parameters():
             parameter.add_(noise * torch.randn_like(parameter))

@@ -22,10 +22,10 @@ import fairseq_ext
 from benchmarks.runs import WORKERS, last_validation
 from benchmarks.studies.trials import SEEDS
 from fairseq_ext.analysis.scoring.scores import evaluate
-from fairseq_ext.callbacks.muir.sharing import parameters_in_use
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
+from fairseq_ext.methods.generated import parameters_in_use
 
 Key = TypeVar("Key")
 Figures = dict[str, float]

@@ -6,7 +6,6 @@ by how far its validation loss lies above that of a plain model of its size.
 """
 
 import math
-from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
@@ -21,9 +20,9 @@ from benchmarks.studies.forking import (
     train_seeds,
 )
 from benchmarks.studies.trials import SMALL_TRANSLATOR, prepare, with_error
-from fairseq_ext.callbacks.muir.sharing import parameters_in_use
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.checkpoints.trained import TrainedModel
+from fairseq_ext.methods.generated import parameters_in_use
 from fairseq_ext.models.flags import flag
 
 UPDATES, FULL, NARROW = 600, 48, 40
@@ -104,7 +103,7 @@ def equal_width(full: Run, parameters: float) -> int:
         sizes = {
             name: n * width // FULL for name, n in vars(trained.args).items() if _is_width(name)
         }
-        plain = TrainedModel.build(trained.description, Namespace(**vars(trained.args) | sizes))
+        plain = TrainedModel.build(trained.description, trained.flags | sizes)
         return abs(parameters_in_use(plain.model) - parameters)
 
     return min(range(FULL // 2, FULL + 1, 2), key=distance)

@@ -37,7 +37,7 @@ class Callback:
     """If set, back ends that shard or average the weights are refused with this name."""
     training: Training
 
-    # Building a model, for training or for inference. Only our own tasks call these five.
+    # Building a model, for training or for inference. Only our own tasks and exports call these.
 
     @classmethod
     def complete_model_flags(cls, blueprint: Blueprint, origin: Origin | None) -> None:
@@ -57,6 +57,15 @@ class Callback:
         cls, model: BaseFairseqModel, description: Description, pair: Pair | None
     ) -> None:
         """Give a model whose weights are generated the plain ones of `pair`, and describe it so."""
+
+    @classmethod
+    def restate_flags(
+        cls, flags: dict[str, object], model: BaseFairseqModel, used: Mapping[str, set[int]] | None
+    ) -> None:
+        """Correct the `flags` of an export of `model` that has only the `used` layers' weights.
+
+        `used` is None for an export of one pair, which no longer chooses among its layers.
+        """
 
     @classmethod
     def after_loading(cls, model: BaseFairseqModel, task_flags: Section) -> None:

@@ -11,8 +11,8 @@ from fairseq.tasks import FairseqTask
 
 from fairseq_ext.callbacks.blueprint import Blueprint
 from fairseq_ext.formats.description import Description
-from fairseq_ext.methods.pruning.blocks import Cut
 from fairseq_ext.models.flags import Section
+from fairseq_ext.surgery.blocks import Cut
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from fairseq.models import BaseFairseqModel
 
 from fairseq_ext.callbacks.base import Callback, register_callback
-from fairseq_ext.models import obstacles
 from fairseq_ext.models.base import stacks_of
 from fairseq_ext.models.transformer import DeepTransformer
+from fairseq_ext.surgery import obstacles
 
 logger = logging.getLogger(__name__)
 

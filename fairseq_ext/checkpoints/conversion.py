@@ -63,13 +63,13 @@ def convert(
                 f"{symbols}: name the data-bin that it was trained on with --data"
             )
 
-    args = model_flags(old, MODEL_NAME)
-    args.soft_update = args.anneal_updates = args.target_layers = None
+    flags = model_flags(old, MODEL_NAME)
+    flags.update(soft_update=None, anneal_updates=None, target_layers=None)
     for stack, stored in logits.items():
-        setattr(args, f"{stack}_latent_layer", stored is not None)
+        flags[f"{stack}_latent_layer"] = stored is not None
         if stored is not None and 0 < old.target_layers <= stored.size(1):
-            setattr(args, f"{stack}_target_layers", old.target_layers)
-    converted = TrainedModel.build(description, args)
+            flags[f"{stack}_target_layers"] = old.target_layers
+    converted = TrainedModel.build(description, flags)
     for stack, gates in converted.gates.items():
         _set_gates(gates, weights[f"{stack}.layer_select.layer_logits"].float(), stack, pairs)
     kept = {key: tensor for key, tensor in weights.items() if "layer_select" not in key}

@@ -16,26 +16,28 @@ from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import StateDict
 from fairseq_ext.formats.description import TRANSLATION, UNNAMED, Description
 from fairseq_ext.formats.folders import replacing_file
+from fairseq_ext.models.flags import Section, values_of
 from fairseq_ext.models.transformer import MODEL_NAME, flag_names
 
 _FIRST_EPOCH: dict[str, object] = {"train_iterator": {"epoch": 1}}
 
 
-def model_flags(args: Namespace, arch: str) -> Namespace:
+def model_flags(flags: Section, arch: str) -> dict[str, object]:
     """Keep those of a run's flags that shape `arch`: no paths, and no optimiser."""
     names = flag_names(arch)
-    return Namespace(**{k: v for k, v in vars(args).items() if k in names}, arch=arch)
+    return {name: v for name, v in values_of(flags).items() if name in names} | {"arch": arch}
 
 
 def save_checkpoint(
     path: Path,
     description: Description,
-    args: Namespace,
+    flags: Section,
     weights: StateDict,
     updates: int,
 ) -> None:
     """Save all that inference and fine-tuning need. A stock architecture gets the stock task."""
-    cfg = OmegaConf.structured(FairseqConfig)
+    args, cfg = Namespace(**values_of(flags)), OmegaConf.structured(FairseqConfig)
+    args._name = args.arch
     cfg.criterion = CrossEntropyCriterionConfig(_name="cross_entropy")
     if description.task != TRANSLATION:
         cfg.common.user_dir = "fairseq_ext"
@@ -52,7 +54,7 @@ def save_checkpoint(
     sections: Any = OmegaConf.to_container(cfg, resolve=True, enum_to_str=True)
     history = {"optimizer_name": "", "lr_scheduler_state": {}, "num_updates": updates}
     state = {
-        "cfg": {**sections, "model": Namespace(**vars(args) | {"_name": args.arch})},
+        "cfg": {**sections, "model": args},
         "model": weights,
         "task_state": description.to_state(),
         "optimizer_history": [history],

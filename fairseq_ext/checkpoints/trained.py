@@ -1,8 +1,8 @@
 """A trained model, rebuilt from its checkpoint alone."""
 
 from argparse import Namespace
+from collections.abc import Mapping
 from contextlib import nullcontext
-from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,9 +17,10 @@ from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
 from fairseq_ext.methods.depth.gates import Gates
-from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.config import UNSUPPORTED
+from fairseq_ext.models.flags import Section, values_of
 from fairseq_ext.models.transformer import MODEL_NAME
+from fairseq_ext.nn.gating import gates_of
 from fairseq_ext.nn.loading import WithoutInitialValues, share_weights
 from fairseq_ext.text.languages import Pair
 
@@ -37,6 +38,11 @@ class TrainedModel:
         return self.task.description
 
     @property
+    def flags(self) -> dict[str, object]:
+        """The model's flags by name. What is written here is saved with it."""
+        return vars(self.args)
+
+    @property
     def gates(self) -> dict[str, Gates]:
         """The gates of each stack that has them, by the stack's name."""
         return gates_of(self.model)
@@ -46,6 +52,11 @@ class TrainedModel:
         for kind in CALLBACKS.values():
             kind.make_plain(self.model, self.description, pair)
         return self
+
+    def restate_flags(self, flags: dict[str, object], used: Mapping[str, set[int]] | None) -> None:
+        """Have each method correct the `flags` of a cut copy. See `Callback.restate_flags`."""
+        for kind in CALLBACKS.values():
+            kind.restate_flags(flags, self.model, used)
 
     @classmethod
     def from_checkpoint(
@@ -64,13 +75,13 @@ class TrainedModel:
                 "dict.<language>.txt files lie beside them or in their data-bin. Any other "
                 "Transformer, such as a multilingual one, needs fairseq-ext convert first"
             )
-        args = checkpoint.settings("model")
-        is_stock = ARCH_MODEL_REGISTRY.get(getattr(args, "arch", None)) is TransformerModel
-        if is_stock and not keep_stock and not any(vars(args).get(name) for name in UNSUPPORTED):
-            args.arch = args._name = MODEL_NAME
+        flags = checkpoint.flags("model")
+        is_stock = ARCH_MODEL_REGISTRY.get(flags.get("arch")) is TransformerModel
+        if is_stock and not keep_stock and not any(map(flags.get, UNSUPPORTED)):
+            flags.update(arch=MODEL_NAME, _name=MODEL_NAME)
         try:
             with torch.random.fork_rng(devices=[]):  # initial values would use the caller's numbers
-                return cls.build(description, args, checkpoint.weights)
+                return cls.build(description, flags, checkpoint.weights)
         except RuntimeError as error:
             raise UserError(f"{checkpoint.path} does not fit its own settings: {error}") from None
 
@@ -78,7 +89,7 @@ class TrainedModel:
     def build(
         cls,
         description: Description,
-        args: Namespace,
+        flags: Section,
         weights: StateDict | None = None,
         shares_memory: bool = False,
     ) -> "TrainedModel":
@@ -86,7 +97,7 @@ class TrainedModel:
 
         With `shares_memory` it holds the very tensors of `weights`, and not copies in fp32.
         """
-        args = copy(args)
+        args = Namespace(**values_of(flags))
         args.arch = getattr(args, "_name", None) or args.arch
         if args.arch not in ARCH_MODEL_REGISTRY:
             raise UserError(f"the architecture {args.arch} is not known; import its plugin first")
@@ -99,14 +110,14 @@ class TrainedModel:
             args.stack_flags = []  # stored flags are complete, and none of them was mistyped
         task = TASK_REGISTRY[description.task](cfg, description)
         is_configured = args.arch in MODEL_DATACLASS_REGISTRY  # by a dataclass, and not by flags
-        flags = (
+        given = (
             OmegaConf.create({k: v for k, v in vars(args).items() if v is not None and k != "arch"})
             if is_configured
             else args
         )
         is_known = weights is not None and description.muir is None
         with WithoutInitialValues() if is_known else nullcontext():
-            model = task.build_model(flags, from_checkpoint=True)
+            model = task.build_model(given, from_checkpoint=True)
         if weights is not None:
             if shares_memory:
                 share_weights(model, weights)

@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 
-import torch
-
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.data.vocabulary import refill
-from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
 from fairseq_ext.models.base import stacks_of
 from fairseq_ext.models.config import STACKS
+from fairseq_ext.surgery.words import keep_words
 
 
 def can_be_cut_to(own: Description, other: Description) -> bool:
@@ -41,21 +39,11 @@ def cut_tables(trained: TrainedModel, smaller: Description) -> None:
         bpe_codes=smaller.bpe_codes,
         framing=old.framing and smaller.framing and old.framing | {"tags": smaller.framing["tags"]},
     )
-    done: set[torch.Tensor] = set()
-    for name, stack in stacks_of(trained.model).items():
-        if getattr(stack, "adaptive_softmax", None) is not None:
-            raise UserError("the vocabulary of an adaptive softmax cannot be trimmed")
-        index = {symbol: row for row, symbol in enumerate(old.symbols(name))}
-        rows = torch.tensor([index[symbol] for symbol in new.symbols(name)])
-        output = getattr(stack, "output_projection", None)
-        tables = [stack.embed_tokens.weight]
-        tables += [*output.parameters(), *output.buffers()] if output else []
-        for table in set(tables) - done:
-            table.data = table.data[rows]
-        done.update(tables)
-        stack.embed_tokens.num_embeddings = len(rows)
-        if output is not None:
-            output.out_features = len(rows)
+    kept = {}
+    for name in stacks_of(trained.model):
+        row_of = {symbol: row for row, symbol in enumerate(old.symbols(name))}
+        kept[name] = [row_of[symbol] for symbol in new.symbols(name)]
+    keep_words(trained.model, kept)
     for side, dictionary in zip(STACKS, trained.task.dictionaries, strict=True):
         refill(dictionary, new.symbols(side))
     vars(old).update(vars(new))  # the task holds this very object in several places

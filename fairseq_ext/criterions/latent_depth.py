@@ -20,10 +20,10 @@ from fairseq_ext.criterions.config import LatentDepthCriterionConfig
 from fairseq_ext.data.batch import Batch
 from fairseq_ext.methods.cross_entropy import projected_cross_entropy
 from fairseq_ext.methods.depth.nesting import NestedGates
-from fairseq_ext.models.base import DeepModel, gates_of
+from fairseq_ext.models.base import DeepModel
 from fairseq_ext.models.flags import read_flags
 from fairseq_ext.models.language_models import Head
-from fairseq_ext.models.nesting import nested_gates
+from fairseq_ext.nn.gating import gates_of, nested_gates
 
 Output = tuple[Any, object]
 """A model gives its logits, or the result of a fused head, and its extras."""

@@ -7,7 +7,6 @@ import regex
 from babel import Locale
 
 from fairseq_ext.data.samples import words_in_use
-from fairseq_ext.data.vocabulary_map import vocabulary_map as vocabulary_map
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, TextBin
 from fairseq_ext.formats.description import MASK, SPECIAL_SYMBOLS, Description

@@ -15,6 +15,8 @@ class WeightGenerator(nn.Module, ABC):
     method: str
     """Messages call the generator by this name."""
     rows: tuple[str, ...]
+    copies: int
+    """The model holds each of its plain parameters so many times."""
 
     @abstractmethod
     def generate(self, row: str) -> list[Tensor]:
@@ -27,6 +29,14 @@ class WeightGenerator(nn.Module, ABC):
     @abstractmethod
     def given(self, weights: Mapping[str, ByIndex]) -> AbstractContextManager[None]:
         """Have the model use these `weights` for each row, until the context ends."""
+
+    @abstractmethod
+    def parameters_in_use(self) -> int:
+        """Count the parameters that the weights need."""
+
+    @abstractmethod
+    def compact_state(self, prefix: str = "") -> dict[str, Tensor]:
+        """Return a small state for inference, which `load_state_dict` takes like the whole one."""
 
 
 class Generated(nn.Module):
@@ -53,3 +63,18 @@ def generated_names(model: nn.Module) -> dict[WeightGenerator, dict[int, str]]:
             owner, _, attribute = f".{path}".removesuffix(".0").rpartition(".parametrizations.")
             found.setdefault(generator, {})[index] = f"{owner}.{attribute}".lstrip(".")
     return found
+
+
+def generators_of(model: nn.Module) -> dict[str, WeightGenerator]:
+    return {
+        name: each for name, each in model.named_children() if isinstance(each, WeightGenerator)
+    }
+
+
+def parameters_in_use(model: nn.Module) -> int:
+    """Count a model's parameters; of a generator's, only those that a compact file holds."""
+    generators = generators_of(model)
+    named = model.named_parameters()
+    plain = sum(each.numel() for name, each in named if name.partition(".")[0] not in generators)
+    copies = max((each.copies for each in generators.values()), default=1)
+    return plain * copies + sum(each.parameters_in_use() for each in generators.values())

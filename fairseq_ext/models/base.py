@@ -13,13 +13,13 @@ from fairseq.modules import MultiheadAttention
 from torch import Tensor, nn
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.models.config import STACKS, STOCK_DUPLICATES, MethodConfig
 from fairseq_ext.models.flags import Section, read_flags, values_of
 from fairseq_ext.models.reading import read_config
 from fairseq_ext.models.stacks import DecoderAdapter, EncoderAdapter, retain_dropout
 from fairseq_ext.nn.attention import Attention
 from fairseq_ext.nn.config import StackConfig
+from fairseq_ext.nn.gating import gates_of
 from fairseq_ext.nn.layer import Layer
 from fairseq_ext.nn.positions import Sinusoids
 from fairseq_ext.nn.transformer import Transformer
@@ -44,11 +44,11 @@ class DeepModel(Transformer, BaseFairseqModel):
         """The model has a stack for each of the `dictionaries`, which are keyed by its name."""
         BaseFairseqModel.__init__(self)
         self.args, self._dictionaries = args, dictionaries
-        self.cfg = StockConfig.from_namespace(args)
-        config = read_config(self.cfg, read_flags(MethodConfig, args), dictionaries)
+        self._stock = StockConfig.from_namespace(args)
+        config = read_config(self._stock, read_flags(MethodConfig, args), dictionaries)
         Transformer.__init__(self, config)
         for name, stack in self.stacks().items():
-            if path := getattr(self.cfg, name).embed_path:
+            if path := getattr(self._stock, name).embed_path:
                 vectors = utils.parse_embedding(path)
                 utils.load_embedding(vectors, dictionaries[name], stack.embed_tokens)
             if stack.config.residual == "deepnorm" and stack.layers:
@@ -59,7 +59,7 @@ class DeepModel(Transformer, BaseFairseqModel):
         return EncoderAdapter(config, table, self._dictionaries["encoder"])
 
     def _make_decoder(self, config: StackConfig, table: nn.Embedding) -> DecoderAdapter:
-        return DecoderAdapter(config, table, self._dictionaries["decoder"], self.cfg)
+        return DecoderAdapter(config, table, self._dictionaries["decoder"], self._stock)
 
     def output_matrix(self) -> Tensor | None:
         """Return the output layer's [vocabulary, width] matrix; an adaptive softmax has none."""
@@ -97,12 +97,6 @@ class DeepModel(Transformer, BaseFairseqModel):
 
 def stacks_of(model: nn.Module) -> dict[str, FairseqEncoder | FairseqDecoder]:
     return {name: getattr(model, name) for name in STACKS if hasattr(model, name)}
-
-
-def gates_of(model: nn.Module) -> dict[str, Gates]:
-    """Return the gates of each gated stack of any model, by the stack's name."""
-    found = {name: getattr(stack, "gates", None) for name, stack in stacks_of(model).items()}
-    return {name: gates for name, gates in found.items() if isinstance(gates, Gates)}
 
 
 def gates_by(model: BaseFairseqModel) -> str | None:

@@ -10,7 +10,7 @@ from fairseq.models import FairseqEncoderModel, FairseqLanguageModel
 from torch import Tensor
 
 from fairseq_ext.models.base import DeepModel
-from fairseq_ext.models.nesting import at_each_depth
+from fairseq_ext.nn.gating import at_each_depth
 from fairseq_ext.nn.output import Head
 
 

@@ -17,7 +17,7 @@ from fairseq_ext.models.base import DeepModel
 from fairseq_ext.models.config import MODEL_FLAGS, STACKS
 from fairseq_ext.models.conflicts import model_conflicts
 from fairseq_ext.models.flags import Section, flag, values_of
-from fairseq_ext.models.nesting import at_each_depth, nested_gates
+from fairseq_ext.nn.gating import at_each_depth, nested_gates
 from fairseq_ext.nn.output import Head
 
 MODEL_NAME = "deep_transformer"

@@ -1,6 +1,5 @@
 """A model on its way in."""
 
-from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -33,7 +32,7 @@ def build_on(
     for stack in {key.partition(".")[0] for key in weights}:
         weights.setdefault(f"{stack}.version", torch.tensor([3.0]))  # else fairseq drops a norm
     return TrainedModel.build(
-        description, model_flags(Namespace(**flags), MODEL_NAME), weights, shares_memory=True
+        description, model_flags(flags, MODEL_NAME), weights, shares_memory=True
     )
 
 

@@ -58,7 +58,7 @@ class _Task:
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "_Task":
         name, _ = checkpoint.component("task")
-        stored = values_of(checkpoint.settings("task"))
+        stored = values_of(checkpoint.flags("task"))
         given = {each.name: stored[each.name] for each in fields(cls)[1:] if stored.get(each.name)}
         return cls(str(name), **given)
 

@@ -1,19 +1,31 @@
 """Chooses the layers that a model translates with, and that an export keeps."""
 
-from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 
-import torch
 from torch import Tensor, nn
 
-from fairseq_ext.callbacks.depth import choosing
-from fairseq_ext.callbacks.muir.sharing import parameters_in_use
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError, refuse
+from fairseq_ext.methods.generated import parameters_in_use
 from fairseq_ext.models.base import stacks_of
-from fairseq_ext.nn.rows import row_name
 from fairseq_ext.nn.stack import Stack
 from fairseq_ext.serving.engine import Footprint
+from fairseq_ext.surgery.depths import (
+    adjustable_stacks,
+    apply_mask,
+    as_mask,
+    best_layers,
+    deep_stacks,
+    depth_problems,
+    keep_mean_depth,
+    needs_ranking,
+    own_depth,
+    row_count,
+    row_of,
+    warn_untrained,
+    was_trained,
+)
+from fairseq_ext.surgery.layers import open_layers
 from fairseq_ext.text.languages import Pair
 
 Ranker = Callable[[str, int], Sequence[int]]
@@ -34,21 +46,21 @@ def set_depth(
     default all, that were never trained so.
     """
     pairs = pairs or trained.description.pairs or [trained.description.any_pair()]
-    stacks = choosing.deep_stacks(trained.model)
-    adjustable = choosing.adjustable_stacks(trained.model)
+    stacks = deep_stacks(trained.model)
+    adjustable = adjustable_stacks(trained.model)
     asked = {name: ("--depth", depth) for name in adjustable if depth is not None}
     asked |= {name: (f"--{name}-depth", k) for name, k in by_stack.items() if k is not None}
     wanted = {
         n: k if isinstance(k, Mapping) else dict.fromkeys(pairs, k) for n, (_, k) in asked.items()
     }
     for name in (name for name, (flag, _) in asked.items() if flag == "--depth"):
-        wanted[name] = {p: choosing.own_depth(stacks[name], k) for p, k in wanted[name].items()}
+        wanted[name] = {p: own_depth(stacks[name], k) for p, k in wanted[name].items()}
     problems = [
         f"{flag}: this model has no {n}" for n, (flag, _) in asked.items() if n not in stacks
     ]
     for name in asked.keys() & stacks.keys():
         for layers in set(wanted[name].values()):
-            problems += choosing.depth_problems(name, stacks[name], layers, asked[name][0])
+            problems += depth_problems(name, stacks[name], layers, asked[name][0])
         if len(set(wanted[name].values())) > 1 and not _can_differ_by_pair(trained, stacks[name]):
             problems.append(
                 f"under --gates-from {trained.args.gates_from} the {name} has one depth for all "
@@ -60,11 +72,11 @@ def set_depth(
     for name, depths in wanted.items():
         stack, least = stacks_of(trained.model)[name], min(depths.values())
         if stack.gates and stack.gates.by_sentence:
-            untrained.update(() if choosing.keep_mean_depth(name, stack.gates, least) else pairs)
-            setattr(trained.args, f"{name}_target_layers", least)
+            untrained.update(() if keep_mean_depth(name, stack.gates, least) else pairs)
+            trained.flags[f"{name}_target_layers"] = least
             continue
         ranking = None
-        if choosing.needs_ranking(stack, least):
+        if needs_ranking(stack, least):
             if rank is None:
                 raise UserError(f"the {name} was trained with neither gates nor LayerDrop")
             ranking = rank(name, least)
@@ -72,7 +84,7 @@ def set_depth(
             untrained.update(_keep_with_new_gates(trained, name, depths, ranking))
         else:
             by_row = _depths_by_row(stack, depths)
-            untrained.update(_keep(trained, name, _first_layers(stack, by_row, ranking), pairs))
+            untrained.update(_keep(trained, name, best_layers(stack, by_row, ranking), pairs))
     for gates in trained.gates.values():
         if not gates.soft_select:
             gates.commit()
@@ -83,7 +95,7 @@ def keep_named_layers(
     trained: TrainedModel, by_stack: Mapping[str, Sequence[int]], pairs: list[Pair]
 ) -> list[Pair]:
     """Keep the same layers for every pair, and return the `pairs` that were never trained so."""
-    stacks, untrained = choosing.deep_stacks(trained.model), []
+    stacks, untrained = deep_stacks(trained.model), []
     for name, kept in by_stack.items():
         layers = len(stacks[name].layers) if name in stacks else 0
         if not set(kept) <= set(range(layers)):
@@ -94,10 +106,8 @@ def keep_named_layers(
         flag = "--keep-layers"
         if (gates := stacks[name].gates) and gates.by_sentence:
             raise UserError(f"{flag}: {CHOSEN_BY_SENTENCE}; --depth sets their mean number")
-        refuse(
-            "cannot keep these layers", choosing.depth_problems(name, stacks[name], len(kept), flag)
-        )
-        mask = choosing.as_mask([kept] * choosing.row_count(stacks[name]), layers)
+        refuse("cannot keep these layers", depth_problems(name, stacks[name], len(kept), flag))
+        mask = as_mask([kept] * row_count(stacks[name]), layers)
         untrained += _keep(trained, name, mask, pairs)
     return untrained
 
@@ -109,16 +119,11 @@ def _can_differ_by_pair(trained: TrainedModel, stack: Stack) -> bool:
 
 def _depths_by_row(stack: Stack, depths: Mapping[Pair, int]) -> list[int]:
     """Pairs that share a row of gates get the greatest of their depths."""
-    rows = range(choosing.row_count(stack))
-    asked = [[depth for pair, depth in depths.items() if _row(stack, pair) == row] for row in rows]
+    rows = range(row_count(stack))
+    asked = [
+        [depth for pair, depth in depths.items() if row_of(stack, pair) == row] for row in rows
+    ]
     return [max(each or depths.values()) for each in asked]
-
-
-def _first_layers(stack: Stack, depths: list[int], ranking: Sequence[int] | None) -> Tensor:
-    """Return a mask [rows, layers] that keeps so many layers in each row."""
-    if ranking is None:
-        return choosing.best_layers(stack, depths)
-    return choosing.as_mask([ranking[:depth] for depth in depths], len(stack.layers))
 
 
 def _keep_with_new_gates(
@@ -126,17 +131,17 @@ def _keep_with_new_gates(
 ) -> list[Pair]:
     """Pairs can differ in depth only through gates, so rebuild the model with some."""
     stack, rows = stacks_of(trained.model)[name], sorted(trained.description.pairs, key=str)
-    mask = _first_layers(stack, [depths.get(pair, max(depths.values())) for pair in rows], ranking)
-    is_trained = choosing.was_trained(stack, mask)
+    mask = best_layers(stack, [depths.get(pair, max(depths.values())) for pair in rows], ranking)
+    is_trained = was_trained(stack, mask)
     if not is_trained.all():
-        choosing.warn_untrained(name, stack, mask)
+        warn_untrained(name, stack, mask)
     flags = {
         f"{name}_latent_layer": True,
         f"{name}_layerdrop": 0,
         "gates_by": "pair",
         "post_norm_gate": "layer",
     }
-    gated = TrainedModel.build(trained.description, Namespace(**vars(trained.args) | flags))
+    gated = TrainedModel.build(trained.description, trained.flags | flags)
     gated.model.load_state_dict(gated.model.state_dict() | trained.model.state_dict())
     trained.task, trained.model, trained.args = gated.task, gated.model, gated.args
     gates = trained.gates[name]
@@ -148,37 +153,18 @@ def _keep_with_new_gates(
 
 def _keep(trained: TrainedModel, name: str, mask: Tensor, pairs: list[Pair]) -> list[Pair]:
     stack = stacks_of(trained.model)[name]
-    is_trained = choosing.was_trained(stack, mask)
+    is_trained = was_trained(stack, mask)
     # A pair without a row has the index None, and so depends on all rows.
-    if untrained := [pair for pair in pairs if not is_trained[_row(stack, pair)].all()]:
-        choosing.warn_untrained(name, stack, mask)
-    choosing.keep_layers(stack, mask)
+    if untrained := [pair for pair in pairs if not is_trained[row_of(stack, pair)].all()]:
+        warn_untrained(name, stack, mask)
+    apply_mask(stack, mask)
     setting = f"{name}_target_layers" if stack.gates else f"{name}_layers"
-    setattr(trained.args, setting, int(mask.sum(1).max()))
+    trained.flags[setting] = int(mask.sum(1).max())
     return untrained
 
 
-def _row(stack: Stack, pair: Pair) -> int | None:
-    """Return the index of a pair's row. Under ``--gates-from language`` a pair may have none."""
-    if stack.gates is None:
-        return 0
-    name = row_name(str(pair), stack.config.gates_by)
-    return stack.gates.names.index(name) if name in stack.gates.names else None
-
-
-@torch.no_grad()
-def gate_values(stack: Stack, pair: Pair) -> list[float]:
-    """Return for each layer the factor on its branches when it translates `pair`."""
-    gating = stack.gating([str(pair)], 1)
-    return [1.0] * len(stack.layers) if gating is None else gating.values[0].tolist()
-
-
-def open_layers(stack: Stack, pair: Pair) -> list[int]:
-    return [index for index, gate in enumerate(gate_values(stack, pair)) if gate > 0]
-
-
 def footprint(model: nn.Module, pair: Pair) -> Footprint:
-    """Measure any translation model. A MUiR pool counts with its parameters in use.
+    """Measure any translation model. Generated weights count as the parameters that they need.
 
     Where each sentence chooses its layers, all count as parameters, and the depth is their mean.
     """
@@ -192,7 +178,7 @@ def footprint(model: nn.Module, pair: Pair) -> Footprint:
             kept = open_layers(stack, pair)
             depths[name] = len(kept)
             if stack.gates and stack.gates.by_sentence:
-                depths[name] = round(float(stack.gates.usage()[_row(stack, pair)].sum()))
+                depths[name] = round(float(stack.gates.usage()[row_of(stack, pair)].sum()))
             parameters -= sum(size(layer) for i, layer in enumerate(stack.layers) if i not in kept)
         else:  # each of fairseq's architectures tells its depth in its own way
             depths[name] = getattr(stack, "num_layers", None) or len(getattr(stack, "layers", ()))

@@ -1,18 +1,18 @@
 """Ranks the layers of a stack without gates, on the validation set of a data-bin."""
 
-from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fairseq.data import FairseqDataset
 from omegaconf import OmegaConf
 
-from fairseq_ext.callbacks.depth import greedy
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.data.pairs import PairsDataset, load_bitext
+from fairseq_ext.data.spaced import sample_batches
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin, TextBin
 from fairseq_ext.formats.description import TRANSLATION
+from fairseq_ext.surgery.ranking import rank_greedily
 from fairseq_ext.tasks.language_modeling import ExtLanguageModelingTask
 from fairseq_ext.text.languages import Pair
 
@@ -22,7 +22,7 @@ def rank_layers(
     data_bins: Iterable[Path],
     name: str,
     least: int = 1,
-    task_flags: Namespace | None = None,
+    task_flags: Mapping[str, object] | None = None,
 ) -> list[int]:
     """List the layers of the stack `name`, the most missed first, for all pairs together.
 
@@ -41,13 +41,15 @@ def rank_layers(
             "ranked on a validation set. Give fairseq-ext export the data-bin "
             "with --data, or the layers with --keep-layers"
         )
-    if text is None or not (batches := greedy.sample_batches(text, trained.model)):
+    if text is None or not (batches := sample_batches(text, trained.model.max_positions())):
         raise UserError(f"{folder} has no validation set for this model's pairs to rank on")
-    return greedy.rank_greedily(trained.model, name, batches, least)
+    return rank_greedily(trained.model, name, batches, least)
 
 
-def _blocks(trained: TrainedModel, folder: Path, task_flags: Namespace) -> FairseqDataset:
-    cfg = OmegaConf.create(vars(task_flags) | {"data": str(folder)})
+def _blocks(
+    trained: TrainedModel, folder: Path, task_flags: Mapping[str, object]
+) -> FairseqDataset:
+    cfg = OmegaConf.create({**task_flags, "data": str(folder)})
     task = type(trained.task)(cfg, trained.description)
     task.model_reads_pairs = True
     # A converted model names no language, and takes any.

@@ -11,7 +11,7 @@ from fairseq.trainer import Trainer
 from torch import Tensor
 
 from fairseq_ext.callbacks.optimizers import forget_master_views
-from fairseq_ext.methods.pruning.blocks import Cut, cut_parameters, replace_data
+from fairseq_ext.surgery.blocks import Cut, cut_parameters, replace_data
 
 _FACTORS = {"exp_avg_sq_row": 0, "exp_avg_sq_col": 1}  # Adafactor's, each along one dimension
 

@@ -12,7 +12,6 @@ from fairseq_ext.analysis.charts.drawing import thinned
 from fairseq_ext.analysis.scoring.scores import choose_pairs
 from fairseq_ext.analysis.tradeoff.options import TradeoffOptions
 from fairseq_ext.analysis.tradeoff.trial import Trial
-from fairseq_ext.callbacks.depth import choosing
 from fairseq_ext.checkpoints.finding import find_checkpoint
 from fairseq_ext.checkpoints.preprocessing import carry_over
 from fairseq_ext.checkpoints.reading import Checkpoint
@@ -30,6 +29,14 @@ from fairseq_ext.serving.loading import load_translator
 from fairseq_ext.serving.ranking import rank_layers
 from fairseq_ext.serving.threads import usable_threads
 from fairseq_ext.serving.translator import Translator
+from fairseq_ext.surgery.depths import (
+    adjustable_stacks,
+    depth_problems,
+    follows_another,
+    needs_ranking,
+    own_depth,
+    trained_depths,
+)
 from fairseq_ext.text.languages import Pair
 from fairseq_ext.text.tokenisers import TokeniserChoice
 
@@ -53,7 +60,7 @@ def measure_tradeoff(
     chooses = options.max_loss is not None
     validations = {pair: Trial(whole, data, "valid", pair, options) for pair in pairs if chooses}
 
-    stacks = choosing.adjustable_stacks(trained.model)
+    stacks = adjustable_stacks(trained.model)
     depths = _depths(stacks, options.depths)
     search = Decoding(beam=options.beam, sampling=False).search_for(1, trained.description.search)
     result = Tradeoff(
@@ -69,7 +76,7 @@ def measure_tradeoff(
     if len(set(result.layers.values())) > 1:
         result.notes.append("a depth applies to both stacks, so the larger one never runs whole.")
     for name, stack in stacks.items():
-        if choosing.needs_ranking(stack, depths[0]):
+        if needs_ranking(stack, depths[0]):
             result.ranking = rank_layers(trained, [data.folder], name, depths[0])
 
     valid_bleu: dict[str, dict[int, float]] = defaultdict(dict)
@@ -102,7 +109,7 @@ def _depths(stacks: dict[str, Stack], named: tuple[int, ...] | None) -> list[int
 
     def problems(depth: int) -> list[str]:
         found = (
-            choosing.depth_problems(name, stack, choosing.own_depth(stack, depth), "--depths")
+            depth_problems(name, stack, own_depth(stack, depth), "--depths")
             for name, stack in stacks.items()
         )
         return [problem for each in found for problem in each]
@@ -110,8 +117,8 @@ def _depths(stacks: dict[str, Stack], named: tuple[int, ...] | None) -> list[int
     if named:
         refuse("cannot measure at these depths", [p for depth in named for p in problems(depth)])
         return sorted(set(named))
-    gated = [s for s in stacks.values() if s.gates and not choosing.follows_another(s)]
-    depths = {depth for stack in gated for depth in choosing.trained_depths(stack)}
+    gated = [s for s in stacks.values() if s.gates and not follows_another(s)]
+    depths = {depth for stack in gated for depth in trained_depths(stack)}
     if not any(stack.gates and stack.gates.trained_depths for stack in gated):
         layers = min(len(stack.layers) for stack in stacks.values())
         depths.update(thinned(range(1, layers + 1), _MOST_DEPTHS))

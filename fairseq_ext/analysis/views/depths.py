@@ -10,7 +10,7 @@ from fairseq_ext.analysis.scoring.scores import choose_pairs
 from fairseq_ext.data.held_out import read_sources
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.models.base import gates_of
+from fairseq_ext.nn.gating import gates_of
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
 from fairseq_ext.serving.translator import Translator
 from fairseq_ext.text.languages import Pair

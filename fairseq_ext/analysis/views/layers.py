@@ -9,7 +9,8 @@ from torch import nn
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.losses import entropy
 from fairseq_ext.methods.depth.selection import rank_layers, select_layers
-from fairseq_ext.models.base import gates_of, stacks_of
+from fairseq_ext.models.base import stacks_of
+from fairseq_ext.nn.gating import gates_of
 
 
 class RowUse(TypedDict):

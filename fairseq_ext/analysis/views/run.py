@@ -10,7 +10,6 @@ from fairseq_ext.analysis import lca
 from fairseq_ext.analysis.scoring.scores import read_split
 from fairseq_ext.analysis.views import summary
 from fairseq_ext.analysis.views.layers import StackUse, describe_layers
-from fairseq_ext.callbacks.muir.sharing import parameters_in_use
 from fairseq_ext.checkpoints.finding import find_checkpoint
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
@@ -21,6 +20,8 @@ from fairseq_ext.formats.description import TRANSLATION
 from fairseq_ext.formats.scores import Evaluation
 from fairseq_ext.formats.tradeoff import FILE as TRADEOFF_FILE
 from fairseq_ext.formats.tradeoff import Tradeoff
+from fairseq_ext.methods.generated import parameters_in_use
+from fairseq_ext.models.flags import values_of
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
 from fairseq_ext.serving.translator import Translator
 
@@ -83,7 +84,7 @@ class RunFolder:
 
     def setting(self, section: str, *names: str) -> str:
         """Return the first of some training flags that is set in the checkpoint, or else ""."""
-        stored = vars(self.checkpoint.settings(section)) if self.checkpoint else {}
+        stored = values_of(self.checkpoint.flags(section)) if self.checkpoint else {}
         return next((str(stored[name]) for name in names if stored.get(name)), "")
 
     @cached_property

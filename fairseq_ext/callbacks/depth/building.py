@@ -14,7 +14,7 @@ from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.methods.depth.scores import ScoreTable
 from fairseq_ext.methods.depth.selection import rank_layers
 from fairseq_ext.models.base import DeepModel, stacks_of
-from fairseq_ext.models.flags import Section, read_flags
+from fairseq_ext.models.flags import declared_in, read_flags
 from fairseq_ext.nn.rows import row_name
 from fairseq_ext.text.languages import Pair
 
@@ -62,16 +62,15 @@ def _encoder_depths(flags: GateFlags) -> dict[int, int]:
     return dict(zip(*counts, strict=True))
 
 
-def keep_depths_within(model_flags: Section, gates: Gates, layers: set[int]) -> None:
+def keep_depths_within(model_flags: dict[str, object], gates: Gates, layers: set[int]) -> None:
     """Strike from the flags of an export each trained depth that needs more than its `layers`."""
-    blueprint, ranking = Blueprint(model_flags), rank_layers(gates.logits())
-    flags = blueprint.read(GateFlags)
+    flags, ranking = read_flags(GateFlags, model_flags), rank_layers(gates.logits())
     depths = map(int, flags.train_depths.split(",")) if flags.train_depths else ()
     kept = [k for k in depths if layers >= set(ranking[:, : gates.own_depth(k)].flatten().tolist())]
     _write_depths(flags, {k: _encoder_depths(flags).get(k, k) for k in kept})
     if not kept:
         flags.ranking = GateFlags.ranking
-    blueprint.write(flags)
+    model_flags |= {each.name: getattr(flags, each.name) for each in declared_in(GateFlags)}
 
 
 def add_gates(model: DeepModel, pairs: list[Pair]) -> None:

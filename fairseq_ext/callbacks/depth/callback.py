@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -17,7 +17,7 @@ from torch import Tensor
 from fairseq_ext.callbacks.base import Callback, register_callback
 from fairseq_ext.callbacks.blueprint import Blueprint
 from fairseq_ext.callbacks.context import Origin
-from fairseq_ext.callbacks.depth import building, checks, choosing, defaults, restoring
+from fairseq_ext.callbacks.depth import building, checks, defaults, restoring
 from fairseq_ext.callbacks.depth.flags import RELEASED, DecodingFlags, GateFlags
 from fairseq_ext.callbacks.depth.regularisers import forget_printed_terms
 from fairseq_ext.callbacks.optimizers import frozen, master_copies, unscale_moments
@@ -27,8 +27,10 @@ from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.losses import entropy
 from fairseq_ext.methods.depth.schedule import NEVER, Schedule
 from fairseq_ext.methods.depth.selection import rank_layers
-from fairseq_ext.models.base import DeepModel, gates_of, stacks_of
-from fairseq_ext.models.flags import Section, read_flags
+from fairseq_ext.models.base import DeepModel, stacks_of
+from fairseq_ext.models.flags import Section, declared_in, read_flags
+from fairseq_ext.nn.gating import gates_of, nested_gates
+from fairseq_ext.surgery.depths import run_at_depth
 
 logger = logging.getLogger(__name__)
 
@@ -61,11 +63,22 @@ class GateSchedule(Callback):
             building.add_gates(model, description.pairs)
 
     @classmethod
+    def restate_flags(
+        cls, flags: dict[str, object], model: BaseFairseqModel, used: Mapping[str, set[int]] | None
+    ) -> None:
+        if used is None:
+            for each in declared_in(GateFlags):
+                flags.pop(each.name, None)
+            return
+        for name, gates in nested_gates(model).items():
+            building.keep_depths_within(flags, gates, used[name])
+
+    @classmethod
     def after_loading(cls, model: BaseFairseqModel, task_flags: Section) -> None:
         # fairseq-validate gives a task only the flags that it stored, but gives a model them all.
         for section in (task_flags, model.args if isinstance(model, DeepModel) else None):
             if (depth := read_flags(DecodingFlags, section).depth) is not None:
-                return choosing.run_at_depth(model, depth)
+                return run_at_depth(model, depth)
 
     @cached_property
     def gate_flags(self) -> GateFlags:

@@ -9,7 +9,7 @@ from fairseq_ext.methods.depth.nesting import FIXED_RANKINGS
 from fairseq_ext.methods.depth.priors import PRIORS
 from fairseq_ext.methods.depth.schedule import NEVER, Schedule
 from fairseq_ext.models.config import ROW_OWNERS
-from fairseq_ext.models.flags import declared_in, option, read_flags
+from fairseq_ext.models.flags import option, read_flags
 
 
 class Starting(TypedDict, total=False):
@@ -166,9 +166,6 @@ class GateFlags(FairseqDataclass):
             "commit_update": NEVER if self.soft_select else self.commit_update,
         }
         return defaults._replace(**{name: n for name, n in given.items() if n is not None})
-
-
-GATE_FLAGS = [each.name for each in declared_in(GateFlags)]
 
 
 @dataclass

@@ -9,8 +9,8 @@ from fairseq.models import BaseFairseqModel
 from fairseq.optim import FairseqOptimizer
 
 from fairseq_ext.callbacks.base import Callback, register_callback
-from fairseq_ext.callbacks.depth import greedy
 from fairseq_ext.callbacks.depth.flags import GateFlags
+from fairseq_ext.data.spaced import fitting_examples, spaced_batches
 from fairseq_ext.errors import UserError
 from fairseq_ext.methods.depth.routing import REFERENCE_SENTENCES
 from fairseq_ext.methods.host import upload
@@ -42,7 +42,7 @@ class GateReference(Callback):
         # Drawn now, while no thread of fairseq's is seeding numpy to load its own batches.
         self.model, self.gates, settings = model, model.decoder.gates, self.training.settings
         text = self.training.task.probe_dataset(settings.train_subset)
-        fitting = greedy.fitting_examples(text, model)
+        fitting = fitting_examples(text, model.max_positions())
         rows = row_names(list(map(str, text.pairs)), model.args.gates_by)
         owners = rows.positions_in(self.gates.names)[text.locate(fitting)[0]]
         count, tokens = self.gates.reference.size(1), settings.max_tokens or _BATCH_TOKENS
@@ -50,7 +50,7 @@ class GateReference(Callback):
         for row, name in enumerate(self.gates.names):
             if not len(own := fitting[owners == row]):
                 raise UserError(f"no training sentence of {name} is short enough for this model")
-            for batch in greedy.spaced_batches(text, own, count, tokens):
+            for batch in spaced_batches(text, own, count, tokens):
                 self.sources.append((batch["net_input"]["src_tokens"], batch["pairs"]))
         self.interval = _INTERVAL * math.ceil(len(self.gates.names) * count / REFERENCE_SENTENCES)
 

@@ -12,7 +12,7 @@ from fairseq_ext.methods.depth import losses
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.priors import PRIORS
 from fairseq_ext.methods.depth.routing import InputGates, Routing
-from fairseq_ext.models.base import gates_of
+from fairseq_ext.nn.gating import gates_of
 from fairseq_ext.nn.rows import row_names
 
 TERMS = ("gate_loss", "gate_kl", "gate_depth", "gate_share", "gate_entropy", "gate_ramp")

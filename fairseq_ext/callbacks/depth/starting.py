@@ -14,15 +14,18 @@ from torch import Tensor, nn
 from fairseq_ext.callbacks.base import Callback, register_callback
 from fairseq_ext.callbacks.blueprint import Blueprint
 from fairseq_ext.callbacks.context import Origin
-from fairseq_ext.callbacks.depth import checks, defaults, greedy
+from fairseq_ext.callbacks.depth import checks, defaults
 from fairseq_ext.callbacks.depth.flags import GateFlags
 from fairseq_ext.callbacks.optimizers import master_copies
 from fairseq_ext.data.batch import Batch
+from fairseq_ext.data.spaced import RANKING_TOKENS, sample_batches
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import EXAMPLE_TASK, Description
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.opening import logits_of_ranking
-from fairseq_ext.models.base import gates_of, stacks_of
+from fairseq_ext.models.base import stacks_of
+from fairseq_ext.nn.gating import gates_of
+from fairseq_ext.surgery.ranking import rank_greedily
 
 logger = logging.getLogger(__name__)
 
@@ -68,8 +71,8 @@ class GateStart(Callback):
         except UserError as error:  # a run under --disable-validation needs no such split
             logger.warning("the layers will be ranked on training text, as %s", error)
             text = task.probe_dataset(settings.train_subset)
-        tokens = self.gate_flags.ranking_tokens or greedy.TOKENS
-        if not (batches := greedy.sample_batches(text, self.model, tokens)):
+        tokens = self.gate_flags.ranking_tokens or RANKING_TOKENS
+        if not (batches := sample_batches(text, self.model.max_positions(), tokens)):
             raise UserError("no validation text fits the model, to rank on: use --gate-start open")
         return batches
 
@@ -86,7 +89,7 @@ class GateStart(Callback):
         for name, gates in self.gates.items() if self.batches else ():
             cuts = gates.trained_depths or (gates.depth or 1,)
             logger.info("ranking the %s's layers by greedy removal", name)
-            ranking = greedy.rank_greedily(self.model, name, self.batches, cuts[0])
+            ranking = rank_greedily(self.model, name, self.batches, cuts[0])
             if self.training.settings.workers > 1:  # whose devices may round differently
                 group = distributed.get_data_parallel_group()
                 ranking = distributed.broadcast_object(ranking, 0, group)

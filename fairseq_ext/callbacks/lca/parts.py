@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from fairseq_ext.formats.lca_store import Part
 from fairseq_ext.methods.lca.records import Split
 from fairseq_ext.models.config import STOCK_DUPLICATES
-from fairseq_ext.models.sizes import HEAD_DIMENSIONS, uncut_scalars
 from fairseq_ext.nn.attention import Attention
 from fairseq_ext.nn.embeddings import embedding_tables
+from fairseq_ext.surgery.units import HEAD_DIMENSIONS, uncut_scalars
 
 
 def unused_parameters(model: nn.Module) -> set[str]:

@@ -13,9 +13,9 @@ from fairseq_ext.callbacks.context import Origin, Training
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.description import MULTITASK, TRANSLATION, Description
 from fairseq_ext.methods.muir.sequence import grown_state
-from fairseq_ext.models.base import gates_of
 from fairseq_ext.models.flags import flag
 from fairseq_ext.models.transformer import is_our_transformer
+from fairseq_ext.nn.gating import gates_of
 from fairseq_ext.nn.rows import row_name
 from fairseq_ext.text.languages import Pair
 

@@ -46,14 +46,6 @@ def _earlier_pairs(model: nn.Module) -> EarlierPairs:
     return cast(EarlierPairs, model.earlier_pairs)
 
 
-def parameters_in_use(model: nn.Module) -> int:
-    """Count a model's parameters; of a pool's, only those that a compact file holds."""
-    plain = sum(p.numel() for name, p in model.named_parameters() if not name.startswith("muir."))
-    if hasattr(model, "earlier_pairs"):
-        plain *= len(_earlier_pairs(model).stages)
-    return plain + (pool.parameters_in_use() if (pool := pool_of(model)) else 0)
-
-
 def share_parameters(model: nn.Module, settings: PoolShape) -> Pool:
     """Each layer, or each domain's network, is one of MUiR's models."""
     # A later domain brings its own network, but a later pair needs a copy of the same one.

@@ -16,10 +16,10 @@ from fairseq_ext.callbacks.pruning.probes import Probes, validation_sampler
 from fairseq_ext.callbacks.pruning.scores import SCORES, Score, ScoreState
 from fairseq_ext.errors import refuse
 from fairseq_ext.formats.description import Description, LayerSizes
-from fairseq_ext.methods.pruning.blocks import FFN, HEADS, Block
-from fairseq_ext.methods.pruning.selection import Quota, plan_cuts, plan_quotas, survivors
 from fairseq_ext.models.flags import declared_in
-from fairseq_ext.models.sizes import blocks_of, cuts_for, keep_units, resize, sizes_of
+from fairseq_ext.surgery.blocks import FFN, HEADS, Block
+from fairseq_ext.surgery.selection import Quota, plan_cuts, plan_quotas, survivors
+from fairseq_ext.surgery.units import blocks_of, cuts_for, keep_units, resize, sizes_of
 
 logger = logging.getLogger(__name__)
 

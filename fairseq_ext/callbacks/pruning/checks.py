@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from fairseq_ext.callbacks.context import Training
 from fairseq_ext.callbacks.pruning.flags import PruningFlags, score_of
-from fairseq_ext.methods.pruning.blocks import FFN, HEADS
-from fairseq_ext.methods.pruning.selection import Quota
 from fairseq_ext.models.flags import declared_in, flag
+from fairseq_ext.surgery.blocks import FFN, HEADS
+from fairseq_ext.surgery.selection import Quota
 
 _RIVALS = {
     "compile_layers": "each cut would compile the layers anew",

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fairseq_ext.callbacks.pruning.probes import Probes
 from fairseq_ext.methods.lca.rules import Path, Values, gauss
-from fairseq_ext.methods.pruning.blocks import Block
+from fairseq_ext.surgery.blocks import Block
 
 Worth = dict[str, Tensor]
 """By a block's name, this has a float64 tensor [units] that is the same on all workers."""

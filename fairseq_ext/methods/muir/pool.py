@@ -31,7 +31,8 @@ class Pool(WeightGenerator):
         self.sites, self.plain, self.sharing = sites, plain, sharing
         self.rows, self.row = sharing.rows, sharing.rows[0]
         """The contexts of this row generate the weights."""
-        self.copy = len(sharing.copies) - 1
+        self.copies = len(sharing.copies)
+        self.copy = self.copies - 1
         """The locations of this copy generate the weights."""
         self._cache: dict[str, list[Tensor]] = {}
         self._cached_for: object = None
@@ -41,7 +42,7 @@ class Pool(WeightGenerator):
         blocks = [cut(weight, sharing.block) for weight in weights]
         self.sizes = [len(each) for each in blocks]
         """This counts the locations of each site."""
-        first, copies = self._first_alignment(), len(sharing.copies)
+        first, copies = self._first_alignment(), self.copies
         alignment = torch.cat([first + copy * len(first) for copy in range(copies)])
         if sharing.has_contexts:
             self.lr_scale, c = sharing.lr_scale, sharing.context
@@ -176,6 +177,23 @@ class Pool(WeightGenerator):
         _, c, area = self.scaled_modules.shape
         private = sum(p.numel() for p in self.parameters() if p is not self.scaled_modules)
         return private + int((self.users() * len(self.sharing.rows)).clamp(max=c).sum()) * area
+
+    def shared_slots(self, alignment: Tensor) -> Tensor:
+        """Return a mask [slots] of the modules that cost less to store than their users' blocks."""
+        users = alignment.bincount(minlength=self.search.slots) * len(self.rows)
+        return users > (0 if self.contexts is None else self.sharing.context)
+
+    @torch.no_grad()
+    def compact_state(self, prefix: str = "") -> dict[str, Tensor]:
+        alignment = self.search.alignment()
+        shared = self.shared_slots(alignment)
+        packed = {"alignment": alignment.int(), "modules": self.scaled_modules[shared]}
+        if self.contexts is not None:
+            inlined = ~shared[alignment]
+            packed["contexts"] = self.contexts[:, ~inlined]
+            packed["blocks"] = torch.stack([self.blocks(row)[inlined] for row in self.rows])
+        state = {f"{prefix}compact.{name}": tensor for name, tensor in packed.items()}
+        return state | self.adapters.state_dict(prefix=f"{prefix}adapters.")
 
     def expand(self) -> None:
         """Give the models plain weights again, those of the present row. The pool is then spent."""

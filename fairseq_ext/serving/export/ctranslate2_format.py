@@ -12,13 +12,13 @@ from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.exported import ExportManifest
 from fairseq_ext.methods.norms import RMS_NORM
 from fairseq_ext.models.config import MethodConfig
-from fairseq_ext.models.obstacles import CTRANSLATE2_ACTIVATIONS, beyond_ctranslate2
 from fairseq_ext.nn.positions import RelativePositions
 from fairseq_ext.nn.stack import Stack
 from fairseq_ext.serving.ctranslate2_engine import import_ctranslate2
 from fairseq_ext.serving.export.record import PlainModel
 from fairseq_ext.serving.export.snippets import ctranslate2_program
 from fairseq_ext.serving.overflow import write_check
+from fairseq_ext.surgery.obstacles import CTRANSLATE2_ACTIVATIONS, beyond_ctranslate2
 
 if TYPE_CHECKING:
     from ctranslate2.specs import TransformerDecoderSpec, TransformerEncoderSpec

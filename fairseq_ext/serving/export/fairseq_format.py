@@ -22,7 +22,7 @@ def obstacles(trained: TrainedModel) -> Iterator[str]:
 def write_model(model: PlainModel, folder: Path, manifest: ExportManifest) -> None:
     updates = max(each["updates"] for each in manifest["origin"])
     weights = rounded(model.weights, manifest.get("dtype"))
-    save_checkpoint(folder / CHECKPOINT, model.description, model.args, weights, updates)
+    save_checkpoint(folder / CHECKPOINT, model.description, model.flags, weights, updates)
     manifest["stock"] = model.is_stock
 
 

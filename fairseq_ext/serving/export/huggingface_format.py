@@ -6,13 +6,11 @@ from pathlib import Path
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.description import TRANSLATION
 from fairseq_ext.formats.exported import ExportManifest
-from fairseq_ext.models.base import stacks_of
-from fairseq_ext.models.obstacles import flags_beyond_stock
-from fairseq_ext.models.sizes import beyond_stock_sizes
 from fairseq_ext.pretrained.to_transformers import family_for, to_transformers
 from fairseq_ext.pretrained.usage import Usage
 from fairseq_ext.serving.export.record import PlainModel
 from fairseq_ext.serving.export.snippets import transformers_program
+from fairseq_ext.surgery.obstacles import beyond_stock_sizes, flags_beyond_stock
 
 
 def obstacles(trained: TrainedModel) -> Iterator[str]:
@@ -22,10 +20,9 @@ def obstacles(trained: TrainedModel) -> Iterator[str]:
         return
     for method in flags_beyond_stock(trained.model):
         yield f"transformers has no {method}"
-    layers = {name: stack.each_layer() for name, stack in stacks_of(trained.model).items()}
-    for sizes in beyond_stock_sizes(layers):
+    for sizes in beyond_stock_sizes(trained.model):
         yield f"transformers has no {sizes}"
-    yield from family_for(description, trained.args).export_obstacles(trained.args, description)
+    yield from family_for(description, trained.flags).export_obstacles(trained.flags, description)
 
 
 def write_model(model: PlainModel, folder: Path, manifest: ExportManifest) -> None:
@@ -36,5 +33,5 @@ def write_model(model: PlainModel, folder: Path, manifest: ExportManifest) -> No
 
 def snippet(model: PlainModel, manifest: ExportManifest) -> str:
     description = model.description
-    usage = Usage.of(family_for(description, model.args), description, description.any_pair())
+    usage = Usage.of(family_for(description, model.flags), description, description.any_pair())
     return transformers_program(model, manifest, usage)

@@ -4,16 +4,17 @@ import logging
 from collections.abc import Mapping
 from functools import partial
 
-from fairseq_ext.callbacks.depth.choosing import adjustable_stacks, own_depth
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.exported import CHECKPOINT, read_export
 from fairseq_ext.formats.tradeoff import Tradeoff
 from fairseq_ext.models.base import stacks_of
-from fairseq_ext.serving.depth import keep_named_layers, open_layers, set_depth
+from fairseq_ext.serving.depth import keep_named_layers, set_depth
 from fairseq_ext.serving.export.options import ExportOptions
 from fairseq_ext.serving.ranking import rank_layers
+from fairseq_ext.surgery.depths import adjustable_stacks, own_depth
+from fairseq_ext.surgery.layers import open_layers
 from fairseq_ext.text.languages import Pair, list_pairs
 
 logger = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ def choose_layers(
         depth, ranking = _chosen_depths(measured, pairs, options), measured.ranking
         _check_same_model(measured, trained, checkpoints, options)
     data_bins = [*options.data_bins, checkpoints[0].data_bin]
-    rank = partial(rank_layers, trained, data_bins, task_flags=checkpoints[0].settings("task"))
+    rank = partial(rank_layers, trained, data_bins, task_flags=checkpoints[0].flags("task"))
     by_stack = {"encoder": options.encoder_depth, "decoder": options.decoder_depth}
     untrained += set_depth(
         trained, depth, by_stack, pairs, lambda name, least: ranking or rank(name, least)

@@ -1,7 +1,5 @@
 """The one record of a model that every format is written from."""
 
-from argparse import Namespace
-from copy import copy
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,12 +13,12 @@ class PlainModel(NamedTuple):
     """A Transformer's vocabulary, flags and weights, under fairseq's names for them."""
 
     description: Description
-    args: Namespace
+    flags: dict[str, object]
     weights: StateDict
 
     @property
     def is_stock(self) -> bool:
-        return self.args.arch != MODEL_NAME
+        return self.flags["arch"] != MODEL_NAME
 
     def folder_in(self, export: Path, manifest: ExportManifest) -> Path:
         """A model that serves all pairs lies in the export itself, and any other in a subfolder."""
@@ -29,6 +27,4 @@ class PlainModel(NamedTuple):
 
     def build(self) -> TrainedModel:
         """Build it from our own modules, which compute the same as the stock ones."""
-        args = copy(self.args)
-        args.arch = MODEL_NAME
-        return TrainedModel.build(self.description, args, self.weights)
+        return TrainedModel.build(self.description, self.flags | {"arch": MODEL_NAME}, self.weights)

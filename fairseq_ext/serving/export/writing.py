@@ -1,12 +1,10 @@
 """The steps of an export: average, choose the layers, prune, write, check."""
 
 import logging
-from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from fairseq_ext.callbacks.muir.sharing import pool_of
 from fairseq_ext.checkpoints.averaging import average
 from fairseq_ext.checkpoints.finding import find_checkpoint
 from fairseq_ext.checkpoints.preprocessing import carry_over
@@ -19,8 +17,8 @@ from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import TRANSLATION
 from fairseq_ext.formats.exported import ExportedFrom, ExportManifest
 from fairseq_ext.formats.folders import replacing
+from fairseq_ext.methods.generated import generators_of
 from fairseq_ext.models.base import DeepModel, stacks_of
-from fairseq_ext.models.sizes import beyond_stock_sizes
 from fairseq_ext.models.transformer import DeepTransformer
 from fairseq_ext.serving.ctranslate2_engine import VOCABULARY_MAP, CTranslate2Engine
 from fairseq_ext.serving.departures import ctranslate2_departures
@@ -36,6 +34,7 @@ from fairseq_ext.serving.export.verification import verify, verify_masked
 from fairseq_ext.serving.export.vocabulary import choose_pairs, trim
 from fairseq_ext.serving.export.whole import write_whole
 from fairseq_ext.serving.fairseq_engine import FairseqEngine
+from fairseq_ext.surgery.obstacles import beyond_stock_sizes, flags_beyond_stock
 from fairseq_ext.text.languages import Pair
 from fairseq_ext.version import __version__
 
@@ -91,7 +90,7 @@ def _open(checkpoints: list[Checkpoint], options: ExportOptions) -> TrainedModel
     if len(checkpoints) > 1:
         raise UserError("--compact takes one checkpoint: pools with other alignments have no mean")
     trained = TrainedModel.from_checkpoint(checkpoints[0])
-    if pool_of(trained.model) is None:
+    if not generators_of(trained.model):
         raise UserError(f"--compact needs a model trained with --muir, not {checkpoints[0].path}")
     return trained
 
@@ -114,9 +113,9 @@ def _write_other(
         pairs = trained.description.pairs or [trained.description.any_pair()]
         choose_layers(trained, checkpoints, pairs, options)
         pruned = pruning.prune_unused(trained, keep_trained_depths=False)
-        changed_flags = {name: value for name, value in vars(pruned.args).items() if name != "arch"}
-        args = Namespace(**vars(trained.args) | changed_flags)
-        trained = TrainedModel.build(pruned.description, args, pruned.weights)
+        changed_flags = {name: value for name, value in pruned.flags.items() if name != "arch"}
+        flags = trained.flags | changed_flags
+        trained = TrainedModel.build(pruned.description, flags, pruned.weights)
     if options.trim_vocabulary is not None:
         if not isinstance(trained.model, DeepModel):
             raise UserError(f"--trim-vocabulary needs our Transformer, not {trained.args.arch}")
@@ -208,10 +207,9 @@ def _plain_models(
     if not options.separates_pairs:
         yield pruning.prune_unused(trained, keep_trained_depths=not options.changes_layers)
         return
-    if methods := pruning.methods_beyond_stock(trained):
+    if methods := flags_beyond_stock(trained.model):
         logger.warning("fairseq has no %s, so this export needs the plugin", " or ".join(methods))
-    layers = {name: stack.each_layer() for name, stack in stacks_of(trained.model).items()}
-    if options.format == FAIRSEQ and (sizes := next(beyond_stock_sizes(layers), None)):
+    if options.format == FAIRSEQ and (sizes := next(beyond_stock_sizes(trained.model), None)):
         logger.warning("fairseq has no %s, so this export may need the plugin", sizes)
     if len(pairs) != 1 and pruning.can_share_one_model(trained, pairs):
         manifest["one_model"] = True

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fairseq_ext.methods.pruning.blocks import FFN, HEADS, Block
+from fairseq_ext.surgery.blocks import FFN, HEADS, Block
 
 _BUNDLE, _WORTH_BUNDLING = 8, 256  # a GPU's matrix kernels want multiples of 8
 

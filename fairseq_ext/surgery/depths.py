@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.methods.depth.gates import Gates, select_layers
 from fairseq_ext.methods.depth.nesting import NestedGates
-from fairseq_ext.models.base import stacks_of
+from fairseq_ext.nn.rows import row_name
 from fairseq_ext.nn.stack import Stack
+from fairseq_ext.surgery.layers import keep_layers
+from fairseq_ext.text.languages import Pair
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +42,7 @@ def run_at_depth(model: nn.Module, depth: int) -> None:
         mask = best_layers(stack, [own_depth(stack, depth)] * row_count(stack))
         if not was_trained(stack, mask).all():
             warn_untrained(name, stack, mask)
-        keep_layers(stack, mask)
+        apply_mask(stack, mask)
 
 
 def own_depth(stack: Stack, depth: int) -> int:
@@ -68,7 +70,7 @@ def keep_mean_depth(name: str, gates: Gates, depth: int) -> bool:
 
 
 def deep_stacks(model: nn.Module) -> dict[str, Stack]:
-    stacks = {name: s for name, s in stacks_of(model).items() if isinstance(s, Stack)}
+    stacks = {name: each for name, each in model.named_children() if isinstance(each, Stack)}
     if not stacks:
         raise UserError("only a Transformer built of fairseq-ext's layers can change its depth")
     return stacks
@@ -106,9 +108,24 @@ def row_count(stack: Stack) -> int:
     return 1 if stack.gates is None else len(stack.gates.names)
 
 
+def row_of(stack: Stack, pair: Pair) -> int | None:
+    """Return the index of a pair's row. Under ``--gates-from language`` a pair may have none."""
+    if stack.gates is None:
+        return 0
+    name = row_name(str(pair), stack.config.gates_by)
+    return stack.gates.names.index(name) if name in stack.gates.names else None
+
+
 @torch.no_grad()
-def best_layers(stack: Stack, depths: Sequence[int]) -> Tensor:
-    """Choose so many layers for each row: by its logits, or else evenly spaced. [rows, layers]"""
+def best_layers(
+    stack: Stack, depths: Sequence[int], ranking: Sequence[int] | None = None
+) -> Tensor:
+    """Return a mask [rows, layers] that keeps so many layers in each row.
+
+    They are the first of any `ranking`, or else those of the highest logits, or evenly spaced.
+    """
+    if ranking is not None:
+        return as_mask([ranking[:depth] for depth in depths], len(stack.layers))
     if stack.gates is not None:
         rows = zip(stack.gates.logits().cpu(), depths, strict=True)
         return torch.stack([select_layers(logits, depth) for logits, depth in rows])
@@ -153,13 +170,11 @@ def warn_untrained(name: str, stack: Stack, mask: Tensor) -> None:
 
 
 @torch.no_grad()
-def keep_layers(stack: Stack, mask: Tensor) -> None:
+def apply_mask(stack: Stack, mask: Tensor) -> None:
     """Close the gates of the layers outside `mask`, or remove those layers if there are none."""
     gates = stack.gates
     if gates is None:
-        (row,) = mask.tolist()
-        kept = (layer for layer, is_kept in zip(stack.layers, row, strict=True) if is_kept)
-        stack.layers = nn.ModuleList(kept)
+        keep_layers(stack, mask[0].nonzero()[:, 0].tolist())
     elif gates.soft_select:
         shut = _SHUT * gates.tau / gates.lr_scale
         for name, is_kept in zip(gates.names, mask.to(gates.phases.device), strict=True):

@@ -1,16 +1,15 @@
-"""The sizes of each layer, which pruning by heads and feed-forward units makes unequal."""
+"""Cuts attention heads and feed-forward units out of a model, and tells what sizes that left."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fairseq_ext.formats.description import LayerSizes
-from fairseq_ext.methods.pruning.blocks import FFN, HEADS, Block, Cut, cut_parameters
 from fairseq_ext.nn.attention import Attention
 from fairseq_ext.nn.layer import Layer
 from fairseq_ext.nn.transformer import Transformer
+from fairseq_ext.surgery.blocks import FFN, HEADS, Block, Cut, cut_parameters
 
 HEAD_DIMENSIONS = {"out_proj.weight": 1} | {
     f"{matrix}_proj.{kind}": 0 for matrix in "qkv" for kind in ("weight", "bias")
@@ -94,22 +93,9 @@ def uncut_scalars(model: nn.Module) -> dict[str, int]:
     """Count the scalars that each tensor with pruned units had before any of them went."""
     counts = {}
     for block in blocks_of(model):
-        owner: Any = model.get_submodule(block.name.removesuffix(f".{FFN}"))
+        owner = model.get_submodule(block.name.removesuffix(f".{FFN}"))
+        assert isinstance(owner, Layer | Attention)
         whole = owner.uncut_ffn if isinstance(owner, Layer) else owner.uncut_heads
         for name in block.dims if whole != block.units else ():
             counts[name] = model.get_parameter(name).numel() // block.units * whole
     return counts
-
-
-def head_counts(layers: list[Layer]) -> set[int]:
-    return {each.num_heads for layer in layers for each in layer.attentions().values()}
-
-
-def beyond_stock_sizes(stacks: Mapping[str, list[Layer]]) -> Iterator[str]:
-    """Yield what fairseq's flags, and transformers' too, cannot say of these layers' sizes."""
-    for name, layers in stacks.items():
-        attentions = [each for layer in layers for each in layer.attentions().values()]
-        if any(each.num_heads < each.uncut_heads for each in attentions):
-            yield "heads that together are narrower than the model, as --prune-heads leaves them"
-        if len({layer.fc1.out_features for layer in layers}) > 1:
-            yield f"{name} layers of unequal feed-forward sizes, which --prune-layout even avoids"

@@ -1,14 +1,21 @@
-"""Runs a model at several of its nested depths in one forward pass."""
+"""Finds a model's gates, and runs it at several of its nested depths in one forward pass."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from torch import nn
 
+from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.nesting import NestedGates
-from fairseq_ext.models.base import gates_of
 
 Output = TypeVar("Output")
+
+
+def gates_of(model: nn.Module) -> dict[str, Gates]:
+    """Return the gates of each gated stack of any model, by the stack's name."""
+    stacks = {name: getattr(model, name, None) for name in ("encoder", "decoder")}
+    found = {name: getattr(stack, "gates", None) for name, stack in stacks.items()}
+    return {name: gates for name, gates in found.items() if isinstance(gates, Gates)}
 
 
 def nested_gates(model: nn.Module) -> Mapping[str, NestedGates]:

@@ -1,1 +1,0 @@
-"""Structured pruning: which attention heads and feed-forward units go, and when."""

@@ -37,6 +37,20 @@ os.environ["PYTHONPATH"] = str(ROOT / "tests/startup")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="skip what starts a process or trains")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def only_quick_tests(request):
+    """Under ``--quick``, a test is skipped at the moment that it turns out to be slow."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--quick"):
+            for slow in ("subprocess.Popen.__init__", "os.fork", "fairseq_cli.train.cli_main"):
+                patch.setattr(slow, lambda *_, **__: pytest.skip("not a quick test"))
+        yield
+
+
 @pytest.fixture(scope="session")
 def fork_server():
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:

@@ -11,6 +11,9 @@ from fairseq_ext_repairs.python import find_module
 COMMANDS = ("prepare", "train", "export", "evaluate")
 PRECISIONS = ("fp32", "fp16", "bf16", "amp")
 
+Config = dict[str, dict[str, Any]]
+"""A composed Hydra config has the values of each section by their names."""
+
 _NAMED_BY = {"model": "arch"}
 _NOT_FOR_TRAINING = ("bpe", "generation")
 
@@ -21,7 +24,7 @@ def config_folder() -> Path:
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
-def compose(config: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
+def compose(config: str, overrides: Sequence[str] = ()) -> Config:
     """`config` names one of ours, or is the path of a YAML file."""
     find_module(lambda: import_module("hydra"))
     import hydra
@@ -49,7 +52,7 @@ def compose(config: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
     return sections
 
 
-def on_gpus(config: dict[str, Any], gpus: int) -> dict[str, Any]:
+def on_gpus(config: Config, gpus: int) -> Config:
     """Spread an update of `config`, which is written for one worker, over so many.
 
     An update has ``gpus * update_freq * max_tokens`` tokens. ``update_freq`` falls first, and
@@ -79,17 +82,17 @@ def on_gpus(config: dict[str, Any], gpus: int) -> dict[str, Any]:
     )
 
 
-def in_precision(config: dict[str, Any], precision: str) -> dict[str, Any]:
+def in_precision(config: Config, precision: str) -> Config:
     if precision not in PRECISIONS:
         raise UserError(f"--precision is one of {', '.join(PRECISIONS)}, not {precision}")
     return _with(config, "common", **{name: name == precision for name in PRECISIONS[1:]})
 
 
-def _with(config: dict[str, Any], section: str, **values: object) -> dict[str, Any]:
+def _with(config: Config, section: str, **values: object) -> Config:
     return config | {section: config.get(section, {}) | values}
 
 
-def command_flags(config: dict[str, Any], command: str) -> list[str]:
+def command_flags(config: Config, command: str) -> list[str]:
     """Return the flags that `config` gives ``fairseq-train``, or another of the `COMMANDS`."""
     if command == "train":
         sections = (item for item in config.items() if item[0] not in _NOT_FOR_TRAINING)
@@ -102,7 +105,7 @@ def command_flags(config: dict[str, Any], command: str) -> list[str]:
     return list(_flags(config.get("bpe" if command == "prepare" else "generation", {})))
 
 
-def _flags(section: dict[str, Any], name: str = "") -> Iterator[str]:
+def _flags(section: dict[str, object], name: str = "") -> Iterator[str]:
     for key, value in section.items():
         if value is None or value is False or value == "???":
             continue

@@ -85,8 +85,8 @@ class AwdLstmDecoder(FairseqDecoder):
         """The streams' last states, under ``train`` and ``eval``, so neither disturbs the other."""
 
     def forward(
-        self, tokens: Tensor, continues: bool | None = None, **_: Any
-    ) -> tuple[Tensor, dict[str, Any]]:
+        self, tokens: Tensor, continues: bool | None = None, **_: object
+    ) -> tuple[Tensor, dict[str, Tensor | None]]:
         """Map tokens [B, T] to the next token's logits [B, T, vocabulary].
 
         A batch of streams says whether it `continues` the last one; any other starts from rest.

@@ -1,23 +1,19 @@
 """The Transformer with one stack: a decoder predicts the next token, an encoder the masked ones."""
 
-from argparse import Namespace
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from fairseq.data import Dictionary
 from fairseq.models import FairseqEncoderModel, FairseqLanguageModel
 from torch import Tensor
 
 from fairseq_ext.models.base import DeepModel
+from fairseq_ext.models.stacks import Output
 from fairseq_ext.nn.gating import at_each_depth
 from fairseq_ext.nn.output import Head
 
 
 class DeepLanguageModel(DeepModel, FairseqLanguageModel):
-    def __init__(self, args: Namespace, dictionary: Dictionary) -> None:
-        super().__init__(args, {"decoder": dictionary})
-
     def forward(  # type: ignore[override]
         self,
         src_tokens: Tensor,
@@ -38,9 +34,6 @@ class DeepLanguageModel(DeepModel, FairseqLanguageModel):
 
 
 class DeepMaskedModel(DeepModel, FairseqEncoderModel):
-    def __init__(self, args: Namespace, dictionary: Dictionary) -> None:
-        super().__init__(args, {"encoder": dictionary})
-
     def forward(  # type: ignore[override]
         self,
         src_tokens: Tensor,
@@ -60,6 +53,8 @@ class DeepMaskedModel(DeepModel, FairseqEncoderModel):
         states = states if masked_tokens is None else states[masked_tokens]
         return encoder.logits(encoder.features(states)), {}
 
-    def get_normalized_probs(self, net_output: Any, log_probs: bool, sample: Any = None) -> Tensor:
+    def get_normalized_probs(
+        self, net_output: Output, log_probs: bool, sample: object = None
+    ) -> Tensor:
         logits = net_output[0].float()
         return logits.log_softmax(-1) if log_probs else logits.softmax(-1)

@@ -24,6 +24,8 @@ from fairseq_ext.nn.stack import Stack
 EncoderOut = dict[str, Any]
 """fairseq's lists of tensors, and beside them our ``pairs`` and ``sentences``."""
 State = dict[str, object]
+Output = tuple[Tensor, dict[str, list[Tensor | None]]]
+"""The logits or the features, and beside them fairseq's ``attn`` and ``inner_states``."""
 
 
 def as_encoded(encoder_out: EncoderOut) -> Encoded:
@@ -105,7 +107,7 @@ class DecoderAdapter(Decoder, FairseqIncrementalDecoder):
         src_lengths: Tensor | None = None,
         return_all_hiddens: bool = False,
         **options: Any,
-    ) -> tuple[Tensor, dict[str, list[Tensor | None]]]:
+    ) -> Output:
         features, extra = self.extract_features(
             prev_output_tokens, encoder_out, incremental_state, **options
         )
@@ -119,7 +121,7 @@ class DecoderAdapter(Decoder, FairseqIncrementalDecoder):
         full_context_alignment: bool = False,
         alignment_layer: int | None = None,
         alignment_heads: int | None = None,
-    ) -> tuple[Tensor, dict[str, list[Tensor | None]]]:
+    ) -> Output:
         """Map tokens [B, T] to features [B, T, C], or with a state to the last position's only.
 
         Where alignments are asked for, ``attn`` [B, T, S] comes from the last layer that ran, or

@@ -17,6 +17,7 @@ from fairseq_ext.models.base import DeepModel
 from fairseq_ext.models.config import MODEL_FLAGS, STACKS
 from fairseq_ext.models.conflicts import model_conflicts
 from fairseq_ext.models.flags import Section, flag, values_of
+from fairseq_ext.models.stacks import EncoderOut
 from fairseq_ext.nn.gating import at_each_depth, nested_gates
 from fairseq_ext.nn.output import Head
 
@@ -87,13 +88,13 @@ class DeepTransformer(DeepModel, TransformerModel):
     ) -> Any:
         """Map a source [B, S] and a target [B, T] to logits [B, T, vocabulary] and extras."""
 
-        def encode() -> dict[str, Any]:
+        def encode() -> EncoderOut:
             return self.encoder(src_tokens, src_lengths, return_all_hiddens, pairs=pairs)
 
         if depths is not None and "encoder" not in nested_gates(self):
             encode = cache(encode)
 
-        def run() -> tuple[Any, dict[str, Any]]:
+        def run() -> tuple[object, object]:
             if head is None:
                 return self.decoder(prev_output_tokens, encode(), **decoder_options)
             features, extra = self.decoder(prev_output_tokens, encode(), features_only=True)

@@ -122,7 +122,7 @@ class ExtLanguageModelingTask(CallbackTask):
 
     def make_model(self, cfg: Section, from_checkpoint: bool) -> BaseFairseqModel:
         if isinstance(cfg, Namespace) and is_our_transformer(cfg):
-            return self.model_class(cfg, self.target_dictionary)
+            return self.model_class(cfg, dict.fromkeys(self.stacks, self.target_dictionary))
         return super().make_model(cfg, from_checkpoint)
 
     def build_model(self, cfg: Section, from_checkpoint: bool = False) -> BaseFairseqModel:

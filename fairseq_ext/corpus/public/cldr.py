@@ -59,9 +59,9 @@ def _names(rng: random.Random) -> Phrase:
     )
 
 
-def write_corpus(folder: Path, sizes: dict[str, int], seed: int = 1) -> None:
+def write_corpus(folder: Path, sizes: dict[str, int]) -> None:
     """Write ``{split}.{language}``, line for line. No phrase comes twice, in any language."""
-    rng = random.Random(seed)
+    rng = random.Random(1)
     languages = (SOURCE, *TARGETS)
     seen: set[str] = set()
     folder.mkdir(parents=True, exist_ok=True)

@@ -12,13 +12,13 @@ import fairseq_ext
 from fairseq_ext import UserError
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.decoding.stepping import TransformerStepper
+from fairseq_ext.generation.searching import search
 from fairseq_ext.methods.depth import losses
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.languages import LanguageScores
 from fairseq_ext.methods.depth.routing import REFERENCE_SENTENCES, InputGates
 from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.methods.depth.selection import find_cut, select_above
-from fairseq_ext.models.searching import search
 from fairseq_ext.models.stacks import as_encoded
 from fairseq_ext.nn.beam_cache import Moves
 from tests import toy

@@ -12,7 +12,7 @@ import fairseq_ext
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.exported import write_vocabulary
-from fairseq_ext.models.openings import with_opening, without_openings
+from fairseq_ext.generation.openings import with_opening, without_openings
 from fairseq_ext.serving.ctranslate2_engine import CTranslate2Engine
 from fairseq_ext.serving.engine import SearchSettings
 from fairseq_ext.serving.export.ctranslate2_format import write_ctranslate2

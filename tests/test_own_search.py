@@ -12,7 +12,7 @@ from transformers import GenerationConfig
 import fairseq_ext
 from fairseq_ext import UserError
 from fairseq_ext.checkpoints.finding import open_model
-from fairseq_ext.models import searching
+from fairseq_ext.generation import searching
 from fairseq_ext.pretrained.generation import generation_settings, own_search, unfollowed_settings
 from fairseq_ext.serving.decoding import Decoding
 from fairseq_ext.serving.departures import ctranslate2_departures

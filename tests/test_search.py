@@ -11,7 +11,7 @@ from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.decoding import unpadded
 from fairseq_ext.decoding.sampling import TokenSampler
 from fairseq_ext.formats.description import Description
-from fairseq_ext.models.searching import is_plain, search
+from fairseq_ext.generation.searching import is_plain, search
 from fairseq_ext.text.languages import Pair
 from tests import toy
 from tests.test_openings import FRAMING

@@ -13,7 +13,7 @@ from transformers.models.t5.modeling_t5 import T5Attention
 import fairseq_ext
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.errors import UserError
-from fairseq_ext.models.openings import without_openings
+from fairseq_ext.generation.openings import without_openings
 from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.positions import POSITIONS
 from fairseq_ext.surgery.units import keep_units

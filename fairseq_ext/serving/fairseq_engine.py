@@ -12,8 +12,8 @@ from fairseq_ext.checkpoints.finding import require_translation
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.decoding.sampling import TokenSampler
 from fairseq_ext.decoding.settings import Search
+from fairseq_ext.generation.searching import with_rules
 from fairseq_ext.models.base import gates_by
-from fairseq_ext.models.searching import with_rules
 from fairseq_ext.nn.gating import gates_of
 from fairseq_ext.serving.depth import footprint
 from fairseq_ext.serving.devices import parse_device, require_gpu

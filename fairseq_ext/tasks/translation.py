@@ -24,11 +24,11 @@ from fairseq_ext.decoding.settings import Search
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import MASK, TRANSLATION, Description, the_only_pair
+from fairseq_ext.generation.ensemble import MixedEnsemble, WordsOnlyEnsemble, empty_hypothesis
+from fairseq_ext.generation.openings import OpenedEnsemble, drop_opening, without_openings
+from fairseq_ext.generation.searching import RepeatBlocker, is_plain, search
 from fairseq_ext.models.base import DeepModel, gates_by
-from fairseq_ext.models.ensemble import MixedEnsemble, WordsOnlyEnsemble, empty_hypothesis
 from fairseq_ext.models.flags import Section, read_flags
-from fairseq_ext.models.openings import OpenedEnsemble, drop_opening, without_openings
-from fairseq_ext.models.searching import RepeatBlocker, is_plain, search
 from fairseq_ext.tasks.base import CallbackTask
 from fairseq_ext.tasks.translation_config import ExtTranslationConfig, translation_conflicts
 from fairseq_ext.text.framing import places

@@ -23,7 +23,7 @@ from fairseq_ext.data.held_out import UNKNOWN_IN_A_REFERENCE, read_references
 from fairseq_ext.decoding.lengths import max_length_for
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.models.openings import without_openings
+from fairseq_ext.generation.openings import without_openings
 from fairseq_ext.text.languages import Pair
 from fairseq_ext.text.own_search import OwnSearch
 from fairseq_ext.text.scoring import BLEU_COUNTS, Scorer, as_scored, bleu_from_counts

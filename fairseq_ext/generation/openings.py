@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 
 from fairseq_ext.data.batch import Batch, NetInput
 from fairseq_ext.formats.description import Description
-from fairseq_ext.models.ensemble import Record
+from fairseq_ext.generation.ensemble import Record
 from fairseq_ext.text.languages import Pair
 
 _PAD = 1  # in every fairseq dictionary

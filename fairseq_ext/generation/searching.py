@@ -16,9 +16,9 @@ from fairseq_ext.decoding.settings import GenerateRules, Search
 from fairseq_ext.decoding.stepping import Stepper, TransformerStepper
 from fairseq_ext.decoding.unpadded import encode_by_length
 from fairseq_ext.errors import UserError
+from fairseq_ext.generation.ensemble import MixedEnsemble, Record, WordsOnlyEnsemble
+from fairseq_ext.generation.openings import OpenedEnsemble, with_opening
 from fairseq_ext.models.base import DeepModel
-from fairseq_ext.models.ensemble import MixedEnsemble, Record, WordsOnlyEnsemble
-from fairseq_ext.models.openings import OpenedEnsemble, with_opening
 from fairseq_ext.nn.beam_cache import Moves
 from fairseq_ext.text.own_search import SearchRules
 

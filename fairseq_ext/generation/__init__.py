@@ -1,0 +1,1 @@
+"""Fits fairseq's SequenceGenerator to our models: their ensembles, openings and search."""

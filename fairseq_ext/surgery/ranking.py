@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
-from fairseq_ext.data.batch import Batch
 from fairseq_ext.nn.stack import Stack
 from fairseq_ext.nn.transformer import Transformer
 from fairseq_ext.surgery.layers import with_layers
+
+if TYPE_CHECKING:  # its package would load fairseq
+    from fairseq_ext.data.batch import Batch
 
 logger = logging.getLogger(__name__)
 
@@ -17,7 +20,9 @@ _PADDING = 1  # in every fairseq dictionary
 
 
 @torch.no_grad()
-def rank_greedily(model: Transformer, name: str, batches: Sequence[Batch], least: int) -> list[int]:
+def rank_greedily(
+    model: Transformer, name: str, batches: Sequence["Batch"], least: int
+) -> list[int]:
     """List the layers of the stack `name`, the most missed first, for all pairs together.
 
     The stack runs without dropout, and without any gates. The search stops when `least` layers
@@ -53,7 +58,7 @@ class _Once(nn.Module):
         return self.output.clone()
 
 
-def _losses_without_each(model: Transformer, name: str, kept: list[int], batch: Batch) -> Tensor:
+def _losses_without_each(model: Transformer, name: str, kept: list[int], batch: "Batch") -> Tensor:
     """Return the batch's loss without each of the `kept` layers.
 
     The layers below the missing one run only once for all, which halves the work.
@@ -76,7 +81,7 @@ def _runs_whole(stack: Stack) -> bool:
     return stack.gates is None and stack.rows_of_weights is None
 
 
-def _loss(model: Transformer, batch: Batch) -> Tensor:
+def _loss(model: Transformer, batch: "Batch") -> Tensor:
     inputs, device = batch["net_input"], next(model.parameters()).device
     tokens, target = inputs["src_tokens"].to(device), batch["target"].to(device)
     pairs, is_predicted = inputs.get("pairs"), target != _PADDING

@@ -166,13 +166,13 @@ MUTATIONS = {
     },
     "export": {
         "test_export.py::test_pruned_logits_equal_gated_logits": [
-            ("factor = gates[index] /", "factor = 1 /"),
+            ("parameter.mul_(gate / alpha)", "parameter.mul_(1 / alpha)"),
         ],
         "test_variants.py::test_each_trains_saves_loads_decodes_and_exports[deepnorm]": [
-            ("gates[index] / (layer.residual_scale if as_stock else 1)", "gates[index]"),
+            ("parameter.mul_(gate / alpha)", "parameter.mul_(gate)"),
         ],
         "test_export.py::test_all_pairs_lose_only_the_layers_that_none_uses": [
-            ('index in used or "layer_norm" in key', "index in used"),
+            ('if "layer_norm" not in key', "if key"),
         ],
         "test_export.py::test_an_export_needs_no_training_data_and_keeps_an_encoder_token": [
             ("folded[dictionary.eos()] = table[row]", "pass"),

@@ -1,4 +1,4 @@
-"""The CPU time of `fairseq_ext.load`, against CTranslate2 and SentencePiece alone."""
+"""The CPU time of verbatim `fairseq_ext.load`, against CTranslate2 and SentencePiece alone."""
 
 import statistics
 from collections.abc import Callable
@@ -37,7 +37,7 @@ def main(export: Path, text: Path, max_length: int = 200, rounds: int = 5) -> No
 
     rows = []
     for beam in (1, 4):
-        translate = partial(ours.translate, lines, beam=beam, max_len_b=max_length)
+        translate = partial(ours.translate, lines, verbatim=True, beam=beam, max_len_b=max_length)
         runs = [(_cpu(translate), _cpu(partial(translate_bare, beam))) for _ in range(rounds)]
         medians = [f"{statistics.median(each):.2f}" for each in zip(*runs, strict=True)]
         rows.append([str(beam), *medians, common.spread([a / b for a, b in runs])])

@@ -102,7 +102,7 @@ def _t5_in_transformers(model: Any, tokenizer: Any) -> list[Output]:
 
 def _t5_in_ours(folder: Path) -> list[Output]:
     """The text is split as typed, since `translate` would give unknown characters plain forms."""
-    translator = fairseq_ext.load(folder, "cpu")
+    translator = fairseq_ext.load(folder, "cpu", verbatim=True)
     engine, own = translator.engine, translator.engine.description
     splitter, symbols = open_subwords(own.subword_model or b""), own.symbols("encoder")
     ids = {symbols[row]: theirs for theirs, row in enumerate(our_rows(own, "encoder"))}
@@ -127,7 +127,7 @@ def in_ours(folder: Path, is_masked: bool) -> list[Output]:
     encoded = [[words.index(token) for token in ("<s>", *each, "</s>")] for each in pieces]
     if is_masked:
         return [_masked(ids, words.index("<mask>"), trained.model) for ids in encoded]
-    translator = fairseq_ext.load(folder, "cpu")
+    translator = fairseq_ext.load(folder, "cpu", verbatim=True)
     scores = translator.engine.score(pieces, [splitter.split(_SUMMARY)] * len(TEXTS), UNNAMED)
     texts = translator.translate(TEXTS, beam=1, min_len=1, max_len_b=_STEPS, no_repeat_ngram_size=0)
     return list(map(Output, encoded, map(torch.tensor, scores), texts))

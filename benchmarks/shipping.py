@@ -34,7 +34,7 @@ def main(checkpoint: Path, data: Path, depths: str = "2,3,4,6,8") -> None:
                     export([checkpoint], model, replace(options, pair=pair))
                 files = model.rglob("*") if model.is_dir() else [model]
                 sizes.append(sum(path.stat().st_size for path in files))
-                translator: Translator = fairseq_ext.load(model, "cpu")
+                translator: Translator = fairseq_ext.load(model, "cpu", verbatim=True)
                 translator.translate("Warm up.", *pair)
                 output: list[str] = []
                 lazy = (found[0].text for found in translator.stream(sources, *pair))

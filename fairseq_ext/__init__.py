@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import torch
 
     from fairseq_ext.serving.translator import TargetScore, Translation, Translator
+    from fairseq_ext.text.pipeline.glossary import Terms
 
 __all__ = ["TargetScore", "Translation", "Translator", "UserError", "__version__", "load"]
 
@@ -30,6 +31,8 @@ def load(
     depth: int | None = None,
     dtype: str | torch.dtype | None = None,
     threads: int | None = None,
+    verbatim: bool = False,
+    glossary: Terms | None = None,
 ) -> Translator:
     """Open a checkpoint, a run folder or an exported folder, or a list of them as an ensemble.
 
@@ -38,11 +41,22 @@ def load(
     user's own subwords. `depth` is the number of layers to run, and `dtype` the type to compute in,
     such as ``float16``, both as for ``fairseq-ext translate``. `threads` is the number of CPU
     threads for this model alone; the default is ``OMP_NUM_THREADS``, or else the cores at hand.
+
+    With `verbatim` the model gets each line as it is. `glossary` fixes the translations of terms:
+    it is a dict, or a file with a term, a tab and its translation on each line.
     """
     from fairseq_ext.serving.loading import load_translator
+    from fairseq_ext.text.pipeline.glossary import read_terms
 
     return load_translator(
-        model, device, subword_model=subword_model, depth=depth, dtype=dtype, threads=threads
+        model,
+        device,
+        subword_model=subword_model,
+        depth=depth,
+        dtype=dtype,
+        threads=threads,
+        verbatim=verbatim,
+        terms=read_terms(glossary),
     )
 
 

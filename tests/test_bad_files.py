@@ -81,12 +81,14 @@ def test_a_dictionary_that_does_not_fit_the_text_is_named(data, tmp_path):
         train(wrong, tmp_path, GATED, "--max-update 1")
 
 
-def test_an_endless_line_is_refused_but_still_translated(learned, tmp_path):
+def test_an_endless_line_is_refused_unless_it_may_be_cut(learned, tmp_path):
     endless = b"red cat\n" + b"a" * (3 * MAX_LINE) + b"\nblue dog runs\n"
     corpora.write(tmp_path / "raw", {f"train.{side}.gz": gzip.compress(endless) for side in PAIR})
     error = ext("prepare", tmp_path / "raw", "--lang-pairs en-es --out", tmp_path / "bin").error
     assert "line 2, is longer than the limit of 1,000,000 characters" in error
-    lines = ok("translate", learned.best, "-t es --beam 1", stdin=endless).out.splitlines()
+    command = "translate", learned.best, "-t es --beam 1"
+    assert "line 2, is longer than the limit" in ext(*command, stdin=endless).error
+    lines = ok(*command, "--verbatim", stdin=endless).out.splitlines()
     assert (len(lines), lines[2]) == (3, "azul perro corre")
 
 

@@ -1,4 +1,4 @@
-"""The program on each card gives the text that `translate` gives, however the input was typed."""
+"""The program on each card gives the text of `translate --verbatim`, however it was typed."""
 
 import json
 import shutil
@@ -31,7 +31,9 @@ UNTIDY = [
 def test_a_card_of_our_own_model_reads_untidy_text(kind, learned, tmp_path, monkeypatch):
     ok("export", learned.best, "--pair en-de --format", kind, "--out", tmp_path / "out")
     translate = card_program(tmp_path / "out", monkeypatch)["translate"]
-    ours = fairseq_ext.load(learned.best if kind == "huggingface" else tmp_path / "out", "cpu")
+    ours = fairseq_ext.load(
+        learned.best if kind == "huggingface" else tmp_path / "out", "cpu", verbatim=True
+    )
     lines = [*UNTIDY, "red cat sings " * 400]
     expected = [ours.translate(line, target="de") for line in lines]
     assert expected[0] == expected[1] == "rot Katze singt"
@@ -44,7 +46,9 @@ def test_a_card_of_a_converted_model_reads_untidy_text(family, kind, models, tmp
     pair, converted = Pair(*CODES[family][:2]), models(family)[1]
     ok("export", converted, f"--pair {pair} --format {kind} --out", tmp_path / "out")
     translate = card_program(tmp_path / "out", monkeypatch)["translate"]
-    ours = fairseq_ext.load(converted if kind == "huggingface" else tmp_path / "out", "cpu")
+    ours = fairseq_ext.load(
+        converted if kind == "huggingface" else tmp_path / "out", "cpu", verbatim=True
+    )
     lines = [*UNTIDY[1:], "red cat sings " * 50]
     found = list(map(translate, lines))
     assert found == [ours.translate(line, *pair) for line in lines]
@@ -64,7 +68,9 @@ def test_a_card_searches_with_the_models_own_settings(kind, models, tmp_path, mo
     ok("convert", original, "--out", tmp_path / "converted")
     ok("export", tmp_path / "converted", "--pair en-de --format", kind, "--out", tmp_path / "out")
     translate = card_program(tmp_path / "out", monkeypatch)["translate"]
-    ours = fairseq_ext.load(tmp_path / ("converted" if kind == "huggingface" else "out"), "cpu")
+    ours = fairseq_ext.load(
+        tmp_path / ("converted" if kind == "huggingface" else "out"), "cpu", verbatim=True
+    )
     lines = UNTIDY[:5]
     expected = ours.translate(lines, "en", "de")
     assert expected != ours.translate(lines, "en", "de", no_repeat_ngram_size=0)

@@ -25,7 +25,7 @@ TARGETS = ["rojo gato canta aquí", "ave", "azul perro corre"]
 def test_a_converted_model_has_the_ids_scores_and_text_of_its_original(family, models):
     original, converted = models(family)
     reference = pretrained.Reference(original, family)
-    translator, pair = fairseq_ext.load(converted, "cpu"), Pair(*CODES[family][:2])
+    translator, pair = fairseq_ext.load(converted, "cpu", verbatim=True), Pair(*CODES[family][:2])
     description, engine = translator.engine.description, translator.engine
     splitter = open_subwords(description.subword_model)
     target_splitter = open_subwords(description.target_subword_model or description.subword_model)

@@ -66,7 +66,7 @@ class Twins:
     def __init__(self, family, models):
         original, converted = models(family)
         self.reference, self.pair = pretrained.Reference(original, family), CODES[family][:2]
-        self.translator = fairseq_ext.load(converted, "cpu")
+        self.translator = fairseq_ext.load(converted, "cpu", verbatim=True)
         self.description = self.translator.engine.description
         tokenizer = self.reference.tokenizer
 
@@ -212,11 +212,13 @@ def test_the_settings_are_the_defaults_of_the_command_and_of_each_export(name, m
     reference = pretrained.Reference(source, "marian")
     expected = texts(reference, generated(reference))
     ok("convert", source, "--out", model := tmp_path / "model")
-    assert ok("translate", model, stdin="\n".join(LINES)).out.splitlines() == expected
+    assert ok("translate", model, "--verbatim", stdin="\n".join(LINES)).out.splitlines() == expected
     if name == GENERATION:
         for kind in ("fairseq", "ctranslate2", "huggingface"):
             ok("export", model, "--format", kind, "--out", tmp_path / kind)
-            assert fairseq_ext.load(tmp_path / kind, "cpu").translate(LINES) == expected, kind
+            assert (
+                fairseq_ext.load(tmp_path / kind, "cpu", verbatim=True).translate(LINES) == expected
+            ), kind
         back = pretrained.Reference(tmp_path / "huggingface", "marian")
         assert texts(back, generated(back)) == expected
 
@@ -232,7 +234,7 @@ def test_the_settings_outlast_fine_tuning_and_are_those_of_evaluate(models, raw,
         tuned = train(data, tmp_path / "run", PLUGIN, flags, model, sizes="").last
     assert validation.call_args.args[1][:3] == (2, 3, 0)  # the beam and the limits
     ok("evaluate", tuned, "--data", data, "--cost-sentences 0 --save", tmp_path / "scores")
-    translator, lines = fairseq_ext.load(tuned, "cpu"), toy.lines(raw / "test.en")
+    translator, lines = fairseq_ext.load(tuned, "cpu", verbatim=True), toy.lines(raw / "test.en")
     assert translator.engine.description.search == open_model(model).description.search
     expected = translator.translate(lines, beam=2, max_len_b=3)
     assert toy.lines(tmp_path / "scores/test.en-es.txt") == expected

@@ -61,7 +61,7 @@ def own(request, tmp_path_factory):
 
 
 def scored(model, lines, **options):
-    return [found[0] for found in fairseq_ext.load(model, **options).stream(lines)]
+    return [found[0] for found in fairseq_ext.load(model, verbatim=True, **options).stream(lines)]
 
 
 def assert_as_fairseq(own, translations):

@@ -142,11 +142,11 @@ def test_a_trimmed_shallow_export_scores_as_its_source(family, kind, models, dat
 def test_a_card_translates_as_the_tuned_model_does(kind, tuned, tmp_path, monkeypatch, capsys):
     flags = kind.replace("DATA", str(tuned.data))
     ok("export", tuned.last, "--depth 2 --format", flags, "--out", tmp_path / "out")
-    translator = fairseq_ext.load(tuned.last, "cpu", depth=2)
+    translator = fairseq_ext.load(tuned.last, "cpu", depth=2, verbatim=True)
     asked = SOURCES[0], *Pair.parse(translator.pairs[0])
     expected = translator.translate(*asked, beam=1)
     if kind != "huggingface":  # this card has a beam, and the engines' beams stop differently
-        exported = fairseq_ext.load(tmp_path / "out", "cpu")
+        exported = fairseq_ext.load(tmp_path / "out", "cpu", verbatim=True)
         assert exported.translate(*asked, beam=1) == expected
         expected = exported.translate(*asked, beam=5)
     assert expected and run_card(tmp_path / "out", monkeypatch, capsys, SOURCES[0]) == expected

@@ -61,7 +61,10 @@ def test_distances_fall_into_the_buckets_of_transformers(half, beyond, kind):
 def test_a_converted_model_scores_and_translates_as_its_original(family, models):
     original, converted = models(family, QUIET)
     assert scores_of(converted) == pytest.approx(reference_scores(original, family), abs=1e-4)
-    reference, translator = Reference(original, family), fairseq_ext.load(converted, "cpu")
+    reference, translator = (
+        Reference(original, family),
+        fairseq_ext.load(converted, "cpu", verbatim=True),
+    )
     texts = translator.translate(SOURCES, *EN_ES, beam=1, min_len=1, max_len_b=12)
     assert texts == [reference.greedy(source, 12) for source in SOURCES]
     assert any(texts)
@@ -76,7 +79,7 @@ def test_a_task_brings_its_own_prefix_and_search(models):
     inputs = tokenizer([task["prefix"] + s for s in SOURCES], padding=True, return_tensors="pt")
     del task["prefix"]
     outputs = model.generate(**inputs, **task, suppress_tokens=[0])
-    translator = fairseq_ext.load(converted, "cpu")
+    translator = fairseq_ext.load(converted, "cpu", verbatim=True)
     assert translator.engine.description.search["beam"] == 4
     expected = [text.strip() for text in tokenizer.batch_decode(outputs, skip_special_tokens=True)]
     found = translator.translate(SOURCES, "en", "de")
@@ -130,7 +133,9 @@ def test_an_export_and_its_card_equal_the_original(family, kind, models, tmp_pat
         is_tied = json.loads((out / "config.json").read_text())["tie_word_embeddings"]
         assert is_tied == (family == "t5")
     translate = card_program(out, monkeypatch)["translate"]
-    assert translate(SOURCES[0]) == fairseq_ext.load(out, "cpu").translate(SOURCES[0])
+    assert translate(SOURCES[0]) == fairseq_ext.load(out, "cpu", verbatim=True).translate(
+        SOURCES[0]
+    )
 
 
 @pytest.mark.parametrize("stack", ["--keep-layers", "--keep-encoder-layers"])
@@ -138,7 +143,9 @@ def test_transformers_searches_with_stacks_of_unequal_depth(stack, models, tmp_p
     out = tmp_path / "out"
     ok("export", models("t5", QUIET)[1], stack, "1,3 --pair en-es --format huggingface --out", out)
     translate = card_program(out, monkeypatch)["translate"]
-    assert list(map(translate, SOURCES)) == fairseq_ext.load(out, "cpu").translate(SOURCES)
+    assert list(map(translate, SOURCES)) == fairseq_ext.load(out, "cpu", verbatim=True).translate(
+        SOURCES
+    )
 
 
 @pytest.mark.parametrize("family", ["t5", "madlad"])

@@ -75,7 +75,8 @@ def test_a_checkpoint_needs_nothing_else(raw, tmp_path):
 
 def test_one_line_comes_out_for_each_that_goes_in(unsure):
     text = "\ufeffred cat\r\n\r\n  \n" + "dog " * 50 + "\nred\u2028cat\nred\rcat\n☃"
-    run = ok("translate", unsure, "-t es", stdin=text)
+    assert ok("translate", unsure, "-t es", stdin=text).out.count("\n") == 7
+    run = ok("translate", unsure, "-t es --verbatim", stdin=text)
     out = run.out.split("\n")
     assert [bool(line) for line in out[:6]] == [True, False, False, True, True, True]
     assert len(out) == 8

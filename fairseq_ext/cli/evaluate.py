@@ -53,6 +53,9 @@ def evaluate(
     no_repeat_ngram_size: shared.NoRepeat = None,
     repetition_penalty: shared.RepetitionPenalty = None,
     cost_sentences: CostSentences = None,
+    verbatim: Annotated[
+        bool, Option(help="Give the model each line as it is, as published scores do.")
+    ] = True,
 ) -> None:
     """Score each pair with BLEU, chrF and chrF++, on detokenised text."""
     from fairseq_ext.formats.databin import DataBin
@@ -73,6 +76,7 @@ def evaluate(
         max_len_b=max_len_b,
         no_repeat_ngram_size=no_repeat_ngram_size,
         repetition_penalty=repetition_penalty,
+        verbatim=verbatim,
     )
     dtype = parse_dtype(dtype)
     for path in members_of(model):

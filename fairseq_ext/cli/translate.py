@@ -17,6 +17,13 @@ def translate(
     target: Annotated[str | None, Option("-t", "--target-lang", help="Target language.")] = None,
     file: Annotated[Path | None, Option("--input", help="Default: standard input.")] = None,
     encoding: Annotated[str | None, Option(help="Of input that is not UTF-8.")] = None,
+    verbatim: Annotated[
+        bool,
+        Option("--verbatim", help="Give the model each line as it is: split and keep nothing."),
+    ] = False,
+    glossary: Annotated[
+        Path | None, Option(help="A file with a term, a tab and its translation on each line.")
+    ] = None,
     beam: shared.OwnBeam = None,
     length_penalty: shared.LengthPenalty = None,
     nbest: Annotated[int, Option(help="Translations of each line; implies --scores.")] = 1,
@@ -56,6 +63,7 @@ def translate(
     from fairseq_ext.serving.decoding import Decoding
     from fairseq_ext.serving.loading import load_translator
     from fairseq_ext.text.lines import decode_lines, read_lines
+    from fairseq_ext.text.pipeline.glossary import read_terms
 
     if encoding is not None:
         try:
@@ -65,10 +73,14 @@ def translate(
     for flag, path in (("--input", file), ("--score-reference", references)):
         if path is not None and (not path.exists() or path.is_dir()):
             raise UserError(f"{flag}: there is no file at {path}")
+    is_whole = verbatim or references is not None  # such a line is cut, with a warning
+    if glossary is not None and is_whole:
+        flag = "--verbatim" if verbatim else "--score-reference"
+        raise UserError(f"{flag} gives the model each line as it is, so it takes no --glossary")
     if file is None:
-        lines = decode_lines(sys.stdin.buffer, "the input", encoding, shorten=True)
+        lines = decode_lines(sys.stdin.buffer, "the input", encoding, shorten=is_whole)
     else:
-        lines = read_lines(file, encoding, shorten=True)
+        lines = read_lines(file, encoding, shorten=is_whole)
     if buffer_size is None:
         buffer_size = 1 if file is None and sys.stdin.isatty() else 2000
     scoring = Decoding(
@@ -92,7 +104,14 @@ def translate(
     if references is not None and (flags := decoding.flags_unlike(scoring)):
         raise UserError(f"--score-reference does not search, so it takes no {' or '.join(flags)}")
     translator = load_translator(
-        model, device, subword_model=subword_model, depth=depth, dtype=dtype, threads=threads
+        model,
+        device,
+        subword_model=subword_model,
+        depth=depth,
+        dtype=dtype,
+        threads=threads,
+        verbatim=verbatim,
+        terms=read_terms(glossary, encoding),
     )
     if references is None and not scores and nbest == 1:
         for text in translator.stream_texts(lines, source, target, **decoding.options()):

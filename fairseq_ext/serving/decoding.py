@@ -40,6 +40,7 @@ class DecodingOptions(TypedDict, total=False):
     sampling_topp: float | None
     temperature: float | None
     seed: int | None
+    verbatim: bool | None
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class Decoding:
     temperature: float | None = None
     seed: int | None = None
     """Without one, samples differ every time."""
+    verbatim: bool | None = None
+    """Give the model each line as it is. With None, do as `load` was told."""
 
     def __post_init__(self) -> None:
         refuse("cannot translate with these settings", self._out_of_range() or self._conflicts())

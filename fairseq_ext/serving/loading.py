@@ -17,6 +17,7 @@ from fairseq_ext.serving.engine import Engine
 from fairseq_ext.serving.export.formats import CTRANSLATE2, FAIRSEQ, HUGGINGFACE
 from fairseq_ext.serving.threads import require_threads, torch_threads
 from fairseq_ext.serving.translator import Translator
+from fairseq_ext.text.pipeline.glossary import Rows
 
 if TYPE_CHECKING:
     from fairseq_ext.serving.fairseq_engine import FairseqEngine
@@ -33,6 +34,8 @@ def load_translator(
     depth: int | None = None,
     dtype: object = None,
     threads: int | None = None,
+    verbatim: bool = False,
+    terms: Rows | None = None,
 ) -> Translator:
     """Open a checkpoint, a run folder or an export for translation, or several as an ensemble.
 
@@ -67,7 +70,7 @@ def load_translator(
         engine.compute_in(number_type)
     if threads is not None:
         engine.use_threads(threads)
-    return Translator(engine)
+    return Translator(engine, verbatim=verbatim, terms=terms)
 
 
 def members_of(model: Model | Sequence[Model]) -> list[Path]:

@@ -2,13 +2,15 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.description import Description
 from fairseq_ext.serving.engine import Tokens
+from fairseq_ext.text.characters import DOUBLE_QUOTES
 from fairseq_ext.text.languages import Pair
 from fairseq_ext.text.segmenting import Segmenter
 from fairseq_ext.text.subwords import (
@@ -35,6 +37,8 @@ class TextRules:
         self.splitter = open_splitter(description.subword_model, description.bpe_codes)
         self.segmenter = Segmenter(self.splitter, description.source_words, description.moses)
         self.known = self.segmenter.known
+        self.lacks = cache(self._lacks)
+        """Tells whether a character would be lost on its way through the model."""
         self.marker = subword_marker(description.source_words)
         self.needs_split_input = (
             self.splitter is None
@@ -65,6 +69,22 @@ class TextRules:
             return words if self.splitter is None else self.splitter.split(text)
         return self.segmenter.split(text, pair.source)
 
+    def is_prepared(self, text: str) -> bool:
+        """Tell whether the user has split a line into subwords, or escaped it as Moses does."""
+        words = text.split()
+        is_escaped = self._moses is not None and self._has_escape(words)
+        return is_escaped or (self._takes_split_text and self.shows_marks(words))
+
+    def _lacks(self, character: str) -> bool:
+        if character.isspace():
+            return False
+        if not self.segmenter.lacks(character):
+            is_symbol = unicodedata.category(character).startswith("S")  # alike in all languages
+            return is_symbol and self._reversed.segmenter.lacks(character)
+        # A model that has only the apostrophe would take a quotation mark for one.
+        form = self.segmenter.plain_forms.get(character)
+        return not form or (form == "'" and character in DOUBLE_QUOTES)
+
     def target_tokens(self, text: str, pair: Pair) -> Tokens:
         """Split a translation as the training targets were, without the opening or the end."""
         return self._reversed.tokens(text, pair.reversed())
@@ -91,8 +111,18 @@ class TextRules:
         return marker is not None and any(has_mark(w, marker) and w in self.known for w in words)
 
     def _is_tokenised(self, words: Tokens) -> bool:
-        has_escape = any(_ESCAPE.match(word) and word in self.known for word in words)
-        return self.marker != WORD_START and (has_escape or self.known.issuperset(words))
+        return self.marker != WORD_START and (
+            self._has_escape(words) or self.known.issuperset(words)
+        )
+
+    def _has_escape(self, words: Tokens) -> bool:
+        return any(_ESCAPE.match(word) and word in self.known for word in words)
+
+
+def require_text(number: int, text: str) -> str:
+    if not isinstance(text, str):
+        raise UserError(f"sentence {number} is {text!r}, not text")
+    return text
 
 
 class InputReader:
@@ -105,29 +135,27 @@ class InputReader:
         self._warnings = 0
 
     def read(self, numbered_lines: Iterable[tuple[int, str]]) -> list[Tokens]:
-        lines = {number: self._tokens(number, text) for number, text in numbered_lines}
-        if self._may_be_unsplit:
-            self._require_split(lines)
+        lines = {n: self._rules.tokens(require_text(n, t), self._pair) for n, t in numbered_lines}
+        self.require_split(lines)
         for number, tokens in lines.items():
-            self._warn_if_unknown(number, tokens)
-            if len(tokens) > self._limit:
-                logger.warning(
-                    "line %d is too long: only the first %d of its %d tokens are translated",
-                    number,
-                    self._limit,
-                    len(tokens),
-                )
+            self.warn(number, tokens)
         return [tokens[: self._limit] for tokens in lines.values()]
 
-    def _tokens(self, number: int, text: str) -> Tokens:
-        if not isinstance(text, str):
-            raise UserError(f"sentence {number} is {text!r}, not text")
-        return self._rules.tokens(text, self._pair)
+    def warn(self, number: int, tokens: Tokens) -> None:
+        """Speak up if a line that the model gets whole is unknown to it, or too long."""
+        self.warn_if_unknown(number, tokens)
+        if len(tokens) > self._limit:
+            logger.warning(
+                "line %d is too long: only the first %d of its %d tokens are translated",
+                number,
+                self._limit,
+                len(tokens),
+            )
 
-    def _require_split(self, lines: dict[int, Tokens]) -> None:
+    def require_split(self, lines: dict[int, Tokens]) -> None:
         """SentencePiece marks every line; BPE leaves one unmarked if it knows all of its words."""
         rules = self._rules
-        if any(map(rules.shows_marks, lines.values())):
+        if not self._may_be_unsplit or any(map(rules.shows_marks, lines.values())):
             self._may_be_unsplit = False
             return
         for number, words in lines.items():
@@ -141,7 +169,7 @@ class InputReader:
                     "the input with them"
                 )
 
-    def _warn_if_unknown(self, number: int, tokens: Tokens) -> None:
+    def warn_if_unknown(self, number: int, tokens: Tokens) -> None:
         """Characters count, not tokens: SentencePiece makes one token of a run of unknown ones."""
         tokens = ["\ufffd" if t == "<unk>" else t for t in tokens]  # as NLLB's splitter gives it
         unknown = "".join(t for t in tokens if t not in self._rules.known).replace(WORD_START, "")

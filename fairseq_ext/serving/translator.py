@@ -3,18 +3,21 @@
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache, partial
 from itertools import islice, zip_longest
-from typing import TYPE_CHECKING, NamedTuple, overload
+from typing import TYPE_CHECKING, NamedTuple, cast, overload
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.description import EOS, the_only_pair
 from fairseq_ext.formats.exported import read_words
-from fairseq_ext.serving.batching import decode_in_batches, in_batches, score_in_batches
+from fairseq_ext.serving.batching import in_batches, score_in_batches
 from fairseq_ext.serving.decoding import Decoding, DecodingOptions
-from fairseq_ext.serving.engine import Engine, SearchSettings, Tokens
+from fairseq_ext.serving.engine import Engine, Tokens
+from fairseq_ext.serving.one_input import OneInput
 from fairseq_ext.serving.text import InputReader, TextRules
 from fairseq_ext.text.languages import Pair
+from fairseq_ext.text.pipeline.glossary import Rows, Terms, glossary_of, read_terms
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -22,10 +25,31 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-class Translation(NamedTuple):
+class _TextAndScore(NamedTuple):
     text: str
     score: float
-    """The log-probability in nats, divided by length^length_penalty."""
+    """The log-probability in nats, divided by length^length_penalty, over all of its sentences."""
+
+
+class Translation(_TextAndScore):
+    """It unpacks as ``text, score``, and also says what is wrong with it."""
+
+    faults: tuple[str, ...] = ()
+    """Any of ``loop``, ``cut off``, ``empty``, ``guessed`` and ``shortened``."""
+
+    def __new__(cls, text: str, score: float, faults: tuple[str, ...] = ()) -> "Translation":
+        self = super().__new__(cls, text, score)
+        self.faults = faults
+        return self
+
+    def __repr__(self) -> str:
+        return f"Translation(text={self.text!r}, score={self.score!r}, faults={self.faults!r})"
+
+
+class TranslationOptions(DecodingOptions, total=False):
+    """Beside those of decoding, a call may name another glossary than `load` was given."""
+
+    glossary: Terms | None
 
 
 class TargetScore(NamedTuple):
@@ -45,12 +69,21 @@ class Translator:
     Its methods need no `source` or `target` where only one pair fits.
     """
 
-    def __init__(self, engine: Engine, rules: TextRules | None = None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        rules: TextRules | None = None,
+        *,
+        verbatim: bool = False,
+        terms: Rows | None = None,
+    ) -> None:
         self.engine = engine
         self._rules = rules or TextRules(engine.description)
+        self._verbatim = verbatim
+        self._glossary_for = cache(partial(glossary_of, terms))
 
     def for_corpus(self, data: DataBin) -> "Translator":
-        """Return a translator for the text of `data`, which is not tokenised or split again."""
+        """Return a verbatim translator for `data`, whose text is not tokenised or split again."""
         description = self.engine.description
         is_numbered_only = not data.manifest  # as fairseq-preprocess leaves it
         if is_numbered_only or data.is_tokenised:
@@ -59,7 +92,7 @@ class Translator:
         words = (word for language in sources for word in read_words(data.folder, language))
         if is_numbered_only and set(description.source_words).issuperset(words):
             description = replace(description, subword_model=None, bpe_codes=None)
-        return Translator(self.engine, TextRules(description, trusts_input=True))
+        return Translator(self.engine, TextRules(description, trusts_input=True), verbatim=True)
 
     @property
     def splits_words(self) -> bool:
@@ -76,7 +109,7 @@ class Translator:
         sentences: str,
         source: str | None = ...,
         target: str | None = ...,
-        **options: "Unpack[DecodingOptions]",
+        **options: "Unpack[TranslationOptions]",
     ) -> str: ...
 
     @overload
@@ -85,7 +118,7 @@ class Translator:
         sentences: Iterable[str],
         source: str | None = ...,
         target: str | None = ...,
-        **options: "Unpack[DecodingOptions]",
+        **options: "Unpack[TranslationOptions]",
     ) -> list[str]: ...
 
     def translate(
@@ -93,9 +126,9 @@ class Translator:
         sentences: Iterable[str],
         source: str | None = None,
         target: str | None = None,
-        **options: "Unpack[DecodingOptions]",
+        **options: "Unpack[TranslationOptions]",
     ) -> str | list[str]:
-        """Return the best translation of each sentence, or of a lone string.
+        """Return the best translation of each line, or of a lone string.
 
         The options are those of `stream`.
         """
@@ -108,11 +141,10 @@ class Translator:
         sentences: Iterable[str],
         source: str | None = None,
         target: str | None = None,
-        **options: "Unpack[DecodingOptions]",
+        **options: "Unpack[TranslationOptions]",
     ) -> Iterator[str]:
         """Yield what `translate` returns. It is faster than `stream`, as it needs no scores."""
-        decoding, pair = Decoding(**options), self.find_pair(source, target)
-        results = self._decode(sentences, pair, decoding, needs_scores=False)
+        results = self._decode(sentences, source, target, options, needs_scores=False)
         return (found[0].text for found in results)
 
     def stream(
@@ -120,15 +152,14 @@ class Translator:
         sentences: Iterable[str],
         source: str | None = None,
         target: str | None = None,
-        **options: "Unpack[DecodingOptions]",
+        **options: "Unpack[TranslationOptions]",
     ) -> Iterator[list[Translation]]:
-        """Yield the `nbest` translations of each sentence, in order; a blank one has one, blank.
+        """Yield the `nbest` translations of each line, in order; a blank one has one, blank.
 
         The options are the flags of ``fairseq-ext translate``, such as `beam`, `length_penalty`,
-        `max_len_b` and `sampling`. Only `buffer_size` sentences are held at a time.
+        `sampling`, `verbatim` and `glossary`. Only `buffer_size` lines are held at a time.
         """
-        decoding, pair = Decoding(**options), self.find_pair(source, target)
-        return self._decode(sentences, pair, decoding, needs_scores=True)
+        return self._decode(sentences, source, target, options, needs_scores=True)
 
     @overload
     def score(  # type: ignore[overload-overlap]  # a str is an Iterable[str] too
@@ -218,24 +249,33 @@ class Translator:
         return in_batches(reader.read(enumerate(sentences, 1)))
 
     def _decode(
-        self, sentences: Iterable[str], pair: Pair, decoding: Decoding, needs_scores: bool
+        self,
+        lines: Iterable[str],
+        source: str | None,
+        target: str | None,
+        options: TranslationOptions,
+        needs_scores: bool,
     ) -> Iterator[list[Translation]]:
-        own = self.engine.description.search
-
-        def search_for(source_tokens: int) -> SearchSettings:
-            return decoding.search_for(source_tokens, own)._replace(needs_scores=needs_scores)
-
-        reader = InputReader(self._rules, pair, self.engine.max_source_tokens)
-        numbered = enumerate(_lines(sentences), 1)
-        if search_for(1).sampling:
-            self.engine.seed(decoding.seed)
-        while buffer := reader.read(islice(numbered, decoding.buffer_size)):
-            decoded = decode_in_batches(self.engine, buffer, pair, search_for, decoding.batch_size)
-            for hypotheses in decoded:
-                yield [
-                    Translation(self._rules.text(tokens, pair), score)
-                    for tokens, score in hypotheses[: decoding.nbest]
-                ]
+        pair = self.find_pair(source, target)
+        if "glossary" in options:
+            glossary = glossary_of(read_terms(options.pop("glossary")), pair)
+        else:
+            glossary = self._glossary_for(pair)
+        decoding = Decoding(**cast(DecodingOptions, options))
+        exponent = decoding.search_for(1, self.engine.description.search).length_penalty
+        found = OneInput(
+            self.engine,
+            self._rules,
+            pair,
+            decoding,
+            verbatim=self._verbatim if decoding.verbatim is None else decoding.verbatim,
+            glossary=glossary,
+            needs_scores=needs_scores,
+        ).translate(_lines(lines))
+        return (
+            [Translation(h.text, h.log_prob / max(h.length, 1) ** exponent, h.faults) for h in each]
+            for each in found
+        )
 
     def _target(self, number: int, text: str, pair: Pair) -> Tokens:
         """Split a given translation, and end it unless it is too long for the model."""

@@ -6,7 +6,7 @@ The punctuation follows Moses's normaliser, through which OPUS-MT's and NLLB's t
 import unicodedata
 from collections.abc import Callable, Collection
 
-_DOUBLE_QUOTES = "“”„‟«»「」《》"
+DOUBLE_QUOTES = '"“”„‟«»「」《》'
 _FULL_WIDTH = "！％（），．：；？～０１２３４５６７８９"
 _LIGATURES = "ﬀﬁﬂﬃﬄ"
 _MOST_LISTED = 20
@@ -14,8 +14,8 @@ _MOST_LISTED = 20
 # Each plain form, with the characters that it can stand for. A character takes the first of its
 # forms that the model can spell, so quotations keep their marks in a model without any '"'.
 _FORMS = [
-    ('"', f"{_DOUBLE_QUOTES}″"),
-    ("'", f'‘’‚‛‹›′´ʼ"{_DOUBLE_QUOTES}'),
+    ('"', f"{DOUBLE_QUOTES}″"),
+    ("'", f"‘’‚‛‹›′´ʼ{DOUBLE_QUOTES}"),
     ("-", "‐‑‒–−"),
     (" - ", "—―"),
     ("...", "…"),

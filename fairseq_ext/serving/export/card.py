@@ -9,6 +9,11 @@ from fairseq_ext.text.framing import SOURCE, TARGET, Framing, places
 from fairseq_ext.text.languages import Pair
 
 UNTRAINED = "never trained at this depth"
+_LEFT_OUT = """
+This program gives the model each line as it is, like `fairseq-ext translate --verbatim`. It does
+not split sentences, keep placeholders, tags and emoji, handle capitals, or catch loops and cut-off
+output. So give it one plain sentence at a time.
+"""
 
 
 def weights_card(manifest: ExportManifest) -> str:
@@ -106,8 +111,12 @@ def card(manifest: ExportManifest, has_subwords: bool, has_bpe_codes: bool = Fal
 def snippet_section(manifest: ExportManifest, snippet: str | None) -> str:
     if snippet is not None:
         is_second = manifest["stock"]  # after a command of fairseq's
-        lead = "That command needs tidy text. For any text" if is_second else "Without fairseq-ext"
-        return f"\n{lead}, in this folder:\n\n```python\n{snippet}\n```\n"
+        lead = (
+            "That command needs tidy text. For any characters"
+            if is_second
+            else "Without fairseq-ext"
+        )
+        return f"\n{lead}, in this folder:\n\n```python\n{snippet}\n```\n{_LEFT_OUT}"
     return (
         "\nThis model needs the plugin. To use it without, export it with `--pair`, or with "
         f"`--format {CTRANSLATE2}` or `{HUGGINGFACE}`.\n"

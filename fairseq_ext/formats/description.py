@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, TypedDict
 
@@ -30,7 +30,7 @@ from fairseq_ext.text.languages import (
     spell_like,
     standard_code,
 )
-from fairseq_ext.text.own_search import OwnSearch
+from fairseq_ext.text.own_search import OwnSearch, plain_search
 from fairseq_ext.text.subwords import open_subwords
 
 logger = logging.getLogger(__name__)
@@ -113,6 +113,8 @@ class Description:
     """The sizes of each stack's layers, if heads or feed-forward units are pruned."""
     gates_from: str | None = None
     """Where the gates' logits come from, if not from a table; version 1 knows no other source."""
+    beam: int | None = None
+    """The default width of the beam, for a model that came with no search of its own."""
 
     @property
     def splits_words(self) -> bool:
@@ -142,12 +144,19 @@ class Description:
         """Return the decoding settings that the model came with, for the words that it has now."""
         own = self.framing.get("search") if self.framing else None
         if own is None:
-            return None
+            return None if self.beam is None else plain_search(self.beam)
         rules = own["rules"].copy()
         known = set(self.target_words if rules["forbidden"] or rules["forbidden_first"] else ())
         rules["forbidden"] = [words for words in rules["forbidden"] if known.issuperset(words)]
         rules["forbidden_first"] = [word for word in rules["forbidden_first"] if word in known]
         return own | {"rules": rules}
+
+    def with_beam(self, beam: int) -> "Description":
+        """Describe the same model, with a search of this width as its default."""
+        if self.framing is None or "search" not in self.framing:
+            return replace(self, beam=beam)
+        search = self.framing["search"] | {"beam": beam, "sampling": None}
+        return replace(self, framing=self.framing | {"search": search})
 
     def source_opening(self, pair: Pair) -> list[str]:
         """List the symbols that stand before the source text."""
@@ -246,7 +255,7 @@ class Description:
     def to_state(self) -> dict[str, dict[str, object]]:
         """Return fairseq's task state, in plain types, which load with ``weights_only`` on."""
         stored = {**vars(self), "pairs": [str(pair) for pair in self.pairs]}
-        for name in ("bpe_codes", "moses", *_SINCE_VERSION_2):
+        for name in ("bpe_codes", "moses", "beam", *_SINCE_VERSION_2):
             if stored[name] is None:
                 del stored[name]  # so that release 0.1 still opens such a checkpoint
         older = 2 if any(map(stored.get, _SINCE_VERSION_2)) or self.earlier_tasks else 1

@@ -45,6 +45,7 @@ class ExportManifest(_KeysOfEveryExport, total=False):
 
     moses: MosesOptions
     framing: Framing
+    beam: int
     dtype: str
     one_model: bool
     """All pairs share the model in the folder itself, where each could have had its own."""
@@ -79,7 +80,8 @@ def read_export(folder: Path) -> ExportManifest | None:
 
 def write_export_manifest(folder: Path, manifest: ExportManifest) -> None:
     framing = manifest.get("framing")
-    version = 1 if framing is None else 3 if "search" in framing else 2
+    has_search = "beam" in manifest or "search" in (framing or ())
+    version = 3 if has_search else 1 if framing is None else 2
     write_manifest(folder / MANIFEST, version, manifest)
 
 
@@ -125,5 +127,6 @@ def read_description(folder: Path, manifest: ExportManifest) -> Description:
     """Describe an export's model from its files alone, without loading torch."""
     description = read_vocabulary(folder, list(map(Pair.parse, manifest["pairs"])))
     description.moses, description.framing = manifest.get("moses"), manifest.get("framing")
+    description.beam = manifest.get("beam")
     description.task = manifest.get("task", description.task)
     return description

@@ -51,3 +51,23 @@ class SearchDefaults(TypedDict):
 
 class OwnSearch(SearchDefaults):
     rules: SearchRules
+
+
+def plain_search(beam: int) -> OwnSearch:
+    """Return our own defaults, but for the width of the beam."""
+    return OwnSearch(
+        beam=beam,
+        length_penalty=1.0,
+        min_length=1,
+        max_length=None,
+        no_repeat_ngram_size=0,
+        repetition_penalty=1.0,
+        sampling=None,
+        rules=SearchRules(
+            early_stopping=True,
+            forces_end=False,
+            renormalises=False,
+            forbidden=[],
+            forbidden_first=[],
+        ),
+    )

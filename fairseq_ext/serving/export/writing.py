@@ -77,6 +77,8 @@ def new_manifest(
     )
     if trained.description.moses is not None:
         manifest["moses"] = trained.description.moses
+    if trained.description.beam is not None:
+        manifest["beam"] = trained.description.beam
     if options.rounds_to is not None:
         manifest["dtype"] = options.rounds_to
     if trained.description.framing is not None:

@@ -1,6 +1,8 @@
 """Mistakes that the user can mend."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class UserError(ValueError):
@@ -12,6 +14,18 @@ def refuse(heading: str, reasons: Iterable[str]) -> None:
     listed = "".join(f"\n  - {reason}" for reason in dict.fromkeys(reasons))
     if listed:
         raise UserError(f"{heading}:{listed}")
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Silence the package, for work that a command repeats and reports on by itself."""
+    package = logging.getLogger("fairseq_ext")
+    level = package.level
+    package.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        package.setLevel(level)
 
 
 def user_error_behind(error: BaseException | None) -> UserError | None:

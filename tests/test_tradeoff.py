@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from itertools import count
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 import fairseq_ext
+from fairseq_ext.analysis.tradeoff import trial
 from fairseq_ext.checkpoints.finding import open_model
 from fairseq_ext.formats.tradeoff import DepthChoice, Tradeoff, cheapest_depth
 from fairseq_ext.surgery.depths import run_at_depth
@@ -143,19 +145,28 @@ def test_a_language_model_exports_at_a_depth(flags, tmp_path):
     assert_close(exported(tokens)[0], trained.model(tokens)[0])
 
 
-def test_tradeoff_measures_what_evaluate_and_export_give(data, learned, tmp_path):
+@pytest.fixture
+def equal_speeds(monkeypatch):
+    """Tiny models are too quick for their timings to mean anything."""
+    monkeypatch.setattr(trial, "perf_counter", count().__next__)
+
+
+def test_tradeoff_measures_what_evaluate_and_export_give(data, learned, tmp_path, equal_speeds):
     (run := tmp_path / "run").mkdir()
     shutil.copy(learned.best, run)
     shown = ok("tradeoff", run, "--data", data, "--depths 2,3 --max-loss 5", QUICK).out
     result = json.loads((run / "tradeoff.json").read_text())
     rows = {(m["engine"], m["depth"], m["pair"]): m for m in result["measurements"]}
     assert len(rows) == 8 and "*3" in shown and "*2" not in shown
-    for split, stored in (
-        ("test", rows["torch", 3, "en-de"]["bleu"]),
-        ("valid", result["choices"]["en-de"]["valid_bleu"]["3"]),
-    ):
-        flags = f"--depth 3 --beam 1 --json --lang-pairs en-de --split {split} --data"
-        assert json.loads(ok("evaluate", run, flags, data).out)["mean"]["bleu"] == stored
+    flags = "--depth 3 --beam 1 --json --lang-pairs en-de --data"
+    scored = json.loads(ok("evaluate", run, flags, data).out)
+    assert scored["mean"]["bleu"] == rows["torch", 3, "en-de"]["bleu"]
+    ok("export", run, CT2, "--quantize int8 --pair en-de --depth 3 --out", tmp_path / "out")
+    scored = json.loads(
+        ok("evaluate", tmp_path / "out", "--beam 1 --json --split valid --data", data).out
+    )
+    choice = result["choices"]["en-de"]
+    assert (choice["engine"], choice["valid_bleu"]["3"]) == ("int8", scored["mean"]["bleu"])
     sizes = [rows[key]["megabytes"] for key in sorted(rows) if key[2] == "en-es"]
     assert sizes[0] < sizes[1] and sizes[2] < sizes[3]
 
@@ -182,6 +193,22 @@ def test_tradeoff_leaves_out_int8_and_spares_a_users_file(data, learned, tmp_pat
     assert [line.split()[0] for line in shown.splitlines()[2:4] if line] == ["torch"]
 
 
-def test_the_cheapest_depth_is_measured_against_the_best_one():
-    bleu = {1: 20.0, 2: 22.6, 3: 23.0, 4: 21.0}
-    assert [cheapest_depth(bleu, loss).depth for loss in (0, 0.5, 3)] == [3, 2, 1]
+def test_the_cheapest_depth_is_near_the_original_and_never_slower_than_the_whole():
+    bleu, speed = {1: 20.0, 2: 22.6, 3: 23.0, 4: 21.0}, {1: 4.0, 2: 3.0, 3: 2.0, 4: 1.0}
+    assert [cheapest_depth(bleu, speed, loss).depth for loss in (0, 0.5, 3)] == [3, 2, 1]
+    assert cheapest_depth(bleu, speed, 0.5, original=23.4).depth == 3
+    assert cheapest_depth(bleu, speed, 0.5, original=24) is None
+    assert cheapest_depth(bleu, speed | {1: 0.05}, 3).depth == 2
+
+
+def test_a_model_that_is_worse_than_its_original_gets_no_depth(data, learned, tmp_path):
+    trained = open_model(learned.best)
+    trained.model.decoder.layer_norm.weight.data.neg_()
+    flags = f"--depths 2 --lang-pairs en-es --engines int8 --sentences 3 --max-loss 1 {QUICK}"
+    worse = saved(trained, tmp_path / "a.pt")
+    run = ext("tradeoff", worse, flags, "--data", data, "--original", learned.best)
+    assert "no depth is within 1 BLEU of checkpoint_best.pt" in run.error
+    assert (
+        "has no depth"
+        in ext("export", worse, "--depths-from", tmp_path, "--out", tmp_path / "x").error
+    )

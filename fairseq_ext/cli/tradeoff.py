@@ -7,7 +7,7 @@ from fairseq_ext.analysis.charts.files import kind_of
 from fairseq_ext.analysis.tradeoff.options import TradeoffOptions as Defaults
 from fairseq_ext.cli import shared
 from fairseq_ext.cli.evaluate import Tokenize
-from fairseq_ext.errors import refuse
+from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.ownership import require_ours
 from fairseq_ext.formats.tradeoff import FILE, Tradeoff
@@ -19,7 +19,11 @@ def tradeoff(
     data: Annotated[Path, Option(help="The data-bin.")],
     max_loss: Annotated[
         float | None,
-        Option(help="Name each pair's cheapest depth within so much validation BLEU of its best."),
+        Option(help="Name each pair's cheapest depth within so much validation BLEU."),
+    ] = None,
+    original: Annotated[
+        Path | None,
+        Option(help="What that loss counts from. Default: the model that was fine-tuned."),
     ] = None,
     depths: Annotated[
         str | None, Option(help="As in 1,2,4. Default: the trained ones, or an even spread.")
@@ -54,6 +58,7 @@ def tradeoff(
         depths=shared.parse_numbers(depths, "--depths"),
         engines=tuple(name.strip() for name in engines.split(",")),
         max_loss=max_loss,
+        original=original,
         sentences=sentences,
         latency_sentences=latency_sentences,
         beam=beam,
@@ -89,6 +94,12 @@ def tradeoff(
     result.save(save)
     if chart is not None:
         save_chart(tradeoff_chart(result), chart)
+    if result.misses:
+        losses = ", ".join(f"{pair} loses {loss:.2f}" for pair, loss in result.misses.items())
+        raise UserError(
+            f"no depth is within {max_loss:g} BLEU of {result.original} on valid: at best, "
+            f"{losses}. Train for longer, allow a greater --max-loss, or try fairseq-ext shrink"
+        )
 
 
 def _print_measurements(result: Tradeoff) -> None:
@@ -126,10 +137,11 @@ def _print_measurements(result: Tradeoff) -> None:
 def _print_choices(result: Tradeoff, saved: Path) -> None:
     if not result.choices:
         return
-    print(f"\nThe cheapest depths within {result.max_loss:g} BLEU of the best, on valid:\n")
-    table = shared.new_table("pair", "depth", "BLEU", "best BLEU")
+    against = result.original or "the best"
+    print(f"\nThe cheapest depths within {result.max_loss:g} BLEU of {against}, on valid:\n")
+    table = shared.new_table("pair", "depth", "engine", "BLEU", f"BLEU of {against}")
     for pair, choice in result.choices.items():
-        bleu, best = choice.valid_bleu[str(choice.depth)], max(choice.valid_bleu.values())
-        table.add_row(pair, str(choice.depth), f"{bleu:.2f}", f"{best:.2f}")
+        scores = f"{choice.valid_bleu[str(choice.depth)]:.2f}", f"{choice.baseline:.2f}"
+        table.add_row(pair, str(choice.depth), choice.engine, *scores)
     shared.print_table(table)
     print(f"\nfairseq-ext export takes them with --depths-from {saved}")

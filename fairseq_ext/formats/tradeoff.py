@@ -8,7 +8,7 @@ from statistics import fmean
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.folders import output_file, read_manifest, write_json
 
-VERSION = 1
+VERSION = 2
 FILE = "tradeoff.json"
 ENGINES = ("torch", "int8")
 MEAN = "mean"
@@ -34,11 +34,14 @@ class Measurement:
 
 @dataclass(frozen=True)
 class DepthChoice:
-    """The cheapest depth of one pair whose validation BLEU is near enough to its best."""
+    """The cheapest depth of one pair whose validation BLEU is near enough to the baseline."""
 
     depth: int
     valid_bleu: dict[str, float]
-    """The BLEU in torch on the validation set, by depth."""
+    """The BLEU on the validation set, by depth."""
+    engine: str = "torch"
+    baseline: float | None = None
+    """The original's BLEU, or else that of the best depth."""
 
 
 @dataclass
@@ -57,7 +60,11 @@ class Tradeoff:
     signatures: dict[str, dict[str, str]] = field(default_factory=dict)
     """sacreBLEU's signatures, by pair and then by metric."""
     max_loss: float | None = None
+    original: str | None = None
+    """The name of the model from which the loss counts, if that is not the best depth."""
     choices: dict[str, DepthChoice] = field(default_factory=dict)
+    misses: dict[str, float] = field(default_factory=dict)
+    """For each pair that has no good depth, the least BLEU that any depth loses."""
     notes: list[str] = field(default_factory=list)
 
     def grouped(self) -> list[list[Measurement]]:
@@ -95,12 +102,22 @@ class Tradeoff:
             raise UserError(f"{file} was not written by fairseq-ext tradeoff") from None
 
 
-def cheapest_depth(valid_bleu: dict[int, float], max_loss: float) -> DepthChoice:
-    enough = max(valid_bleu.values()) - max_loss
-    return DepthChoice(
-        depth=min(depth for depth, bleu in valid_bleu.items() if bleu >= enough),
-        valid_bleu={str(depth): bleu for depth, bleu in valid_bleu.items()},
-    )
+def cheapest_depth(
+    bleu: dict[int, float],
+    speed: dict[int, float],
+    max_loss: float,
+    original: float | None = None,
+    engine: str = "torch",
+) -> DepthChoice | None:
+    """Choose the least depth within `max_loss` of the `original`'s BLEU, or else of the best one.
+
+    A depth that is slower than the greatest saves nothing, and so is never chosen.
+    """
+    usable = {depth: each for depth, each in bleu.items() if speed[depth] >= speed[max(bleu)]}
+    baseline = max(usable.values()) if original is None else original
+    good = [depth for depth, each in usable.items() if each >= baseline - max_loss]
+    scores = {str(depth): each for depth, each in bleu.items()}
+    return DepthChoice(min(good), scores, engine, baseline) if good else None
 
 
 def is_ours(path: Path) -> bool:

@@ -3,10 +3,10 @@
 import logging
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from fairseq_ext.analysis.charts.drawing import thinned
 from fairseq_ext.analysis.scoring.scores import choose_pairs
@@ -16,10 +16,10 @@ from fairseq_ext.checkpoints.finding import find_checkpoint
 from fairseq_ext.checkpoints.preprocessing import carry_over
 from fairseq_ext.checkpoints.reading import Checkpoint
 from fairseq_ext.checkpoints.trained import TrainedModel
-from fairseq_ext.errors import UserError, refuse
+from fairseq_ext.errors import UserError, refuse, without_warnings
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.exported import ExportManifest, megabytes
-from fairseq_ext.formats.tradeoff import Measurement, Tradeoff, cheapest_depth
+from fairseq_ext.formats.tradeoff import ENGINES, Measurement, Tradeoff, cheapest_depth
 from fairseq_ext.nn.stack import Stack
 from fairseq_ext.serving.ctranslate2_engine import int8_overflows
 from fairseq_ext.serving.decoding import Decoding
@@ -79,9 +79,11 @@ def measure_tradeoff(
         if needs_ranking(stack, depths[0]):
             result.ranking = rank_layers(trained, [data.folder], name, depths[0])
 
-    valid_bleu: dict[str, dict[int, float]] = defaultdict(dict)
+    original = _original_of(checkpoint, options) if chooses else None
+    result.original = None if original is None else original.resolve().name
     with tempfile.TemporaryDirectory() as scratch:
         exporter = _Exporter(checkpoint.path, data, Path(scratch, "export"), result)
+        validated: dict[Pair, list[_Validated]] = defaultdict(list)
         for engine, depth, trial in _runs(options.engines, depths, trials):
             if (manifest := exporter.write(engine, depth, trial.pair)) is None:
                 continue
@@ -89,19 +91,83 @@ def measure_tradeoff(
             translator = load_translator(exporter.folder, options.device, threads=result.threads)
             size = megabytes(exporter.folder)
             result.measurements.append(_measure(trial, translator, engine, depth, manifest, size))
-            if chooses and engine == "torch":
-                valid = validations[trial.pair]
-                translations, _ = valid.translate(translator)
-                valid_bleu[str(trial.pair)][depth] = valid.score("bleu", translations)
+            if chooses:
+                validated[trial.pair].append(
+                    _validate(validations[trial.pair], translator, engine, depth)
+                )
+        for pair, runs in validated.items():
+            _choose(result, runs, validations[pair], original, Path(scratch), data)
     if not result.measurements:
         raise UserError(result.notes[0])
     has_int8 = any(each.engine == "int8" for each in result.measurements)
     if has_int8 and options.device == "cpu" and int8_overflows():
         result.notes.append("int8 overflows on this processor, so its weights ran in float32.")
     result.signatures = {str(trial.pair): trial.signatures for trial in trials}
-    if options.max_loss is not None:
-        result.choices = {p: cheapest_depth(b, options.max_loss) for p, b in valid_bleu.items()}
     return result
+
+
+class _Validated(NamedTuple):
+    engine: str
+    depth: int
+    bleu: float
+    speed: float
+
+
+def _validate(valid: Trial, translator: Translator, engine: str, depth: int) -> _Validated:
+    translations, seconds = valid.translate(translator)
+    return _Validated(engine, depth, valid.score("bleu", translations), 1 / seconds)
+
+
+def _original_of(checkpoint: Checkpoint, options: TradeoffOptions) -> Path | None:
+    started_from = checkpoint.flags("checkpoint").get("finetune_from_model")
+    if options.original is not None or not started_from:
+        return options.original
+    if not (path := Path(str(started_from))).exists():
+        raise UserError(
+            f"--max-loss counts from the model that was fine-tuned, and {path} is gone; "
+            "name it with --original"
+        )
+    return path
+
+
+def _choose(
+    result: Tradeoff,
+    runs: list[_Validated],
+    valid: Trial,
+    original: Path | None,
+    scratch: Path,
+    data: DataBin,
+) -> None:
+    """Choose a pair's depth in int8, which is what ships, or else in the engine that ran."""
+    assert result.max_loss is not None
+    engine, baseline = max((run.engine for run in runs), key=ENGINES.index), None
+    if original is not None:
+        try:
+            baseline = _bleu_of(original, valid, engine, scratch, data, result)
+        except UserError as error:  # as where fine-tuning has added this pair
+            note = f"the loss of {valid.pair} counts from its best depth, as the original fails"
+            result.notes.append(f"{note}: {error}.")
+    own = [run for run in runs if run.engine == engine]
+    bleu, speed = {run.depth: run.bleu for run in own}, {run.depth: run.speed for run in own}
+    if choice := cheapest_depth(bleu, speed, result.max_loss, baseline, engine):
+        result.choices[str(valid.pair)] = choice
+    else:
+        assert baseline is not None
+        usable = (run.bleu for run in own if run.speed >= speed[max(speed)])
+        result.misses[str(valid.pair)] = baseline - max(usable)
+
+
+def _bleu_of(
+    original: Path, valid: Trial, engine: str, scratch: Path, data: DataBin, result: Tradeoff
+) -> float:
+    """Score the original in `engine` too, if it can be exported to that."""
+    if engine == "int8":
+        options = ExportOptions(valid.pair, "ctranslate2", "int8", data=data.folder)
+        with suppress(UserError), without_warnings():
+            export([original], scratch / "original", options)
+            original = scratch / "original"
+    translator = load_translator(original, result.device, data.folder, threads=result.threads)
+    return valid.score("bleu", valid.translate(translator)[0])
 
 
 def _depths(stacks: dict[str, Stack], named: tuple[int, ...] | None) -> list[int]:
@@ -181,21 +247,9 @@ class _Exporter:
         return manifest
 
     def _export(self, options: ExportOptions) -> ExportManifest:
-        with _without_warnings():
+        with without_warnings():
             return export([self._checkpoint], self.folder, options)
 
     def _note(self, note: str) -> None:
         if note not in self._result.notes:
             self._result.notes.append(note)
-
-
-@contextmanager
-def _without_warnings() -> Iterator[None]:
-    """Every export would repeat the same warnings, which the table gives once."""
-    package = logging.getLogger("fairseq_ext")
-    level = package.level
-    package.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        package.setLevel(level)

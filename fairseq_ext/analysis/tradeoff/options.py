@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from fairseq_ext.formats.tradeoff import ENGINES
 from fairseq_ext.text.languages import Pair
@@ -14,6 +15,8 @@ class TradeoffOptions:
     depths: tuple[int, ...] | None = None
     engines: tuple[str, ...] = ENGINES
     max_loss: float | None = None
+    original: Path | None = None
+    """`max_loss` counts from this model, which is by default the one that was fine-tuned."""
     sentences: int | None = None
     """The most sentences of each pair to translate; they are evenly spaced in the split."""
     latency_sentences: int = 20
@@ -31,8 +34,10 @@ class TradeoffOptions:
             yield f"--engines takes {' and '.join(ENGINES)}, not '{unknown[0]}'"
         if self.max_loss is not None and not 0 <= self.max_loss <= 100:
             yield "--max-loss is in BLEU, from 0 to 100"
-        if self.max_loss is not None and "torch" not in self.engines:
-            yield "--max-loss chooses by the BLEU in torch, so --engines must include it"
+        if self.original is not None and self.max_loss is None:
+            yield "--original is what --max-loss compares with, so it needs that flag"
+        if self.original is not None and not self.original.exists():
+            yield f"--original: there is no model at {self.original}"
         for flag, least in (
             ("--depths", min(self.depths or [1])),
             ("--sentences", self.sentences),

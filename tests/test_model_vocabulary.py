@@ -142,6 +142,6 @@ def test_the_script_takes_its_pairs_from_the_files_or_asks(text, tmp_path):
     for name in ("train.en-es.en", "train.en-es.es", "train.en-zh-Hans.tsv.gz"):
         (tmp_path / name).touch()
     printed = spawn(script, "a/model", tmp_path, "--dry-run", "--fp16", env={"TRIM": "no"}).stdout
-    _, prepare, train, _, export = map(shlex.split, printed.splitlines())
-    assert "en-es,en-zh-Hans" in prepare and train[-1] == "--fp16"
-    assert "--depths-from" in export and "--trim-vocabulary" not in prepare + export
+    command = shlex.split(printed)
+    assert command[:2] == ["fairseq-ext", "shrink"] and "en-es,en-zh-Hans" in command
+    assert command[-1] == "--keep-vocabulary"

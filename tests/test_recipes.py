@@ -2,10 +2,8 @@
 
 import json
 import shlex
-import shutil
 
 import pytest
-from safetensors.torch import load_file, save_file
 
 import fairseq_ext
 from fairseq_ext.corpus.vocabulary.given import read_given
@@ -81,41 +79,21 @@ def test_a_recipe_goes_on_from_where_it_stopped(raw, tmp_path, quick_starts):
     assert commands_of(recipe(*command)) == ["train", "export", "evaluate", "report"]
 
 
-def test_a_model_is_shrunk_again_only_from_the_same_start_and_text(models, tmp_path, quick_starts):
+def test_the_script_shrinks_by_its_variables_and_keeps_a_model_that_misses(
+    models, tmp_path, quick_starts
+):
     original, converted = models("nllb", QUIET)
-    model, out = shutil.copytree(original, tmp_path / "model"), tmp_path / "out"
     text = toy.write_corpus(tmp_path / "text", [("test", 2), ("valid", 2), ("train", 40)])
-
-    def shrink(updates):
-        settings = {"PAIRS": "eng_Latn-spa_Latn", "DEPTHS": "1,4", "DEPTH": "1"}
-        command = ROOT / "scripts/shrink.sh", model, text, "--out", out, "--num-workers", "0"
-        return spawn(*command, env=settings | {"UPDATES": str(updates)})
-
-    for updates, steps in (
-        (2, "convert prepare train tradeoff export"),
-        (10, "train tradeoff export"),
-        (10, "train"),
-    ):
-        run = shrink(updates)
-        assert (run.returncode, commands_of(run)) == (0, steps.split()), run.stderr
-    assert json.loads((out / "run/small/export.json").read_text())["origin"][0]["updates"] > 2
-    small = fairseq_ext.load(out / "run/small")
-    pair, words = Pair("eng_Latn", "spa_Latn"), small.engine.description.source_words
+    settings = {"PAIRS": "eng_Latn-spa_Latn", "DEPTHS": "1,4", "DEPTH": "1", "UPDATES": "2"}
+    command = ROOT / "scripts/shrink.sh", original, text, "--out", tmp_path / "out"
+    run = spawn(*command, env=settings | {"SPEEDUP": "9999", "MINUTES": "1"})
+    assert run.returncode == 1 and "short of --speedup 9999" in run.stdout, run.stderr
+    small = fairseq_ext.load(tmp_path / "out/run/small")
+    pair, words = Pair("eng_Latn", "spa_Latn"), small.engine.description.target_words
+    assert small.engine.manifest["origin"][0]["updates"] == 2
     assert small.engine.footprint(pair).depths["decoder"] == 1
-    assert "deu_Latn" not in words and len(words) < len(read_given(converted).source_words) / 2
-    assert small.translate("red cat", beam=1)
-
-    trained = (out / "run/checkpoint_last.pt").read_bytes()
-    weights = load_file(model / "model.safetensors")
-    halved = {name: tensor / 2 for name, tensor in weights.items()}
-    save_file(halved, model / "model.safetensors", {"format": "pt"})
-    for path in text.glob("train.*"):
-        path.write_bytes(corpora.text(toy.lines(path)[::-1]))
-    run = shrink(10)
-    assert (run.returncode, commands_of(run)) == (1, ["convert", "prepare", "train"])
-    assert "other weights than those in" in run.stderr
-    assert "the split 'train' of the data changed" in run.stderr
-    assert (out / "run/checkpoint_last.pt").read_bytes() == trained
+    assert "deu_Latn" not in words and len(words) < len(read_given(converted).target_words) / 2
+    assert small.translate("red cat")
 
 
 def test_a_dry_run_prints_the_commands_and_writes_nothing(tmp_path):
@@ -143,10 +121,8 @@ def test_a_dry_run_prints_the_commands_and_writes_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    ("flag", "end"), [("--max-update=3000", "3000"), ("--max-update=9", "2000")]
-)
-def test_a_longer_run_does_not_end_at_a_rate_of_zero(flag, end, tmp_path):
-    command = ROOT / "scripts/shrink.sh", "a/model", tmp_path, "--dry-run", flag
-    training = spawn(*command, env={"PAIRS": "en-es"}).stdout.splitlines()[2]
-    assert training.rpartition("--total-num-update ")[2].split()[0] == end
+@pytest.mark.parametrize(("updates", "is_stretched"), [("3000000", True), ("9", False)])
+def test_a_longer_run_does_not_end_at_a_rate_of_zero(updates, is_stretched, tmp_path):
+    printed = recipe("tatoeba", tmp_path, "--dry-run", f"--max-update={updates}").stdout
+    end = printed.rpartition("--total-num-update ")[2].split()[0]
+    assert (end == updates) == is_stretched

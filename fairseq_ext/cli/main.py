@@ -25,7 +25,9 @@ from fairseq_ext.cli import (
     prepare,
     report,
     sharing,
+    shrink,
     step,
+    teach,
     tradeoff,
     translate,
 )
@@ -50,6 +52,8 @@ for command in (
     export.export,
     translate.translate,
     convert.convert,
+    teach.teach,
+    shrink.shrink,
 ):
     app.command()(command)
 app.command(hidden=True)(step.step)
@@ -83,9 +87,15 @@ class _Formatter(logging.Formatter):
         return prefix + record.getMessage()
 
 
+class _Handler(logging.StreamHandler):
+    def emit(self, record: logging.LogRecord) -> None:
+        self.stream = sys.stderr  # which a progress bar replaces, to print above itself
+        super().emit(record)
+
+
 def main(arguments: list[str] | None = None) -> None:
     # Before fairseq is imported, as it would otherwise set up logging its own way.
-    handler = logging.StreamHandler(sys.stderr)
+    handler = _Handler()
     handler.setFormatter(_Formatter())
     handler.addFilter(lambda r: r.levelno >= logging.WARNING or r.name.startswith("fairseq_ext"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])

@@ -35,7 +35,7 @@ def read_raw(
         return files, _find(files, pairs)
 
     typed: list[Pair | Language] = list(wanted)
-    plain = _in_plain_codes(typed, model_codes)
+    plain = in_plain_codes(typed, model_codes)
     try:
         files, found = find(typed)
         names = typed
@@ -52,7 +52,7 @@ def read_raw(
     return files, [_spool(files, pair, found[pair], as_typed[pair]) for pair in tracked]
 
 
-def _in_plain_codes(
+def in_plain_codes(
     wanted: list[Pair | Language], model_codes: Collection[str]
 ) -> list[Pair | Language]:
     """Shorten each of the model's codes, unless its script or a second language forbids it."""

@@ -97,6 +97,11 @@ def replacing(
             staging.rename(folder)
 
 
+def require_replaceable(folder: Path, manifest: str, newest: int) -> None:
+    """Refuse now, before long work, a folder that `replacing` would refuse."""
+    _our_files(folder.resolve(), manifest, newest)
+
+
 def _our_files(folder: Path, manifest: str, newest: int) -> set[str]:
     """List what an earlier run wrote beside the manifest, and refuse any other folder."""
     path = folder / manifest

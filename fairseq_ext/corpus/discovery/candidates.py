@@ -83,7 +83,7 @@ class Candidate:
 
 def find_candidates(files: list[RawFile], wish: Wish) -> list[Candidate]:
     """Return each corpus that the names of `files` suggest, the best first."""
-    clues = {file: read_clues(file.label, wish.pair) for file in files if _may_be_text(file, wish)}
+    clues = {file: read_clues(file.label, wish.pair) for file in files if may_be_text(file, wish)}
     groups: dict[tuple[str, ...], list[RawFile]] = defaultdict(list)
     for file, each in clues.items():
         if not each.is_foreign or (file.is_on_top and _is_standard(file.label, wish.pair)):
@@ -104,7 +104,7 @@ def lone_side(files: list[RawFile], pair: Pair, split: str) -> RawFile | None:
     return next((f for f in files if f.is_on_top and plain_name(f.path.name) in names), None)
 
 
-def _may_be_text(file: RawFile, wish: Wish) -> bool:
+def may_be_text(file: RawFile, wish: Wish) -> bool:
     kind, first_word = format_of(file.label), file.label.name.lower().partition(".")[0]
     is_other = kind in _OTHER_FORMATS and kind not in map(str.lower, wish.pair)
     is_other |= not _OTHER_FOLDERS.isdisjoint(file.label.parts[:-1])

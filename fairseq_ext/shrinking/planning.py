@@ -1,0 +1,69 @@
+"""Chooses the student's shape: the gentlest cut that is measured to be fast enough."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from math import ceil
+
+from fairseq_ext.errors import UserError
+from fairseq_ext.formats.shrunk import Shape
+
+MARGIN = 1.05
+"""A shape must be so much faster than asked, as no two timings are quite the same."""
+LEAST_SHARE, MOST_SHARE = 0.2, 0.6
+
+
+def narrower_beams(whole: Shape) -> list[Shape]:
+    """List the shapes that cut nothing from the model, and so may need no training."""
+    beams = sorted({beam for beam in (whole.beam, 2, 1) if beam <= whole.beam}, reverse=True)
+    return [Shape(whole.encoder, whole.decoder, beam) for beam in beams]
+
+
+def cuts(whole: Shape, trims: bool, depths: Sequence[int] = ()) -> list[Shape]:
+    """List greedy shapes from the gentlest to the fastest; each is within the one before it.
+
+    Words go first, then decoder layers down to two. From there the encoder is the cost, so it
+    loses up to half of its layers before the decoder's second layer goes. `depths` name the only
+    decoder depths that are allowed, and leave the encoder whole.
+    """
+    layers = [(whole.encoder, depth) for depth in sorted(set(depths), reverse=True)]
+    if not layers:
+        least, half = min(2, whole.decoder), ceil(whole.encoder / 2)
+        layers = [(whole.encoder, depth) for depth in range(whole.decoder, least, -1)]
+        layers += [(depth, least) for depth in range(whole.encoder, half - 1, -1)]
+        layers += [(depth, 1) for depth in range(half, 0, -1)]
+    return [Shape(encoder, decoder, 1, trims) for encoder, decoder in dict.fromkeys(layers)]
+
+
+def gentlest(shapes: Sequence[Shape], speedup_of: Callable[[Shape], float], wanted: float) -> Shape:
+    """Bisect for the first shape that is fast enough. If none is, take the fastest one timed."""
+    timed: dict[Shape, float] = {}
+
+    def is_enough(shape: Shape) -> bool:
+        timed[shape] = speedup_of(shape)
+        return timed[shape] >= wanted * MARGIN
+
+    place = bisect_left(shapes, True, key=is_enough)
+    if place < len(shapes):
+        return shapes[place]
+    if shapes[0] not in timed:  # it may be that cutting gains nothing at all
+        is_enough(shapes[0])
+    return max(timed, key=timed.__getitem__)
+
+
+def read_depths(given: Sequence[str], layers: int) -> list[int]:
+    """Turn values such as ``2`` and ``50%`` into numbers of layers."""
+    depths = [
+        max(1, round(layers * int(each[:-1]) / 100)) if each.endswith("%") else int(each)
+        for each in given
+    ]
+    if depths and max(depths) > layers:
+        raise UserError(f"--depths {max(depths)}: the decoder has {layers} layers")
+    return depths
+
+
+def teaching_share(teaching: float, training: float) -> float:
+    """Return the share of the time that teaching may take, given each one's seconds a sentence.
+
+    `training` is timed on the whole model. Three passes of that are about six of a student.
+    """
+    return min(max(teaching / (teaching + 3 * training), LEAST_SHARE), MOST_SHARE)

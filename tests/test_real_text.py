@@ -98,7 +98,7 @@ def test_verbatim_gives_the_model_the_line_as_it_is(folder):
     assert bare.translate(line, verbatim=False) == CASES[line]
 
 
-def test_evaluate_splits_only_if_asked(folder, tmp_path):
+def test_evaluate_and_tradeoff_split_only_if_asked(folder, tmp_path):
     line, reference = next(iter(CASES.items()))
     (tmp_path / "test.en-es.tsv").write_text(f"{line}\t{reference}\n", encoding="utf-8")
     given = (
@@ -113,6 +113,10 @@ def test_evaluate_splits_only_if_asked(folder, tmp_path):
         for flag in ("", "--no-verbatim")
     )
     assert whole["mean"]["bleu"] < 60 < 99 < split["mean"]["bleu"]
+    command = "tradeoff", folder / "run", "--engines torch --json --data", tmp_path / "bin"
+    whole, split = (ok(*command, flag).out for flag in ("", "--no-verbatim"))
+    assert '"bleu": 100.0' in split
+    assert '"bleu": 100.0' not in whole
 
 
 def test_a_translation_that_stays_bad_says_so(model, caplog):

@@ -18,6 +18,9 @@ Tokenize = Annotated[
         "Default: the right one for each target language.",
     ),
 ]
+Verbatim = Annotated[
+    bool, Option(help="Give the model each line as it is, as published scores do.")
+]
 CostSentences = Annotated[
     int | None,
     Option(
@@ -53,9 +56,7 @@ def evaluate(
     no_repeat_ngram_size: shared.NoRepeat = None,
     repetition_penalty: shared.RepetitionPenalty = None,
     cost_sentences: CostSentences = None,
-    verbatim: Annotated[
-        bool, Option(help="Give the model each line as it is, as published scores do.")
-    ] = True,
+    verbatim: Verbatim = True,
 ) -> None:
     """Score each pair with BLEU, chrF and chrF++, on detokenised text."""
     from fairseq_ext.formats.databin import DataBin

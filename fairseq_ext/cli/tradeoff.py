@@ -6,7 +6,7 @@ from typer import Option
 from fairseq_ext.analysis.charts.files import kind_of
 from fairseq_ext.analysis.tradeoff.options import TradeoffOptions as Defaults
 from fairseq_ext.cli import shared
-from fairseq_ext.cli.evaluate import Tokenize
+from fairseq_ext.cli.evaluate import Tokenize, Verbatim
 from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats.databin import DataBin
 from fairseq_ext.formats.ownership import require_ours
@@ -43,6 +43,7 @@ def tradeoff(
     device: Annotated[str, Option(help="cpu or cuda.")] = Defaults.device,
     threads: shared.Threads = None,
     tokenize: Tokenize = None,
+    verbatim: Verbatim = Defaults.verbatim,
     save: Annotated[Path | None, Option(help=f"Default: {FILE}, beside the checkpoint.")] = None,
     chart: shared.Chart = None,
     as_json: shared.AsJson = False,
@@ -67,6 +68,7 @@ def tradeoff(
         device=device,
         threads=threads,
         tokenize=tokenize,
+        verbatim=verbatim,
     )
     refuse("cannot measure with these flags", options.conflicts())
     TokeniserChoice.parse(tokenize)

@@ -28,6 +28,7 @@ class TradeoffOptions:
     threads: int | None = None
     """Both engines get so many. The default is ``OMP_NUM_THREADS``, or else the cores at hand."""
     tokenize: str | None = None
+    verbatim: bool = True
 
     def conflicts(self) -> Iterator[str]:
         if unknown := [engine for engine in self.engines if engine not in ENGINES]:

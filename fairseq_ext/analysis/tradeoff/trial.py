@@ -57,6 +57,7 @@ class Trial:
             length_penalty=options.length_penalty,
             batch_size=options.batch_size,
             sampling=False,
+            verbatim=options.verbatim,
         )
         return translations, perf_counter() - start
 

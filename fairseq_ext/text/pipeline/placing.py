@@ -5,6 +5,7 @@ A place is a gap between two units of a text, and is numbered by the units befor
 
 from difflib import SequenceMatcher
 from itertools import groupby, pairwise
+from typing import NamedTuple
 
 from fairseq_ext.text.characters import DOUBLE_QUOTES
 from fairseq_ext.text.pipeline.spans import Parts, Role, Span
@@ -37,13 +38,46 @@ class Alignment:
         return start + round((end - start) * (place - left - 1) / max(right - left - 1, 1))
 
 
+class Guide(NamedTuple):
+    """A second translation of a sentence, which had `brackets` in place of a pair of tags."""
+
+    text: str
+    brackets: str
+
+    def find_in(self, translation: str) -> tuple[int, int] | None:
+        """Find the words of a `translation` that this one has in its brackets."""
+        words = units(self.text.translate(_PLAIN_QUOTES))
+        found = [number for number, word in enumerate(words) if word in self.brackets]
+        if [words[number] for number in found] != list(self.brackets):
+            return None
+        alignment = Alignment([w for w in words if w not in self.brackets], units(translation))
+        start = alignment.carry(found[0], leans_right=True)
+        end = alignment.carry(found[1] - 1, leans_right=False)
+        return (start, end) if start < end else None
+
+
 def enclosing_pairs(marks: Places) -> list[tuple[Span, Span]]:
     """List the pairs of tags that have text between them."""
     pairs = [(mark, mark.partner) for mark in marks if mark.opens and mark.partner]
     return [(first, last) for first, last in pairs if marks[first] < marks.get(last, 0)]
 
 
-def by_position(marks: Places, source: str, translation: str) -> Places:
+def carry_marks(
+    marks: Places, source: str, translation: str, guides: dict[tuple[Span, Span], Guide]
+) -> tuple[Places, bool]:
+    """Carry the marks to the translation. Also tell whether a guide placed each pair of tags."""
+    if not marks:
+        return {}, True
+    guessed = _by_position(marks, source, translation)
+    guided: Places = {}
+    for tags, guide in guides.items():
+        guided |= zip(tags, guide.find_in(translation) or (), strict=False)
+    if not (merged := _merged(guessed, guided) if guided else guessed):
+        return guessed, False
+    return merged, len(guided) == 2 * len(enclosing_pairs(marks))
+
+
+def _by_position(marks: Places, source: str, translation: str) -> Places:
     """Give each mark about the place that it had in the `source`. They keep their order."""
     target = units(translation)
     alignment, least = Alignment(units(source), target), 0
@@ -55,19 +89,7 @@ def by_position(marks: Places, source: str, translation: str) -> Places:
     return found
 
 
-def by_guide(guide: str, brackets: str, translation: str) -> tuple[int, int] | None:
-    """Find the words of a translation that a second one, the `guide`, has in `brackets`."""
-    words = units(guide.translate(_PLAIN_QUOTES))
-    places = [place for place, word in enumerate(words) if word in brackets]
-    if [words[place] for place in places] != list(brackets):
-        return None
-    start, end = places[0], places[1] - 1
-    alignment = Alignment([word for word in words if word not in brackets], units(translation))
-    start, end = alignment.carry(start, leans_right=True), alignment.carry(end, leans_right=False)
-    return (start, end) if start < end else None
-
-
-def merged(guessed: Places, guided: Places) -> Places | None:
+def _merged(guessed: Places, guided: Places) -> Places | None:
     """Prefer the `guided` places, unless the tags would then nest otherwise than they did."""
     places = guessed | guided
     order = sorted(places, key=lambda mark: (places[mark], not (mark in guided and mark.closes)))

@@ -80,24 +80,19 @@ class Pipeline:
         names, found = yield from self._with_stand_ins(sentence)
         source, marks = stand_ins.render(sentence, names)
         pairs, best = placing.enclosing_pairs(marks), found[0].text
-        guides = yield from together(
+        guiding = yield from together(
             self._guide(sentence, names, tags, source, best) for tags in pairs[:_MOST_GUIDES]
         )
+        guides = {tags: guide for tags, guide in zip(pairs, guiding, strict=False) if guide}
         results = []
         for draft in found:
             text = draft.text
             if len(located := stand_ins.locate(text, names)) < len(names):
                 continue
-            places = placing.by_position(marks, source, text) if marks else {}
-            guided: placing.Places = {}
-            for tags, guide in zip(pairs, guides, strict=False):
-                if guide and (ends := placing.by_guide(*guide, text)):
-                    guided |= zip(tags, ends, strict=True)
-            better = placing.merged(places, guided) if pairs else places
-            is_sure = better is not None and len(guided) == 2 * len(pairs)
+            places, is_sure = placing.carry_marks(marks, source, text, guides)
             if not is_sure or any(mark.role is Role.WORD for mark in marks):
                 draft = draft.with_faults(GUESSED)
-            parts = placing.fill(text, located, better or places, sentence)
+            parts = placing.fill(text, located, places, sentence)
             text = _written(self._casing.restore(parts, original, sentence))
             results.append(draft._replace(text=text))
         return results
@@ -118,14 +113,14 @@ class Pipeline:
 
     def _guide(
         self, sentence: Parts, names: StandIns, tags: tuple[Span, Span], source: str, best: str
-    ) -> Job[tuple[str, str] | None]:
+    ) -> Job[placing.Guide | None]:
         """Translate a sentence again with brackets for two `tags`, to see what those enclose."""
         for brackets in stand_ins.BRACKETS:
             if not any(each in source or self._model.lacks(each) for each in brackets):
                 text, _ = stand_ins.render(sentence, names | dict(zip(tags, brackets, strict=True)))
-                guide = (yield from self._soundly(text))[0].text
-                if placing.by_guide(guide, brackets, best):
-                    return guide, brackets
+                guide = placing.Guide((yield from self._soundly(text))[0].text, brackets)
+                if guide.find_in(best):
+                    return guide
         return None
 
     def _soundly(self, text: str, halvings: int = 1) -> Job[Ranked]:

@@ -31,7 +31,7 @@ MODELS = ("run", *EXPORTS)
 
 
 def translations(model):
-    found = fairseq_ext.load(model, "cpu").stream(
+    found = fairseq_ext.load(model, "cpu", verbatim=True).stream(
         ["red cat runs", "dog sleeps here"], "en", "de", beam=1
     )
     return dict(best for (best,) in found)

@@ -112,3 +112,13 @@ def test_a_run_of_an_earlier_release_is_held_to_what_it_recorded(tmp_path):
         os.utime(tmp_path / name, (time.time() + 60,) * 2)
     assert ["was written after" in c for c in refusal(*command, *same, sizes="")] == [True, True]
     train(*command, *same, "--accept-changes", sizes="")
+
+
+def test_a_moved_run_resumes_under_an_optimiser_of_fairseqs_older_kind(data, tmp_path):
+    flags = FLAGS, "--optimizer sgd"
+    train(data, tmp_path / "here", *flags, "--momentum 0.5")
+    moved = (tmp_path / "here").rename(tmp_path / "there")
+    with pytest.raises(UserError, match=r"--momentum was 0\.5, and is now 0\.9"):
+        train(data, moved, *flags, "--momentum 0.9", schedule(4))
+    run = train(data, moved, *flags, "--momentum 0.5 --keep-last-epochs 3", schedule(4))
+    assert Checkpoint(run.last).updates == 4

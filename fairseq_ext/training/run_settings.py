@@ -3,10 +3,13 @@
 import ast
 import math
 import re
+from argparse import ArgumentParser
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
+
+from fairseq.registry import REGISTRIES
 
 from fairseq_ext.models.flags import flag, values_of
 
@@ -56,7 +59,7 @@ class RunSettings:
     @classmethod
     def read(cls, cfg: Mapping[str, Any], model_flags: list[str]) -> "RunSettings":
         """`cfg` is fairseq's configuration, of a command or from a checkpoint."""
-        sections = {name: values_of(cfg.get(name)) for name in _SECTIONS.split()}
+        sections = {name: _own_values(name, cfg.get(name)) for name in _SECTIONS.split()}
         sections["model"] = {name: sections["model"].get(name) for name in model_flags}
         flags = {
             f"{name}.{key}": _plain(value)
@@ -134,3 +137,13 @@ def _shown(value: object) -> object:
     if isinstance(value, list):
         return ",".join(map(str, value))
     return "not set" if value is None else value
+
+
+def _own_values(name: str, section: object) -> dict[str, Any]:
+    """The section of an older kind of optimiser or criterion holds every flag of the command."""
+    values = dict(values_of(section))
+    if name not in REGISTRIES or "save_dir" not in values:
+        return values
+    parser = ArgumentParser()
+    REGISTRIES[name]["registry"][values["_name"]].add_args(parser)
+    return {key: values.get(key) for key in ("_name", *values_of(parser.parse_args([])))}

@@ -37,6 +37,9 @@ MISTAKES = {
     f"translate {RUN} --subword-model nowhere": "nowhere",
     "translate nowhere": "nowhere",
     f"convert {RUN} --data nowhere --out o": "nowhere",
+    f"shrink {RUN} {RAW} --lang-pairs en-de --speedup 0 --out o": "--speedup",
+    f"teach {RUN} nowhere --lang-pairs en-de --out o": "nowhere",
+    "step o": "Missing argument",
 }
 PROGRAM = """
 import contextlib, io, json, sys

@@ -57,8 +57,7 @@ def test_an_accident_leaves_the_earlier_output_whole(
     change = "--vocab-size 50" if command == "prepare" else "--pair en-es"
     with patch.object(Path, "open", failing_open):
         error = ext(command, *source, change, "--out", tmp_path / "out").error
-    assert error == (
-        130 if isinstance(accident, KeyboardInterrupt) else "error: No space left on device"
-    )
+    full = f"error: cannot write {tmp_path / 'out'}: No space left on device. Make room, or write"
+    assert error == (130 if isinstance(accident, KeyboardInterrupt) else f"{full} to another disk")
     assert contents(tmp_path) == before
     assert [path.name for path in tmp_path.iterdir()] == ["out"]

@@ -92,7 +92,7 @@ def test_languages_that_a_model_lacks_or_cannot_swap_are_named(models, text, tmp
         )
 
     assert "takes it for spa_Latn" in prepare("nllb", "eng_Latn-es").log
-    assert "did you mean es_XX? If not" in prepare("mbart50", "en_XX-spa_Latn").log
+    assert "takes it for es_XX" in prepare("mbart50", "en_XX-spa_Latn").log
     assert "en cannot be both" in prepare("marian", "en-es,es-en").error
     assert "fairseq-ext convert" in prepare("nllb", "en-es", kind=0).error
     assert prepare("mbart50", "en_XX-de_DE").error is None  # the files say de

@@ -3,10 +3,10 @@
 import json
 import re
 import shutil
-from types import SimpleNamespace
 
 import pytest
 import torch
+from fairseq.optim import FairseqOptimizer
 
 from fairseq_ext import UserError
 from fairseq_ext.callbacks import optimizers
@@ -126,8 +126,11 @@ def test_fairseqs_lstm_language_model(raw, tmp_path):
 def test_masters_and_moments_are_found_in_one_flat_copy():
     """The layout of --fp16 on a GPU."""
     halves, flat = [torch.zeros(2), torch.zeros(2, 2)], torch.arange(6.0)
-    inner = SimpleNamespace(state={flat: {"exp_avg": -flat, "step": 3}})
-    optimizer = SimpleNamespace(fp16_params=halves, fp32_params={0: flat}, optimizer=inner)
+    inner = torch.optim.Adam([flat])
+    inner.state[flat] = {"exp_avg": -flat, "step": 3}
+    optimizer = FairseqOptimizer(None)
+    optimizer.fp16_params, optimizer.fp32_params = halves, {0: flat}
+    optimizer._optimizer = inner
     assert optimizers.moments(optimizer, halves[1])[0].tolist() == [[-2, -3], [-4, -5]]
     optimizers.master_copies(optimizer)[id(halves[1])][1] = 0
     assert flat.tolist() == [0, 1, 2, 3, 0, 0]

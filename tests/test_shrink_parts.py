@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_ext import UserError
-from fairseq_ext.formats.shrunk import Shape, Shrunk, System, Targets, Training
+from fairseq_ext.formats.shrunk import MeasuredModel, Shape, Shrunk, Targets, TrainingRecord
 from fairseq_ext.serving.loading import load_translator
 from fairseq_ext.shrinking import TextOptions, distilling, planning, timing
 from fairseq_ext.shrinking.card import card
@@ -177,8 +177,10 @@ def result():
     text = HeldOut("<b>|.en", PAIR, ["a dog", "<script>a cat"], [references])
     scores = score_set(text, {"original": references, "shrunk": [references[0], "ein Ding"]})
     speeds = {"original": 10, "shrunk": 30}
-    systems = {name: System(Shape(6, 6, 1), "torch", 9, 1, each) for name, each in speeds.items()}
-    training = Training(["train.en"], [], [], 9, 9, 0, {}, 5, 1.0, 0.01, {}, "float32")
+    systems = {
+        name: MeasuredModel(Shape(6, 6, 1), "torch", 9, 1, each) for name, each in speeds.items()
+    }
+    training = TrainingRecord(["train.en"], [], [], 9, 9, 0, {}, 5, 1.0, 0.01, {}, "float32")
     targets = Targets(3, 100, 80)
     return Shrunk(
         "a/model", ["en-de"], targets, systems, 1, 2, [scores], {"x": 3}, training, 1, 1, "0"

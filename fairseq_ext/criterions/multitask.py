@@ -7,7 +7,7 @@ from fairseq.models import BaseFairseqModel
 from torch import Tensor
 
 from fairseq_ext.callbacks.meters import Log
-from fairseq_ext.data.steps import Step
+from fairseq_ext.data.steps import DomainBatches
 
 
 @register_criterion("multitask", dataclass=FairseqDataclass)
@@ -15,7 +15,7 @@ class MultitaskCriterion(FairseqCriterion):
     """The loss is the sum of the domains' mean losses."""
 
     def forward(
-        self, model: BaseFairseqModel, sample: Step, reduce: bool = True
+        self, model: BaseFairseqModel, sample: DomainBatches, reduce: bool = True
     ) -> tuple[Tensor, int, Log]:
         outputs, losses = model(**sample["net_input"]), []
         # Workers must all log the same keys, also for a domain that has run out.

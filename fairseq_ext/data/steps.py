@@ -10,7 +10,7 @@ from torch import Tensor
 from fairseq_ext.data.sampling import epoch_sample
 
 
-class Source(Protocol):
+class BatchSource(Protocol):
     """A step needs this much of a domain."""
 
     batch_size: int
@@ -19,7 +19,7 @@ class Source(Protocol):
     def prepare(self, inputs: Tensor, rng: np.random.Generator | None) -> Tensor: ...
 
 
-class Step(TypedDict, total=False):
+class DomainBatches(TypedDict, total=False):
     """The inputs and the targets are by domain, and lack a domain that has run out."""
 
     net_input: dict[str, Tensor]
@@ -34,7 +34,11 @@ class Steps(FairseqDataset):
     """
 
     def __init__(
-        self, domains: Mapping[str, Source], split: str, seed: int | None, augment: bool = False
+        self,
+        domains: Mapping[str, BatchSource],
+        split: str,
+        seed: int | None,
+        augment: bool = False,
     ) -> None:
         self.domains, self.seed, self.augment = domains, seed, augment
         self.examples = {name: domain.examples(split) for name, domain in domains.items()}
@@ -55,8 +59,8 @@ class Steps(FairseqDataset):
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def __getitem__(self, index: int) -> Step:
-        step: Step = {"net_input": {}, "target": {}, "ntokens": 1}
+    def __getitem__(self, index: int) -> DomainBatches:
+        step: DomainBatches = {"net_input": {}, "target": {}, "ntokens": 1}
         for name, (inputs, targets) in self.examples.items():
             domain = self.domains[name]
             chosen = self.orders[name][index * domain.batch_size :][: domain.batch_size]
@@ -68,7 +72,7 @@ class Steps(FairseqDataset):
                 step["target"][name] = targets[chosen]
         return step
 
-    def collater(self, samples: list[Step]) -> Step:
+    def collater(self, samples: list[DomainBatches]) -> DomainBatches:
         return samples[0] if samples else {}
 
     def batch_by_size(self, indices: np.ndarray, *_: object, **limits: object) -> list[np.ndarray]:

@@ -25,7 +25,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class System:
+class MeasuredModel:
     """One of the models that are compared."""
 
     shape: Shape
@@ -91,7 +91,7 @@ class Targets:
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingRecord:
     """What the student learned from. It has no updates where a smaller beam was enough."""
 
     files: list[str]
@@ -119,13 +119,13 @@ class Shrunk:
     original: str
     pairs: list[str]
     targets: Targets
-    systems: dict[str, System]
+    systems: dict[str, MeasuredModel]
     threads: int
     timed_sentences: int
     tests: list[SetScores]
     candidates: dict[str, float]
     """The speed-up that the plan expected of each shape that it timed."""
-    training: Training
+    training: TrainingRecord
     minutes: float
     """The job has taken so long, over all of its runs."""
     budget: float
@@ -176,13 +176,13 @@ class Shrunk:
         def scores(loss: object, changed_most: list[dict[str, str]], **rest: Any) -> SetScores:
             return SetScores(**rest, changed_most=[Change(**each) for each in changed_most])
 
-        def system(shape: dict[str, Any], **rest: Any) -> System:
-            return System(Shape(**shape), **rest)
+        def system(shape: dict[str, Any], **rest: Any) -> MeasuredModel:
+            return MeasuredModel(Shape(**shape), **rest)
 
         parts: dict[str, Any] = {
             "targets": Targets(**stored["targets"]),
             "systems": {name: system(**each) for name, each in stored["systems"].items()},
             "tests": [scores(**each) for each in stored["tests"]],
-            "training": Training(**stored["training"]),
+            "training": TrainingRecord(**stored["training"]),
         }
         return cls(**{name: stored[name] for name in cls.__dataclass_fields__} | parts)

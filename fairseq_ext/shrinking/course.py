@@ -11,8 +11,8 @@ from rich.progress import Progress
 from fairseq_ext.checkpoints.saving import write_state
 from fairseq_ext.shrinking.distilling import (
     USUAL_RATE,
-    Batch,
     Distiller,
+    StudentBatch,
     in_passes,
     rate_at,
     search_rate,
@@ -52,7 +52,7 @@ class Course:
             self.updates, self.sentences = saved["updates"], saved["sentences"]
 
     def find_rate(
-        self, batches: list[Batch], valid: list[Batch], end: float, progress: Progress
+        self, batches: list[StudentBatch], valid: list[StudentBatch], end: float, progress: Progress
     ) -> float:
         """Give each rate the same first updates, and choose by the loss on `valid`."""
         state, distiller, start = self._state, self._distiller, self._distiller.weights()
@@ -78,7 +78,7 @@ class Course:
         progress.update(bar, total=1, completed=1)
         return best
 
-    def _expected_updates(self, batches: list[Batch], end: float) -> float:
+    def _expected_updates(self, batches: list[StudentBatch], end: float) -> float:
         if (asked := self._state.round.updates) is not None:
             return asked
         seconds = []
@@ -90,7 +90,12 @@ class Course:
         return min((end - self._clock.now()) / min(seconds), _MOST_PASSES * len(batches))
 
     def train(
-        self, batches: list[Batch], valid: list[Batch], rate: float, end: float, progress: Progress
+        self,
+        batches: list[StudentBatch],
+        valid: list[StudentBatch],
+        rate: float,
+        end: float,
+        progress: Progress,
     ) -> None:
         """Warm up, and decay to zero at the time `end`, or at the round's number of updates."""
         plan, clock = self._state.round, self._clock
@@ -120,7 +125,7 @@ class Course:
         self._save(valid, 1)
         progress.update(bar, completed=1)
 
-    def _save(self, valid: list[Batch], done: float) -> None:
+    def _save(self, valid: list[StudentBatch], done: float) -> None:
         counts = {"layers": self._layers, "updates": self.updates, "sentences": self.sentences}
         write_state(self._path, self._distiller.state() | counts)
         self._save_state()

@@ -19,8 +19,14 @@ from fairseq_ext.formats.folders import require_replaceable
 from fairseq_ext.shrinking.options import TeachOptions
 from fairseq_ext.shrinking.original import Original
 from fairseq_ext.shrinking.summary import Taught
-from fairseq_ext.shrinking.teacher import CHUNK, Teacher, fastest_form, in_chunks, nothing_taught
-from fairseq_ext.shrinking.text import Row, Text, read_text
+from fairseq_ext.shrinking.teacher import (
+    CHUNK,
+    TextTeacher,
+    fastest_form,
+    in_chunks,
+    nothing_taught,
+)
+from fairseq_ext.shrinking.text import Lesson, StudyText, read_text
 from fairseq_ext.shrinking.workspace import working_in
 from fairseq_ext.text.languages import Pair
 
@@ -40,7 +46,7 @@ def write_taught(
             members = fastest_form(original, pairs, text.valid, work)
         except UserError:  # it cannot be exported for these pairs, but may well translate them
             members = original.members
-        teacher = Teacher(
+        teacher = TextTeacher(
             members, original.digest, work, options.device, options.threads, options.beam
         )
         folder = Path(tempfile.mkdtemp(dir=scratch))
@@ -65,13 +71,20 @@ def write_taught(
 
 
 def _lessons(
-    teacher: Teacher, text: Text, pair: Pair, own: Pair, options: TeachOptions, progress: Progress
+    teacher: TextTeacher,
+    text: StudyText,
+    pair: Pair,
+    own: Pair,
+    options: TeachOptions,
+    progress: Progress,
 ) -> Iterator[tuple[str, str]]:
     """`own` is the `pair` in the teacher's codes."""
     bar = progress.add_task(f"Teaching {pair}", total=sum(text.spools[pair].sizes.values()))
     rows, kept = chain(text.rows(pair), text.rows(pair, "general")), 0
     for chunk in in_chunks(rows, 8 * CHUNK):  # many, so that each batch has like lengths
-        asked = [Row(own, source, target * options.keep_references) for _, source, target in chunk]
+        asked = [
+            Lesson(own, source, target * options.keep_references) for _, source, target in chunk
+        ]
         for _, source, target in teacher.teach(asked, text.dropped):
             kept += 1
             yield source, target
@@ -80,7 +93,9 @@ def _lessons(
         raise nothing_taught(pair, text.dropped)
 
 
-def _write_held_out(teacher: Teacher, text: Text, pair: Pair, folder: Path) -> Iterator[str]:
+def _write_held_out(
+    teacher: TextTeacher, text: StudyText, pair: Pair, folder: Path
+) -> Iterator[str]:
     """Write both splits, with references if any set has them, and yield the names of the others."""
     for split, sets in (("valid", text.valid), ("test", text.tests)):
         own = [each for each in sets if each.pair == pair]

@@ -24,7 +24,7 @@ from fairseq_ext.formats.description import EOS
 from fairseq_ext.nn.dropout import Dropout
 from fairseq_ext.nn.encoder import Encoded
 from fairseq_ext.serving.text import TextRules
-from fairseq_ext.shrinking.text import Row
+from fairseq_ext.shrinking.text import Lesson
 from fairseq_ext.text.languages import Pair
 
 USUAL_RATE = 1e-2
@@ -39,7 +39,7 @@ _PAD = 1  # in every fairseq dictionary
 
 
 @dataclass
-class Batch:
+class StudentBatch:
     pair: Pair
     source: Tensor
     """The shape is [B, S], with padding on the left."""
@@ -49,7 +49,9 @@ class Batch:
     """A frozen encoder's output [B, S, C] is kept here, while there is room."""
 
 
-def make_batches(student: TrainedModel, rows: Iterable[Row], device: torch.device) -> list[Batch]:
+def make_batches(
+    student: TrainedModel, rows: Iterable[Lesson], device: torch.device
+) -> list[StudentBatch]:
     """Number the rows, and group those of one pair and of like lengths."""
     own, rules = student.description, TextRules(student.description)
     source_words, target_words = student.task.dictionaries
@@ -70,7 +72,7 @@ def make_batches(student: TrainedModel, rows: Iterable[Row], device: torch.devic
             group = each[start : start + max(1, _BATCH_TOKENS[device.type] // len(each[start][1]))]
             sources, targets = (list(map(torch.from_numpy, s)) for s in zip(*group, strict=True))
             padded = pad_sequence(sources, True, _PAD, "left"), pad_sequence(targets, True, _PAD)
-            batches.append(Batch(pair, *padded))
+            batches.append(StudentBatch(pair, *padded))
             start += len(group)
     return batches
 
@@ -150,7 +152,7 @@ class Distiller:
         self.restart(state["weights"])
         self._optimizer.load_state_dict(state["optimizer"])
 
-    def update(self, batch: Batch, rate: float, drops_out: bool = False) -> float:
+    def update(self, batch: StudentBatch, rate: float, drops_out: bool = False) -> float:
         """Learn from one batch, unless its gradient is not finite, and return its loss a token."""
         self._set_dropout(drops_out)
         total, tokens = self._loss(batch, _SMOOTHING)
@@ -163,7 +165,7 @@ class Distiller:
         return float(total.detach()) / tokens
 
     @torch.no_grad()
-    def loss_on(self, batches: list[Batch]) -> float:
+    def loss_on(self, batches: list[StudentBatch]) -> float:
         """Return the cross-entropy, in nats a token."""
         self._set_dropout(False)
         losses = [self._loss(batch, smoothing=0) for batch in batches]
@@ -174,7 +176,7 @@ class Distiller:
             if isinstance(layer.dropout, Dropout):
                 layer.dropout.train(is_on).p = _DROPOUT
 
-    def _loss(self, batch: Batch, smoothing: float) -> tuple[Tensor, int]:
+    def _loss(self, batch: StudentBatch, smoothing: float) -> tuple[Tensor, int]:
         """Sum the loss over the text's tokens and EOS; the decoder is given its opening."""
         target, decoder = batch.target.to(self._device), self._model.decoder
         given = len(self._student.description.target_opening(batch.pair))
@@ -186,7 +188,7 @@ class Distiller:
         total = cross_entropy(logits, wanted[is_word], reduction="sum", label_smoothing=smoothing)
         return total, len(logits)
 
-    def _encode(self, batch: Batch) -> Encoded:
+    def _encode(self, batch: StudentBatch) -> Encoded:
         source, pairs = batch.source.to(self._device), [str(batch.pair)] * len(batch.source)
         if self._trains_encoder:
             return self._model.encoder.encode(source, pairs)
@@ -198,7 +200,7 @@ class Distiller:
         return Encoded(states.to(self._device), source == _PAD, pairs)
 
 
-def in_passes(batches: list[Batch], seed: int, done: int = 0) -> Iterator[Batch]:
+def in_passes(batches: list[StudentBatch], seed: int, done: int = 0) -> Iterator[StudentBatch]:
     """Yield the batches without end, in a new order for each pass, but for the first `done`."""
     number, start = divmod(done, len(batches))
     while True:

@@ -16,7 +16,7 @@ from fairseq_ext.formats import exported, shrunk
 from fairseq_ext.formats.digests import value_digest
 from fairseq_ext.formats.folders import require_replaceable, write_json
 from fairseq_ext.formats.ownership import require_ours
-from fairseq_ext.formats.shrunk import ORIGINAL, SHRUNK, Shape, Shrunk, Targets, Training
+from fairseq_ext.formats.shrunk import ORIGINAL, SHRUNK, Shape, Shrunk, Targets, TrainingRecord
 from fairseq_ext.serving.devices import parse_device, require_gpu
 from fairseq_ext.serving.export.formats import FAIRSEQ
 from fairseq_ext.serving.loading import load_translator
@@ -30,8 +30,8 @@ from fairseq_ext.shrinking.original import Original
 from fairseq_ext.shrinking.report import write_report
 from fairseq_ext.shrinking.shipping import ship
 from fairseq_ext.shrinking.state import Clock, Round, State
-from fairseq_ext.shrinking.teacher import Teacher, fastest_form, nothing_taught, translate_lines
-from fairseq_ext.shrinking.text import Row, Text, read_text
+from fairseq_ext.shrinking.teacher import TextTeacher, fastest_form, nothing_taught, translate_lines
+from fairseq_ext.shrinking.text import Lesson, StudyText, read_text
 from fairseq_ext.shrinking.timing import SpeedMeter, evenly
 from fairseq_ext.shrinking.verifying import score_set, verify
 from fairseq_ext.shrinking.workspace import working_in
@@ -80,7 +80,7 @@ class _Job:
         self,
         original: Original,
         whole: TrainedModel,
-        text: Text,
+        text: StudyText,
         out: Path,
         options: ShrinkOptions,
         clock: Clock,
@@ -155,7 +155,7 @@ class _Job:
             state.round = Round(last.number + 1, options.minutes, options.updates)
         return state
 
-    def _open_rows(self) -> list[Row]:
+    def _open_rows(self) -> list[Lesson]:
         """The first run draws the training rows. A later run's test sets must make way for them."""
         if not (path := self.work / _ROWS).exists():
             rows = self.text.shuffled(_MOST_ROWS)
@@ -164,7 +164,7 @@ class _Job:
             write_json(path, {"rows": rows})
             return rows
         stored = json.loads(path.read_text(encoding="utf-8"))["rows"]
-        rows = [Row(Pair(*pair), source, target) for pair, source, target in stored]
+        rows = [Lesson(Pair(*pair), source, target) for pair, source, target in stored]
         seen = {normalise(row.source) for row in rows}
         for place, whole in enumerate(self.text.tests):
             unseen = self.text.tests[place] = whole.without(seen)
@@ -181,17 +181,17 @@ class _Job:
         self.state.save(self.work / "state.json")
 
     @cached_property
-    def baseline(self) -> Teacher:
+    def baseline(self) -> TextTeacher:
         """This is the original in its fastest engine on the CPU, with which all is compared."""
         members = fastest_form(self.original, self.pairs, self.text.valid, self.work)
-        return Teacher(members, self.original.digest, self.work, "cpu", self.options.threads)
+        return TextTeacher(members, self.original.digest, self.work, "cpu", self.options.threads)
 
     @cached_property
-    def teacher(self) -> Teacher:
+    def teacher(self) -> TextTeacher:
         if self.device.type == "cpu":
             return self.baseline
         members, threads = self.baseline.members, self.options.threads
-        return Teacher(members, self.original.digest, self.work, self.options.device, threads)
+        return TextTeacher(members, self.original.digest, self.work, self.options.device, threads)
 
     @cached_property
     def meter(self) -> SpeedMeter:
@@ -291,7 +291,7 @@ class _Job:
         return planning.teaching_share(teaching, min(seconds, default=teaching))
 
     @cached_property
-    def lessons(self) -> list[Row]:
+    def lessons(self) -> list[Lesson]:
         """These are the rows that the student learns from, each with a translation."""
         taught, used = self.state.rows_taught, self.state.rows_used
         rows = self.teacher.teach(self.rows[:taught], self.dropped)
@@ -331,7 +331,7 @@ class _Job:
         logger.info("%s: %.2f times as fast", shape, state.speedups[str(shape)])
         return state.speedups[str(shape)]
 
-    def _make(self, shipped: Path) -> Training:
+    def _make(self, shipped: Path) -> TrainingRecord:
         """Cut the student, train it if it needs that, and export it to `shipped`."""
         state, text, trains = self.state, self.text, self.state.round.needs_training
         assert state.shape is not None
@@ -342,7 +342,7 @@ class _Job:
         ship(model, shipped, text.valid, updates)
         ship(model, self.out / shrunk.CHECKPOINT, text.valid, updates, [(FAIRSEQ, None)])
         references = sum(bool(row.target) for row in self.rows[: state.rows_used])
-        return Training(
+        return TrainingRecord(
             files=text.files,
             general_files=text.general_files,
             unused=text.unused,
@@ -380,17 +380,17 @@ class _Job:
         model.model.cpu()
         return course.updates, course.sentences, str(distiller.dtype).removeprefix("torch.")
 
-    def _validation_rows(self) -> list[Row]:
+    def _validation_rows(self) -> list[Lesson]:
         """Their targets are of the kind that most of the training text has."""
         references = sum(bool(row.target) for row in self.rows[: self.state.rows_used])
         rows = []
         for each in evenly(self.text.valid, _WATCHING):
             has_own = each.references and 2 * references > len(self.lessons)
             targets = each.references[0] if has_own else [""] * len(each.sources)
-            rows += [Row(each.pair, *two) for two in zip(each.sources, targets, strict=True)]
+            rows += [Lesson(each.pair, *two) for two in zip(each.sources, targets, strict=True)]
         return self.teacher.teach(rows, Counter())
 
-    def _verify(self, shipped: Path, training: Training) -> Shrunk:
+    def _verify(self, shipped: Path, training: TrainingRecord) -> Shrunk:
         state = self.state
         assert state.shape is not None
         logger.info("Scoring and timing the exported model beside the original")

@@ -18,7 +18,7 @@ from fairseq_ext.models.transformer import DeepTransformer
 from fairseq_ext.serving.depth import footprint, set_depth
 from fairseq_ext.serving.export import pruning
 from fairseq_ext.serving.text import TextRules
-from fairseq_ext.shrinking.text import Row
+from fairseq_ext.shrinking.text import Lesson
 from fairseq_ext.surgery.depths import depth_problems
 from fairseq_ext.text.languages import Pair, list_pairs
 
@@ -104,7 +104,7 @@ def _trimmed(description: Description, words: Words) -> Description:
     return replace(description, target_words=small.target_words, target_subword_model=splitter)
 
 
-def words_of(description: Description, rows: Iterable[Row]) -> Words:
+def words_of(description: Description, rows: Iterable[Lesson]) -> Words:
     rules, used = TextRules(description), (set[str](), set[str]())
     for pair, source, target in rows:
         used[0].update(rules.tokens(source, pair))

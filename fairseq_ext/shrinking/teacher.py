@@ -19,7 +19,7 @@ from fairseq_ext.serving.translator import Translator
 from fairseq_ext.shrinking.original import Original
 from fairseq_ext.shrinking.shipping import engine_of, ship
 from fairseq_ext.shrinking.student import open_whole
-from fairseq_ext.shrinking.text import REPEATED, HeldOut, Row
+from fairseq_ext.shrinking.text import REPEATED, HeldOut, Lesson
 from fairseq_ext.steps import Step
 from fairseq_ext.text.languages import Pair
 from fairseq_ext.text.pipeline.faults import loops
@@ -61,7 +61,7 @@ def fastest_form(
     return [step.result]
 
 
-class Teacher:
+class TextTeacher:
     """Its translations are kept in a database in `work`, so that a kill loses one chunk at most."""
 
     def __init__(
@@ -99,7 +99,7 @@ class Teacher:
                     database.executemany("INSERT INTO said VALUES (?, ?)", rows)
         return [known[line] for line in lines]
 
-    def teach(self, rows: Sequence[Row], dropped: Counter[str]) -> list[Row]:
+    def teach(self, rows: Sequence[Lesson], dropped: Counter[str]) -> list[Lesson]:
         """Give a translation to each row that has none, and count the rows that are `dropped`."""
         kept = [row for row in rows if row.target]
         lacking = sorted(row for row in rows if not row.target)
@@ -111,7 +111,7 @@ class Teacher:
             for source, target in zip(sources, self.translate(sources, pair), strict=True):
                 tokens = split[source], self.rules.target_tokens(target, pair)
                 if (fault := fault_of(source, target, tokens)) is None:
-                    kept.append(Row(pair, source, " ".join(target.split())))
+                    kept.append(Lesson(pair, source, " ".join(target.split())))
                 else:
                     dropped[fault] += 1
         return kept
@@ -136,7 +136,7 @@ def nothing_taught(pair: Pair, dropped: Counter[str]) -> UserError:
     )
 
 
-def in_chunks(rows: Iterable[Row], size: int = CHUNK) -> Iterator[list[Row]]:
+def in_chunks(rows: Iterable[Lesson], size: int = CHUNK) -> Iterator[list[Lesson]]:
     rest = iter(rows)
     while chunk := list(islice(rest, size)):
         yield chunk

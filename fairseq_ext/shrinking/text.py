@@ -29,7 +29,7 @@ REPEATED = "a repeat of an earlier line"
 _GREATEST_SHARE = 10  # a carved set takes at most one sentence in so many
 
 
-class Row(NamedTuple):
+class Lesson(NamedTuple):
     pair: Pair
     source: str
     target: str
@@ -60,7 +60,7 @@ class HeldOut:
 
 
 @dataclass
-class Text:
+class StudyText:
     """The training text waits on disk, in the splits ``train`` and ``general`` of its spools."""
 
     spools: dict[Pair, Spool] = field(default_factory=dict)
@@ -73,12 +73,12 @@ class Text:
     digest: str = ""
     """It stands for the training text as it was read, whatever is then held out of it."""
 
-    def rows(self, pair: Pair, split: str = "train") -> Iterator[Row]:
-        return (Row(pair, *row) for row in self.spools[pair].read(split))
+    def rows(self, pair: Pair, split: str = "train") -> Iterator[Lesson]:
+        return (Lesson(pair, *row) for row in self.spools[pair].read(split))
 
-    def shuffled(self, most: int) -> list[Row]:
+    def shuffled(self, most: int) -> list[Lesson]:
         """Draw at most so many rows of each pair's own text, and no more general ones than own."""
-        rows: list[Row] = []
+        rows: list[Lesson] = []
         for pair in self.spools:
             own = heapq.nsmallest(most // len(self.spools), self.rows(pair), key=_rank)
             rows += own + heapq.nsmallest(len(own), self.rows(pair, "general"), key=_rank)
@@ -86,9 +86,11 @@ class Text:
         return rows
 
 
-def read_text(raw: Path, pairs: list[Pair], options: TextOptions, scratch: Path, out: Path) -> Text:
+def read_text(
+    raw: Path, pairs: list[Pair], options: TextOptions, scratch: Path, out: Path
+) -> StudyText:
     """Read TEXT, but for `out`, which may lie in it. No held-out source stays in training."""
-    text, used, unique = Text(), set[Path](), len(pairs) == 1
+    text, used, unique = StudyText(), set[Path](), len(pairs) == 1
     with naming_archives(scratch):
         listing = Listing(raw, scratch)
         listing.files = [f for f in listing.files if out.resolve() not in f.path.resolve().parents]
@@ -121,7 +123,12 @@ class _Reader:
     """Adds one pair's text to `text`."""
 
     def __init__(
-        self, listing: Listing, pair: Pair, is_only_pair: bool, options: TextOptions, text: Text
+        self,
+        listing: Listing,
+        pair: Pair,
+        is_only_pair: bool,
+        options: TextOptions,
+        text: StudyText,
     ) -> None:
         self._pair, self._encoding, self._text = pair, options.encoding, text
         # A model's own code, such as de_DE, may have files with the plain de.
@@ -220,7 +227,7 @@ def _name(folder: MixedFolder, source: AnySource) -> str:
     return Path(name).name if Path(name).is_absolute() else name
 
 
-def _carve(text: Text, pair: Pair, size: int) -> None:
+def _carve(text: StudyText, pair: Pair, size: int) -> None:
     """Take any missing set from the training text, by preference from rows with references."""
     spool = text.spools[pair]
     wanted = max(1, min(size, spool.sizes["train"] // _GREATEST_SHARE))
@@ -238,7 +245,7 @@ def _carve(text: Text, pair: Pair, size: int) -> None:
 
 
 def _without(
-    rows: Iterable[Row], banned: Collection[str], dropped: Counter[str]
+    rows: Iterable[Lesson], banned: Collection[str], dropped: Counter[str]
 ) -> Iterator[tuple[str, str]]:
     for _, source, target in rows:
         if normalise(source) in banned or (target and normalise(target) in banned):
@@ -247,7 +254,7 @@ def _without(
             yield source, target
 
 
-def _rank(row: Row) -> tuple[bytes, str]:
+def _rank(row: Lesson) -> tuple[bytes, str]:
     """Order rows by chance, in a way that does not depend on the order of the files."""
     return _digest(row.source), row.target
 

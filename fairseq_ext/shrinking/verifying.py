@@ -8,10 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from fairseq_ext.formats.exported import megabytes
-from fairseq_ext.formats.shrunk import GREEDY, ORIGINAL, SHRUNK, Change, SetScores, Shape, System
+from fairseq_ext.formats.shrunk import (
+    GREEDY,
+    ORIGINAL,
+    SHRUNK,
+    Change,
+    MeasuredModel,
+    SetScores,
+    Shape,
+)
 from fairseq_ext.serving.loading import load_translator
 from fairseq_ext.shrinking.shipping import engine_of
-from fairseq_ext.shrinking.teacher import Teacher, translate_lines
+from fairseq_ext.shrinking.teacher import TextTeacher, translate_lines
 from fairseq_ext.shrinking.text import HeldOut
 from fairseq_ext.shrinking.timing import best_seconds, evenly, translating
 from fairseq_ext.text.scoring import Scorer, bleu_from_counts, make_metric
@@ -22,13 +30,13 @@ _CHANGES = 10
 
 
 class Measured(NamedTuple):
-    systems: dict[str, System]
+    systems: dict[str, MeasuredModel]
     timed_sentences: int
     tests: list[SetScores]
 
 
 def verify(
-    original: Teacher,
+    original: TextTeacher,
     exported: Path,
     shapes: tuple[Shape, Shape],
     tests: Sequence[HeldOut],
@@ -50,7 +58,7 @@ def verify(
     works = {name: translating(model, sample, beam) for name, (model, beam, *_) in runs.items()}
     seconds = best_seconds(works, patience)
     systems = {
-        name: System(
+        name: MeasuredModel(
             shape=shape,
             engine=engine_of(paths),
             target_words=len(model.engine.description.target_words),

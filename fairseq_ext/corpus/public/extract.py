@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 Counts = dict[Pair, Counter[str]]
 
 
-class Layout(NamedTuple):
+class PublishedLayout(NamedTuple):
     """How a public corpus is read, and how it is recognised."""
 
     read: Callable[[Files, list[Pair]], Iterator[Row]]
@@ -34,9 +34,9 @@ class Layout(NamedTuple):
     holds: Callable[[Files, Pair], bool] = lambda files, pair: False
 
 
-def _named_layout(stems: dict[str, str], tokenised: bool) -> Layout:
+def _named_layout(stems: dict[str, str], tokenised: bool) -> PublishedLayout:
     patterns = {split: f"{stem}.{{}}" for split, stem in stems.items()}
-    return Layout(
+    return PublishedLayout(
         read=lambda files, pairs: (row for pair in pairs for row in files.splits(patterns, pair)),
         tokenised=tokenised,
         holds=lambda files, pair: files.has(patterns.values(), pair),
@@ -44,8 +44,8 @@ def _named_layout(stems: dict[str, str], tokenised: bool) -> Layout:
 
 
 LAYOUTS = {
-    "ted": Layout(read=read_ted, tokenised=True, holds=holds_ted),
-    "iwslt14": Layout(read=read_iwslt14, tokenised=True, holds=holds_iwslt14),
+    "ted": PublishedLayout(read=read_ted, tokenised=True, holds=holds_ted),
+    "iwslt14": PublishedLayout(read=read_iwslt14, tokenised=True, holds=holds_iwslt14),
     "iwslt15": _named_layout(
         {"train": "train", "valid": "tst2012", "test": "tst2013"}, tokenised=True
     ),

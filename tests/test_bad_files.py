@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from fairseq_ext import UserError
-from fairseq_ext.corpus.discovery import archives
+from fairseq_ext.corpus import archives
 from fairseq_ext.corpus.discovery.raw_folder import RawFolder
 from fairseq_ext.text.languages import Pair
 from fairseq_ext.text.lines import MAX_LINE, clean

@@ -145,10 +145,10 @@ def test_a_card_translates_as_the_tuned_model_does(kind, tuned, tmp_path, monkey
     translator = fairseq_ext.load(tuned.last, "cpu", depth=2, verbatim=True)
     asked = SOURCES[0], *Pair.parse(translator.pairs[0])
     expected = translator.translate(*asked, beam=1)
-    if kind != "huggingface":  # this card has a beam, and the engines' beams stop differently
+    if kind != "huggingface":  # the engines may search differently
         exported = fairseq_ext.load(tmp_path / "out", "cpu", verbatim=True)
         assert exported.translate(*asked, beam=1) == expected
-        expected = exported.translate(*asked, beam=5)
+        expected = exported.translate(*asked)
     assert expected and run_card(tmp_path / "out", monkeypatch, capsys, SOURCES[0]) == expected
 
 

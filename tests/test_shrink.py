@@ -11,7 +11,7 @@ from fairseq_ext.shrinking import (
     ShrinkOptions,
     TextOptions,
     course,
-    job,
+    running,
     shrink,
     teacher,
     timing,
@@ -42,7 +42,7 @@ def speeds(monkeypatch):
     monkeypatch.setattr(timing.SpeedMeter, "gain_of", gain_of)
     monkeypatch.setattr(verifying, "best_seconds", lambda works, _: {n: last[n] for n in works})
     monkeypatch.setattr(verifying, "_RESAMPLES", 20)
-    monkeypatch.setattr(job, "write_report", lambda *_: None)
+    monkeypatch.setattr(running, "write_report", lambda *_: None)
     return last
 
 
@@ -146,7 +146,7 @@ def test_a_killed_job_goes_on_to_the_same_model_and_another_job_is_refused(
 
 def test_training_ends_by_the_clock_and_more_minutes_go_on(learned, text, tmp_path, monkeypatch):
     updates = count_calls(monkeypatch, Distiller, "update")
-    monkeypatch.setattr(job.Clock, "now", lambda _: len(updates) / 2)
+    monkeypatch.setattr(running.Clock, "now", lambda _: len(updates) / 2)
 
     def run(minutes):
         options = ShrinkOptions(minutes=minutes, depths=("1",))

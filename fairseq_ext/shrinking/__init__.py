@@ -1,7 +1,7 @@
 """Makes a translation model small and fast, and measures what it kept.
 
-`job` runs the steps, which have a file each: `text`, `teacher`, `planning`, `student` (the cuts),
-`distilling`, `shipping`, `verifying`, and last `card` and `report`.
+`running` calls the steps of ``shrink`` in their order: `teaching`, `choosing`, `making` and
+`verifying`. They share a `job`, whose state lets each one resume.
 """
 
 from os import PathLike, fspath
@@ -35,7 +35,7 @@ def shrink(
     options, pairs = options or ShrinkOptions(), parse_pairs(lang_pairs)
     refuse("cannot shrink with these flags", options.conflicts(Path(text), pairs))
 
-    from fairseq_ext.shrinking.job import run_job  # loads torch
+    from fairseq_ext.shrinking.running import run_job  # loads torch
 
     progress = progress or Progress(disable=True)
     return run_job(fspath(model), Path(text), pairs, Path(out), options, progress)

@@ -5,7 +5,7 @@ import re
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fairseq_ext import UserError
@@ -126,6 +126,7 @@ def test_each_span_comes_out_exactly_once_whatever_the_model_does(words, seed):
 
 
 @given(st.lists(MARKUP, max_size=5).map(" ".join), st.integers())
+@example("<a>The</a> <a>boat. The</a>", 125)
 def test_tags_nest_as_they_did_whatever_the_model_does(line, seed):
     def nesting(element):
         return element.tag, sorted(map(nesting, element))
@@ -151,6 +152,11 @@ def test_another_stand_in_is_tried_before_a_place_is_guessed():
     assert found == Draft("we see {x} here")
     (found,), _ = translate(["we see {x} here"], lambda _: "wir sehen hier")
     assert (found.text, found.faults) == ("wir sehen {x} hier", (GUESSED,))
+
+
+def test_guessed_tags_enclose_a_word_and_split_no_unknown_token():
+    assert text_of("open it, <b>now</b>.", lambda _: "auf.") == "<b>auf</b>."
+    assert "<unk>" in text_of("a <b>b</b> c", lambda _: "<unk>")
 
 
 def test_a_long_sentence_is_split_at_its_clauses_and_nothing_is_cut():

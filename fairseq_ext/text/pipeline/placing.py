@@ -50,10 +50,11 @@ class Guide(NamedTuple):
         found = [number for number, word in enumerate(words) if word in self.brackets]
         if [words[number] for number in found] != list(self.brackets):
             return None
-        alignment = Alignment([w for w in words if w not in self.brackets], units(translation))
+        target = units(translation)
+        alignment = Alignment([w for w in words if w not in self.brackets], target)
         start = alignment.carry(found[0], leans_right=True)
         end = alignment.carry(found[1] - 1, leans_right=False)
-        return (start, end) if start < end else None
+        return (start, end) if any(map(str.isalnum, target[start:end])) else None
 
 
 def enclosing_pairs(marks: Places) -> list[tuple[Span, Span]]:
@@ -81,11 +82,15 @@ def _by_position(marks: Places, source: str, translation: str) -> Places:
     """Give each mark about the place that it had in the `source`. They keep their order."""
     target = units(translation)
     alignment, least = Alignment(units(source), target), 0
+    last_word = max((number for number, unit in enumerate(target) if unit.isalnum()), default=0)
     found: Places = {}
     for mark, place in marks.items():
         if (opening := mark.partner) and opening in found and marks[opening] < place:
             least = max(least, min(found[opening] + 1, len(target)))  # so that it is not empty
-        found[mark] = least = max(least, alignment.carry(place, mark.opens))
+        carried = alignment.carry(place, mark.opens)
+        if mark.opens and marks.get(mark.partner or mark, 0) > place:
+            carried = min(carried, last_word)  # so that it encloses more than a full stop
+        found[mark] = least = max(least, carried)
     return found
 
 
@@ -98,15 +103,19 @@ def _merged(guessed: Places, guided: Places) -> Places | None:
     return {mark: places[mark] for mark in order} if is_kept else None
 
 
-def _nesting(marks: list[Span]) -> dict[Span, Span | None] | None:
-    """Map each tag to the pair that encloses it, or return None if two pairs cross."""
-    parents = {}
+def _nesting(marks: list[Span]) -> dict[Span, tuple[Span | None, int]] | None:
+    """Map each tag to the pair around it and the count of lone tags before it, unless pairs cross.
+
+    A lone tag may open or close an element of another sentence, so no pair may pass it.
+    """
+    parents, lone = {}, 0
     stack: list[Span] = []
     for tag in (mark for mark in marks if mark.role is Role.TAG):
         is_paired = tag.partner in marks
         if is_paired and tag.closes and (not stack or stack.pop() is not tag.partner):
             return None
-        parents[tag] = stack[-1] if stack else None
+        parents[tag] = stack[-1] if stack else None, lone
+        lone += not is_paired
         if is_paired and tag.opens:
             stack.append(tag)
     return parents

@@ -5,7 +5,7 @@ import regex
 UNSPACED = r"[\p{scx=Han}\p{scx=Hira}\p{scx=Kana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]"
 """A letter or a digit, of a script that puts spaces between its words."""
-UNIT = regex.compile(rf"{LETTER}+|\S\p{{M}}*", regex.V1)
+UNIT = regex.compile(rf"<unk>|{LETTER}+|\S\p{{M}}*", regex.V1)
 """A word, a punctuation mark, or one character of a script without spaces."""
 
 

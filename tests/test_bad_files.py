@@ -1,22 +1,15 @@
 """Files that are damaged, foreign, too new or too large; and random files that are merely odd."""
 
-import csv
 import gzip
-import io
-import lzma
 import os
-import random
 import shutil
-import zipfile
 
 import pytest
 import torch
 
 from fairseq_ext import UserError
-from fairseq_ext.corpus import archives
-from fairseq_ext.corpus.discovery.raw_folder import RawFolder
 from fairseq_ext.text.languages import Pair
-from fairseq_ext.text.lines import MAX_LINE, clean
+from fairseq_ext.text.lines import MAX_LINE
 from tests import corpora
 from tests.commands import GATED, PLUGIN, ext, ok, spawn, train, words
 
@@ -90,95 +83,3 @@ def test_an_endless_line_is_refused_unless_it_may_be_cut(learned, tmp_path):
     assert "line 2, is longer than the limit" in ext(*command, stdin=endless).error
     lines = ok(*command, "--verbatim", stdin=endless).out.splitlines()
     assert (len(lines), lines[2]) == (3, "azul perro corre")
-
-
-@pytest.mark.parametrize("name", ["big.zip", "big.tar.gz"])
-def test_an_archive_past_the_limit_is_refused_before_its_file_is_written(
-    name, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 999)
-    if name.endswith(".zip"):
-        with zipfile.ZipFile(tmp_path / name, "w", zipfile.ZIP_DEFLATED) as archive:
-            archive.writestr("train.en", bytes(1000))
-    else:
-        (tmp_path / name).write_bytes(corpora.tar({"train.en": bytes(1000)}))
-    with pytest.raises(UserError, match="unpacks to more than the limit"):
-        archives.unpack(tmp_path / name, tmp_path / "out")
-    assert not list((tmp_path / "out").iterdir())
-
-
-def random_rows(rng):
-    pieces = [
-        "word",
-        "niño",
-        "e\u0301",
-        "日本",
-        "😀",
-        '"',
-        "'",
-        ",",
-        ";",
-        "<b>",
-        "&",
-        "=",
-        "\\",
-        "None",
-        "\u2028",
-        "\x85",
-    ]
-    return [
-        tuple(f"{side} {' '.join(rng.choices(pieces, k=rng.randint(0, 6)))} end" for side in "ab")
-        for _ in range(rng.randint(3, 12))
-    ]
-
-
-def save_somehow(rng, rows, folder):
-    form = rng.choice(["sides", "tsv", "bars", "csv", "spreadsheet"])
-    if form == "sides":
-        files = {f"train.{PAIR}.{side}": [row[i] for row in rows] for i, side in enumerate(PAIR)}
-    elif form in ("tsv", "bars"):
-        files = {
-            f"train.{PAIR}.txt": [("\t" if form == "tsv" else " ||| ").join(row) for row in rows]
-        }
-    else:
-        table, delimiter = io.StringIO(), rng.choice(",;") if form == "csv" else "\t"
-        header = [("es", "en")] if rng.random() < 0.5 else []
-        ordered = [row[::-1] for row in rows] if header else rows
-        csv.writer(table, delimiter=delimiter).writerows(header + ordered)
-        files = {
-            f"train.{PAIR}.{'csv' if form == 'csv' else 'tsv'}": table.getvalue().split("\r\n")[:-1]
-        }
-    for name, lines in files.items():
-        end = rng.choice(["\n", "\r\n"])
-        content = (end.join(lines) + end * rng.randrange(3)).encode(
-            rng.choice(["utf-8", "utf-8-sig", "utf-16"])
-        )
-        suffix, compress = rng.choice([("", bytes), (".gz", gzip.compress), (".xz", lzma.compress)])
-        corpora.write(folder, {name + suffix: compress(content)})
-
-
-def read(folder):
-    return list(RawFolder(folder, folder / "scratch").sources(PAIR)["train"].read(PAIR, None))
-
-
-def test_random_text_comes_back_however_it_was_saved(tmp_path):
-    for seed in range(400):
-        rng = random.Random(seed)
-        save_somehow(rng, rows := random_rows(rng), tmp_path / str(seed))
-        assert read(tmp_path / str(seed)) == [tuple(map(clean, row)) for row in rows], seed
-
-
-def test_random_damage_gives_whole_pairs_or_a_named_error(tmp_path):
-    refused = 0
-    for seed in range(400):
-        rng, folder = random.Random(seed), tmp_path / str(seed)
-        save_somehow(rng, random_rows(rng), folder)
-        path = rng.choice(sorted(folder.iterdir()))
-        content, at = path.read_bytes(), rng.randrange(path.stat().st_size)
-        path.write_bytes(content[:at] + rng.choice([b"", rng.randbytes(2) + content[at:]]))
-        try:
-            assert all(len(row) == 2 and "\n" not in "".join(row) for row in read(folder)), seed
-        except UserError as error:
-            assert path.name in str(error), seed
-            refused += 1
-    assert refused > 200

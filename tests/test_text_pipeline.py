@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fairseq_ext import UserError
 from fairseq_ext.text.languages import Pair
-from fairseq_ext.text.pipeline.faults import CUT_OFF, GUESSED, LOOP, loops
+from fairseq_ext.text.pipeline.faults import CUT_OFF, GUESSED, LOOP, UNKNOWN, loops
 from fairseq_ext.text.pipeline.glossary import Glossary, read_terms
 from fairseq_ext.text.pipeline.jobs import Draft, run, together
 from fairseq_ext.text.pipeline.spans import Span, find_protected, without_invisibles
@@ -222,6 +222,32 @@ def test_bad_output_is_decoded_again_and_keeps_its_fault_if_nothing_helps():
     cut = [Draft("we go, yo", faults=(CUT_OFF,))]
     assert translate(["we go, you stay"], short, has_users_limit=True)[0] == cut
     assert translate(["we go, you stay there all night"], short)[0] == cut
+
+
+def test_a_sentence_of_which_the_model_drops_most_is_translated_in_parts():
+    def writing(keep):
+        def write(query):
+            words = keep(query.text.split())
+            return Draft(" ".join(words), length=len(words) + 1)
+
+        return write
+
+    line = ", ".join(["the baker sells a boat"] * 16)
+    assert text_of(line, writing(lambda words: words[:20])) == line
+    terse = writing(lambda words: words[::5])  # as a target with long tokens is
+    assert text_of(line, terse) == " ".join(["the"] * 16)
+
+
+def test_the_pieces_of_a_long_sentence_stay_far_below_the_limit():
+    _, (batch,) = translate([", ".join(["the baker sells a boat"] * 70)])
+    assert max(map(len, batch)) <= 500
+    _, (batch,) = translate([", ".join(["unknown"] * 70)])
+    assert max(len(tokens(text)) for text in batch) <= 100
+
+
+def test_what_the_model_cannot_spell_is_a_fault():
+    (found,), _ = translate(["THE BAKER SELLS"], lambda _: "<unk>ffnen")
+    assert (found.text, found.faults) == ("<unk>FFNEN", (UNKNOWN,))
 
 
 def test_a_glossary_matches_whole_words_and_the_longest_term():

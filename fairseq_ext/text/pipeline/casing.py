@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import regex
 
+from fairseq_ext.text.pipeline.faults import UNKNOWN_TOKEN
 from fairseq_ext.text.pipeline.spans import Parts
 
 _WORD = regex.compile(r"[\p{LC}\p{M}]+(?:['’]\p{LC}+)*")
@@ -60,7 +61,8 @@ class Casing:
         return min(lower, title, word, key=self._cost)
 
     def _upper(self, text: str) -> str:
-        return (text.replace("i", "İ") if self._target in _DOTTED else text).upper()
+        raised = (text.replace("i", "İ") if self._target in _DOTTED else text).upper()
+        return raised.replace(UNKNOWN_TOKEN.upper(), UNKNOWN_TOKEN)
 
 
 def _words(sentence: Parts) -> list[str]:

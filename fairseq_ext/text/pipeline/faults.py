@@ -7,11 +7,13 @@ from operator import eq
 from fairseq_ext.text.pipeline.words import has_letters
 
 LOOP, CUT_OFF, EMPTY, GUESSED, SHORTENED = "loop", "cut off", "empty", "guessed", "shortened"
+UNKNOWN, UNKNOWN_TOKEN = "unknown", "<unk>"
 EXPLANATIONS = {
     LOOP: "its translation repeats itself",
     CUT_OFF: "its translation was cut off at the length limit",
     EMPTY: "the model wrote nothing for a sentence",
     GUESSED: "the place of a placeholder, tag or term in its translation is a guess",
+    UNKNOWN: f"its translation has {UNKNOWN_TOKEN} for something that the model cannot spell",
 }
 """A source that was `SHORTENED` gets its warning when it is read."""
 

@@ -79,15 +79,18 @@ def _between_ends(text: str, shown: str, language: str, offset: int) -> Iterator
     return pairwise(offset + start for start in (*starts, len(text)))
 
 
-def _clauses(view: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+def _clauses(
+    view: str, start: int, end: int, most: int = _MOST_CHARACTERS
+) -> Iterator[tuple[int, int]]:
+    """Once a sentence must be split, its pieces stay well below the limit."""
     text = view[start:end].strip()
     start = view.index(text, start)
-    if len(text) <= _MOST_CHARACTERS:
+    if len(text) <= most:
         yield start, start + len(text)
     else:
         cut = start + middle_pause(text)
-        yield from _clauses(view, start, cut)
-        yield from _clauses(view, cut, start + len(text))
+        yield from _clauses(view, start, cut, _MOST_CHARACTERS // 2)
+        yield from _clauses(view, cut, start + len(text), _MOST_CHARACTERS // 2)
 
 
 def _with_partners(items: Parts, view: str, start: int, end: int, floor: int) -> tuple[int, int]:

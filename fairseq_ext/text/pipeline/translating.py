@@ -10,7 +10,7 @@ import regex
 from fairseq_ext.text.languages import Pair, standard_code
 from fairseq_ext.text.pipeline import placing, stand_ins
 from fairseq_ext.text.pipeline.casing import Casing
-from fairseq_ext.text.pipeline.faults import CUT_OFF, GUESSED
+from fairseq_ext.text.pipeline.faults import CUT_OFF, GUESSED, UNKNOWN, UNKNOWN_TOKEN
 from fairseq_ext.text.pipeline.glossary import Glossary
 from fairseq_ext.text.pipeline.jobs import Draft, Job, Query, Ranked, together
 from fairseq_ext.text.pipeline.sentences import middle_pause, spacing, split_line
@@ -27,6 +27,8 @@ from fairseq_ext.text.pipeline.words import has_letters
 
 _MOST_TOKENS = 200
 """Models see few longer sentences in training, whatever their positions allow."""
+_LEAST_SUSPECT, _SUSPECT_RATIO = 24, 3
+"""A source of so many tokens, and so many times its translation's, may have lost a part."""
 _MOST_GUIDES = 8
 _LINE_BREAK = regex.compile("\r(?=\n)|([\v\f\r\x1c-\x1e\x85\u2028\u2029])")
 
@@ -92,6 +94,8 @@ class Pipeline:
             places, is_sure = placing.carry_marks(marks, source, text, guides)
             if not is_sure or any(mark.role is Role.WORD for mark in marks):
                 draft = draft.with_faults(GUESSED)
+            if UNKNOWN_TOKEN in text:
+                draft = draft.with_faults(UNKNOWN)
             parts = placing.fill(text, located, places, sentence)
             text = _written(self._casing.restore(parts, original, sentence))
             results.append(draft._replace(text=text))
@@ -123,16 +127,20 @@ class Pipeline:
                     return guide
         return None
 
-    def _soundly(self, text: str, halvings: int = 1) -> Job[Ranked]:
+    def _soundly(self, text: str, halvings: int = 1, most: int = _MOST_TOKENS) -> Job[Ranked]:
         """Decode a text. If that goes wrong, forbid repeats, and then try it in two halves."""
         if not has_letters(text):
             return [Draft(text)]
-        limit = min(self._model.max_tokens, _MOST_TOKENS)
-        if len(text) > 1 and len(self._model.tokens(text)) > limit:
+        length = len(self._model.tokens(text))
+        if len(text) > 1 and length > min(self._model.max_tokens, most):
             return (yield from self._in_halves(text, halvings))
         (found,) = yield [Query(text)]
         if not (faults := found[0].faults):
-            return found
+            if length < _LEAST_SUSPECT or not 0 < _SUSPECT_RATIO * found[0].length < length:
+                return found
+            # Some targets just need fewer tokens. Then the halves say no more than the whole.
+            again = yield from self._in_halves(text, halvings)
+            return again if again[0].length > 1.5 * found[0].length else found
         if faults != (CUT_OFF,):
             (again,) = yield [Query(text, forbids_repeats=True)]
             if not again[0].faults:
@@ -146,7 +154,8 @@ class Pipeline:
     def _in_halves(self, text: str, halvings: int) -> Job[Ranked]:
         cut = middle_pause(text)
         halves = text[:cut].strip(), text[cut:].strip()
-        found = yield from together(self._soundly(half, halvings) for half in halves)
+        most = _MOST_TOKENS // 2  # near the limit, models stop before the end
+        found = yield from together(self._soundly(half, halvings, most) for half in halves)
         return _joined(found, ["", " ", ""])
 
     def _cost(self, word: str) -> float:

@@ -211,6 +211,29 @@ def test_a_third_column_of_sentences_needs_the_flag(header, tmp_path):
     assert read(tmp_path, files, columns="en=2,es=3") == {"train": TRAIN}
 
 
+def test_a_third_column_needs_the_flag_though_it_has_no_full_stops(tmp_path):
+    rows = [(f"Button {n} of the form", f"Add cat {n}", f"Añadir gato {n}") for n in range(12)]
+    with pytest.raises(UserError, match="--columns en=2,es=3"):
+        read(tmp_path, {"train.en-es.tsv": tsv(rows)})
+
+
+CREDITED = [(*row, f"CC-BY 2.0 Attribution: #{n} (CM)") for n, row in enumerate(TRAIN)]
+
+
+def test_a_row_that_lost_a_tab_is_not_translated_by_its_credit(tmp_path):
+    damaged = tsv([*CREDITED, ("Run. Corre.", "CC-BY 2.0 Attribution: #99 (CM)")])
+    spool = spooled(tmp_path / "a", {"train.en-es.tsv": damaged})
+    assert splits(spool) == {"train": TRAIN}
+    assert spool.dropped == {"fewer cells than the other rows, as from a lost tab": 1}
+    with pytest.raises(UserError, match="line 13, has fewer cells"):
+        read(tmp_path / "b", {"test.en-es.tsv": damaged}, **MODEL)
+
+
+def test_a_row_may_leave_out_a_column_that_is_mostly_blank(tmp_path):
+    rows = [("en", "es", "note"), TRAIN[0], *((*row, "") for row in TRAIN[1:])]
+    assert read(tmp_path, {"train.en-es.tsv": tsv(rows)}) == {"train": TRAIN}
+
+
 @pytest.mark.parametrize(
     ("files", "named"),
     [

@@ -23,7 +23,7 @@ from fairseq_ext.text.characters import list_characters, plain_forms
 from fairseq_ext.text.languages import Pair
 from fairseq_ext.text.moses import tokenise
 from fairseq_ext.text.subwords import BpeCodes
-from tests.commands import PLUGIN, ext, fairseq, hypotheses, ok
+from tests.commands import PLUGIN, ext, fairseq, hypotheses, logged, ok, train
 
 PAIR = Pair("en", "es")
 # Of the typographic characters, these models have only the angle quotes.
@@ -217,6 +217,15 @@ def test_prepare_drops_and_names_what_would_teach_unk(prepare, tmp_path):
 
 def test_with_both_directions_both_sides_are_targets(prepare):
     assert prepare("--lang-pairs en-es,es-en --keep-vocabulary").counts["kept"]["train"] == 1
+
+
+def test_training_in_reverse_leaves_out_the_sources_with_unk(prepare, tmp_path):
+    prepare("--lang-pairs en-es --keep-vocabulary")
+    flags = PLUGIN, "--arch deep_transformer --max-epoch 1 --disable-validation --no-save"
+    for pair, sentences in (("en-es", 2), ("es-en", 1)):
+        run = train(tmp_path / "bin", tmp_path / pair, *flags, "--lang-pairs", pair)
+        assert float(logged(run, "train")[0]["train_bsz"]) == sentences
+    assert "1 targets of es-en would teach <unk>" in run.log + run.out
 
 
 def test_a_vocabulary_that_grows_keeps_the_text_as_written(prepare):

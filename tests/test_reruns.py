@@ -114,6 +114,24 @@ def test_a_run_of_an_earlier_release_is_held_to_what_it_recorded(tmp_path):
     train(*command, *same, "--accept-changes", sizes="")
 
 
+def test_a_log_or_a_backup_beside_the_data_is_no_change_of_data(data, run, tmp_path):
+    copy = shutil.copytree(data, tmp_path / "copy")
+    shutil.copytree(data, copy / "backup")
+    (copy / "train.log").write_text("epoch 1")
+    assert Checkpoint(train(copy, run, FLAGS, schedule(4)).last).updates == 4
+
+
+def test_a_run_of_an_earlier_release_knows_its_start_once_it_has_gone_on(tmp_path):
+    for name in ("converted", "data-bin", "run"):
+        shutil.copytree(ROOT / "tests/stored/v2" / name, tmp_path / name, copy_function=shutil.copy)
+    start = "--finetune-from-model", tmp_path / "converted"
+    command = tmp_path / "data-bin", tmp_path / "run", make_converted.TRAINING, *start
+    train(*command, f"--max-update {make_converted.UPDATES + 1} --accept-changes", sizes="")
+    os.utime(tmp_path / "converted/model.pt", (time.time() + 60,) * 2)  # as when a job copies it
+    run = train(*command, f"--max-update {make_converted.UPDATES + 2}", sizes="")
+    assert Checkpoint(run.last).updates == make_converted.UPDATES + 2
+
+
 def test_a_moved_run_resumes_under_an_optimiser_of_fairseqs_older_kind(data, tmp_path):
     flags = FLAGS, "--optimizer sgd"
     train(data, tmp_path / "here", *flags, "--momentum 0.5")

@@ -17,7 +17,9 @@ from tests.test_folders import NEW, OLD, make, texts
 WRITER = """
 import pathlib, sys
 from fairseq_ext.formats.folders import replacing
-with replacing(pathlib.Path(sys.argv[1]), "m.json", 1) as staging:
+from fairseq_ext.formats.staging import scratch_for
+with replacing(pathlib.Path(sys.argv[1]), "m.json", 1) as staging, scratch_for(staging) as scratch:
+    pathlib.Path(scratch, "spool").write_text("another copy")
     (staging / "corpus").write_text("a copy")
     print(flush=True)
     input()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from fairseq_ext.corpus.markup import is_markup, without_title_tags
-from fairseq_ext.corpus.readers.record import EXTRA_CELLS, Record
+from fairseq_ext.corpus.readers.record import EXTRA_CELLS, MISSING_CELLS, Record
 from fairseq_ext.corpus.spool import Sentences, Spool
 from fairseq_ext.errors import UserError
 
@@ -75,9 +75,9 @@ def _own_records(split: str, records: list[Record]) -> list[Record]:
 def _write_held_out(spool: Spool, split: str, path: Path, records: list[Record]) -> None:
     rows, further = [], []
     for record in map(Record.with_gaps_filled, records):
-        if split == "test" and record.fault == EXTRA_CELLS:
+        if split == "test" and record.fault in (EXTRA_CELLS, MISSING_CELLS):
             raise UserError(
-                f"{path}, line {record.line}, has {EXTRA_CELLS}; "
+                f"{path}, line {record.line}, has {record.fault}; "
                 "mend the line, since a test set is never filtered"
             )
         if (row := _kept(spool, record.texts, record.fault, split != "test")) is not None:

@@ -1,6 +1,5 @@
 """Raw text to a data-bin."""
 
-import tempfile
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import partial
@@ -22,6 +21,7 @@ from fairseq_ext.errors import UserError, refuse
 from fairseq_ext.formats import databin
 from fairseq_ext.formats.description import Description
 from fairseq_ext.formats.folders import replacing, write_manifest
+from fairseq_ext.formats.staging import scratch_for
 from fairseq_ext.text.languages import Language, Pair
 
 
@@ -47,7 +47,7 @@ def prepare(
         require_trimmable(given)
     with (
         replacing(out, databin.MANIFEST, databin.VERSION, [raw, *options.inputs()]) as folder,
-        tempfile.TemporaryDirectory(dir=folder.parent, prefix=f"{folder.name}.") as scratch,
+        scratch_for(folder) as scratch,
     ):
         with naming_archives(Path(scratch)):
             tagged = given.framing["tags"] if given and given.framing else {}

@@ -1,5 +1,6 @@
 """The sentences of many language pairs as one dataset, whose batches mix them."""
 
+import logging
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ from fairseq_ext.formats.databin import DataBin, dictionary_path
 from fairseq_ext.formats.description import Description
 from fairseq_ext.text.languages import Pair, list_pairs
 
+logger = logging.getLogger(__name__)
+
 
 class Bitext(NamedTuple):
     """One pair's sentences, in the model's ids. A split for decoding may have no target."""
@@ -39,6 +42,42 @@ class _Renumbered(BaseWrapperDataset):
 
     def __getitem__(self, index: int) -> Tensor:
         return self.mapping[self.dataset[index]]
+
+
+class _Chosen(BaseWrapperDataset):
+    def __init__(self, dataset: FairseqDataset, lines: np.ndarray) -> None:
+        super().__init__(dataset)
+        self.lines, self._sizes = lines, np.asarray(dataset.sizes)[lines]
+
+    def __getitem__(self, index: int) -> Tensor:
+        return self.dataset[int(self.lines[index])]
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self._sizes
+
+
+def without_unknown_targets(bitext: Bitext, data: DataBin, unknown: int) -> Bitext:
+    """Leave out what would teach the token `unknown`, where `prepare` took the targets for sources.
+
+    Other programs and earlier releases checked no target, and runs on their data keep their text.
+    """
+    (pair, source, target), summary = bitext, data.manifest.get("summary", {})
+    has_unknowns = "unknown_characters" in summary and summary["unknown_tokens"] > 0
+    if target is None or pair in data.pairs or not has_unknowns:
+        return bitext
+    lines = np.flatnonzero([unknown not in target[line].numpy() for line in range(len(target))])
+    if not len(lines):
+        raise UserError(
+            f"every target of {pair} would teach <unk>; prepare the data with {pair} in "
+            "--lang-pairs, which names the characters that the vocabulary lacks"
+        )
+    if left_out := len(target) - len(lines):
+        logger.warning("%d targets of %s would teach <unk>, and are left out", left_out, pair)
+    return Bitext(pair, _Chosen(source, lines), _Chosen(target, lines))
 
 
 def load_bitext(

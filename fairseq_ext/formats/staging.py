@@ -1,6 +1,7 @@
 """The hidden folder in which an output is built, and what becomes of it when the work fails."""
 
 import errno
+import glob
 import logging
 import os
 import re
@@ -10,6 +11,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from fairseq_ext.errors import UserError
 
@@ -55,13 +57,25 @@ def _is_abandoned(staging: Path) -> bool:
         with ExitStack() as stack:
             return _lock(staging, stack)
     with suppress(OSError):  # its files come and go, so it is in use
-        latest = max(path.lstat().st_mtime for path in (staging, *staging.rglob("*")))
+        paths = (
+            path for each in (staging, *_scratches(staging)) for path in (each, *each.rglob("*"))
+        )
+        latest = max(path.lstat().st_mtime for path in paths)
         return time.time() - latest > _A_DAY
     return False
 
 
+def scratch_for(staging: Path) -> TemporaryDirectory[str]:
+    """Return a folder for work in progress, which is cleared with `staging` even after a kill."""
+    return TemporaryDirectory(dir=staging.parent, prefix=f"{staging.name}.")
+
+
+def _scratches(staging: Path) -> list[Path]:
+    return list(staging.parent.glob(f"{glob.escape(staging.name)}.*"))
+
+
 def _clear(staging: Path) -> None:
-    for folder in (staging.with_suffix(".old"), staging):
+    for folder in (*_scratches(staging), staging.with_suffix(".old"), staging):
         shutil.rmtree(folder, ignore_errors=True)
     with suppress(OSError):
         staging.with_suffix(".lock").unlink()

@@ -17,7 +17,7 @@ from fairseq_ext.callbacks.context import Training
 from fairseq_ext.callbacks.meters import Log
 from fairseq_ext.data.batch import Batch, NetInput
 from fairseq_ext.data.bleu_subset import PairsWithBleuSubset
-from fairseq_ext.data.pairs import PairsDataset, load_bitext
+from fairseq_ext.data.pairs import PairsDataset, load_bitext, without_unknown_targets
 from fairseq_ext.data.unknowns import UnknownReplacer
 from fairseq_ext.data.vocabulary import describe
 from fairseq_ext.decoding.settings import Search
@@ -97,6 +97,9 @@ class ExtTranslationTask(CallbackTask):
             # Sorted, so that the order of --lang-pairs changes nothing.
             for pair in sorted(self.pairs)
         ]
+        if training:
+            data, unknown = DataBin(folder), self.target_dictionary.unk()
+            bitexts = [without_unknown_targets(each, data, unknown) for each in bitexts]
         kind: Callable[..., PairsDataset] = PairsDataset
         if cfg.eval_bleu_sentences and not training:
             kind = partial(PairsWithBleuSubset, bleu_sentences=cfg.eval_bleu_sentences)

@@ -139,6 +139,7 @@ class Rerun:
             return  # the run may have saved over its own start
         elif self._start is None:
             yield from self._newer(str(given), [start], checkpoint)
+            self._start = _weights_digest(start)  # so that from now on its time does not matter
         elif self._start != _weights_digest(start):
             yield f"it started from other weights than those in {given}"
 
@@ -190,8 +191,10 @@ def _data_files(cfg: DictConfig, pairs: Sequence[Pair]) -> dict[str, Files]:
 
 
 def _of_split(files: Files, split: str, pairs: Sequence[Pair]) -> Files:
-    directions = "|".join(re.escape(f".{each}") for p in pairs for each in (p, p.reversed()))
-    name = rf"\d+/(?!raw/)(.*/)?{re.escape(split)}\d*({directions})?(\.[^-/]*)?"
+    """Only fairseq's names count: a ``train.log`` may well lie in the same folder."""
+    stem = rf"{re.escape(split)}\d*"
+    sides = (rf"{stem}\.{re.escape(str(p))}\.[^./]+" for q in pairs for p in (q, q.reversed()))
+    name = rf"\d+/({'|'.join((rf'([^/]+/)?{stem}', *sides))})(\.bin|\.idx)?"
     return {within: file for within, file in files.items() if re.fullmatch(name, within)}
 
 

@@ -1,7 +1,6 @@
 """A public corpus, as it is published, to a RAW folder for `prepare`."""
 
 import logging
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -19,6 +18,7 @@ from fairseq_ext.corpus.public.layouts.ted import holds_ted, read_ted
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats import extracted
 from fairseq_ext.formats.folders import replacing, write_manifest
+from fairseq_ext.formats.staging import scratch_for
 from fairseq_ext.text.languages import Pair, list_pairs
 
 logger = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ def extract(
     layout, progress = LAYOUTS[corpus], progress or Progress(disable=True)
     with (
         replacing(out, extracted.MANIFEST, extracted.VERSION, inputs=[source]) as folder,
-        tempfile.TemporaryDirectory(dir=folder.parent, prefix=f"{folder.name}.") as scratch,
+        scratch_for(folder) as scratch,
     ):
         archive = _archive_in(source, corpus) if source.is_dir() else source
         root = source.resolve() if archive is None else unpack(archive, Path(scratch, archive.name))

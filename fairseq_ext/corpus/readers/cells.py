@@ -1,4 +1,4 @@
-"""Tells a table's columns of sentences from those of numbers, ids and labels."""
+"""Tells a table's columns of sentences from those of numbers, ids, labels and credits."""
 
 import re
 
@@ -13,6 +13,7 @@ _ID = re.compile(r"(?=.*[\d_/])[\w.:#/@+=|-]+(?<!\.)", re.ASCII)
 _LABEL = re.compile(r"[\w./-]*\w( [\w&./-]+){0,2}(?<!\.)", re.ASCII)
 _KEY = re.compile(r"(?=.*([\d_/]|\w\.\w|[a-z][A-Z]))[\w.:#/@+=|-]+(?<!\.)", re.ASCII)
 _SENTENCE = re.compile(r"(?s).*[.!?…。！？؟।][\"'”’»)]*")
+_CREDIT = re.compile(r"(?is)(cc[- ]?(by|0)\b|©|attribution:).*")
 _MISSING = {"", "nan", "na", "n/a", "null", "none", "-"}
 _MOSTLY = 0.8
 
@@ -41,7 +42,7 @@ def holds_keys(column: list[str]) -> bool:
 
 
 def holds_sentences(column: list[str]) -> bool:
-    """Tell whether the cells end as sentences do, which credits and speakers' names do not."""
+    """Tell whether the cells end as sentences do, which headings do not."""
     return 2 * sum(bool(_SENTENCE.fullmatch(cell)) for cell in column) > len(column)
 
 
@@ -53,6 +54,7 @@ def holds_languages(column: list[str]) -> bool:
 def text_columns(columns: list[list[str]]) -> list[int]:
     """Return the places of the columns that can be sentences."""
     places = [place for place, cells in enumerate(columns) if cells and not holds_codes(cells)]
+    places = [place for place in places if not _mostly(columns[place], _CREDIT)]
     # Symbols such as "a1" are ids only beside ordinary text.
     places = [place for place in places if not _mostly(columns[place], _ID)] or places
     if len(places) > 2:

@@ -4,11 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
+from statistics import median_low
 from typing import NamedTuple
 
 from fairseq_ext.corpus.readers.headers import find_header
 from fairseq_ext.corpus.readers.layout import Layout
-from fairseq_ext.corpus.readers.record import EXTRA_CELLS, UNTRANSLATED, Record
+from fairseq_ext.corpus.readers.record import EXTRA_CELLS, MISSING_CELLS, UNTRANSLATED, Record
 from fairseq_ext.corpus.readers.request import Request
 from fairseq_ext.errors import UserError
 
@@ -67,6 +68,7 @@ def read_columns(
         )
     commonest = min(widths, key=lambda width: (width < 2, -widths[width], width))
     usual = max(len(header or ()), commonest)
+    filled = median_low(_filled_width(row.cells) for row in top)
     sample = [row.cells[:usual] if is_delimited else row.cells for row in top]
     layout = Layout(name, header or [], sample, request)
     needed, widest = max(*layout.places, *layout.tags) + 1, max(usual, *widths)
@@ -78,9 +80,15 @@ def read_columns(
             yield Record(fault=HEADER_AGAIN)
         elif is_delimited and len(cells) > usual and any(map(str.strip, cells[usual:])):
             yield Record(fault=EXTRA_CELLS, line=line)
+        elif is_delimited and len(cells) < filled:  # any of its separators may be the lost one
+            yield Record(fault=MISSING_CELLS, line=line)
         else:
             cells = cells + [""] * (widest - len(cells))
             yield from _records(cells, layout, layout.split_of(line, cells) or split)
+
+
+def _filled_width(cells: list[str]) -> int:
+    return max((count for count, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
 
 def _records(cells: list[str], layout: Layout, split: str | None) -> list[Record]:

@@ -4,12 +4,7 @@ from collections.abc import Sequence
 
 from fairseq_ext.corpus.filenames import split_called
 from fairseq_ext.corpus.readers import headers
-from fairseq_ext.corpus.readers.cells import (
-    columns_of,
-    holds_languages,
-    holds_sentences,
-    text_columns,
-)
+from fairseq_ext.corpus.readers.cells import columns_of, holds_languages, text_columns
 from fairseq_ext.corpus.readers.request import OtherLanguages, Request
 from fairseq_ext.errors import UserError
 from fairseq_ext.text.codes import split_words
@@ -129,10 +124,8 @@ class Layout:
         return None
 
     def _by_content(self) -> _Places:
-        """Without a header, credits and the like may follow the two columns of a pair."""
         texts, columns = self._texts, self._columns
-        has_rival = any(self.header or holds_sentences(columns[place]) for place in texts[2:])
-        if len(texts) == 2 or (texts[:2] == [0, 1] and not has_rival):
+        if len(texts) == 2:
             return texts[0], texts[1]
         if len(columns) == 2 and texts and not all(columns):
             return 0, 1  # a test set may lack its references

@@ -6,6 +6,7 @@ from typing import NamedTuple
 OTHER_LANGUAGES = "lacks a language of the pair"
 UNTRANSLATED = "not translated"
 EXTRA_CELLS = "more cells than the other rows, as from a tab inside a sentence"
+MISSING_CELLS = "fewer cells than the other rows, as from a lost tab"
 
 
 class Record(NamedTuple):

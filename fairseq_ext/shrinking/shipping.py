@@ -11,6 +11,7 @@ from fairseq_ext.errors import UserError, without_warnings
 from fairseq_ext.formats import databin, exported
 from fairseq_ext.formats.exported import ExportManifest
 from fairseq_ext.models.transformer import MODEL_NAME
+from fairseq_ext.serving.ctranslate2_engine import int8_overflows
 from fairseq_ext.serving.export import ExportOptions, export
 from fairseq_ext.serving.export.formats import CTRANSLATE2, FAIRSEQ
 from fairseq_ext.shrinking.text import HeldOut
@@ -53,5 +54,8 @@ def engine_name(format: str, quantize: str | None) -> str:
 
 
 def engine_of(members: list[Path]) -> str:
-    manifest = exported.read_export(members[0])
-    return engine_name(manifest["format"], manifest["quantize"]) if manifest else "torch"
+    """Name what runs the model on this processor, which may not be what it is stored as."""
+    if (manifest := exported.read_export(members[0])) is None:
+        return "torch"
+    name = engine_name(manifest["format"], manifest["quantize"])
+    return f"{name}, run in float32" if name.endswith("int8") and int8_overflows() else name

@@ -1,7 +1,8 @@
 """Views of an LCA store. Figures are nats a token; negative helped, positive hurt."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Container
+from dataclasses import asdict, dataclass, replace
+from fnmatch import fnmatchcase
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
@@ -97,6 +98,24 @@ class View:
     errors: Errors
     start: int = 0
     """The first window begins at this update."""
+    left_out: np.ndarray | None = None
+    """Groups that are not shown were allocated this much in each window. The shape is [W]."""
+
+    @property
+    def totals(self) -> np.ndarray:
+        """Return what the whole model was allocated in each window."""
+        return self.by_window.sum(1) + (0 if self.left_out is None else self.left_out)
+
+    def keeping(self, groups: Container[str]) -> "View":
+        """Show only `groups`. Shares and errors remain those of the whole model."""
+        kept = np.array([group in groups for group in self.groups])
+        columns = ("by_window", "scalars", "tokens", "helping", "reversing")
+        return replace(
+            self,
+            groups=[group for group in self.groups if group in groups],
+            left_out=self.totals - self.by_window[:, kept].sum(1),
+            **{name: getattr(self, name)[..., kept] for name in columns},
+        )
 
     @property
     def cumulative(self) -> np.ndarray:
@@ -128,7 +147,7 @@ class View:
         """Return a row of figures for each group; one that does not apply is None."""
         columns = {
             "sum": self.sums,
-            "share": _ratio(self.sums, self.sums.sum()),
+            "share": _ratio(self.sums, self.totals.sum()),
             "per_parameter": self.sums / self.scalars,
             **({"per_token": _ratio(self.sums, self.tokens)} if self.tokens.any() else {}),
             "parameters": self.scalars,
@@ -143,10 +162,10 @@ class View:
         """Return a row of figures for each group in each window."""
         correlations, cumulative = _plain(self.rank_correlation), self.cumulative
         rows: list[dict[str, Cell]] = []
-        for window, sums in enumerate(self.by_window):
+        for window, (sums, total) in enumerate(zip(self.by_window, self.totals, strict=True)):
             columns = {
                 "sum": _plain(sums),
-                "share": _plain(_ratio(sums, sums.sum())),
+                "share": _plain(_ratio(sums, total)),
                 "per_parameter": _plain(sums / self.scalars),
                 "cumulative": _plain(cumulative[window]),
             }
@@ -218,6 +237,30 @@ def views_by_pair(run: str | PathLike[str], loss: str | None = None) -> dict[str
     if not names:
         raise UserError(f"{store.path} has no loss for each pair; train with --lca-by-pair")
     return {name.removeprefix(prefix): view(run, "layer", name) for name in names}
+
+
+def choose_groups(views: list[View], only: str | None, without: str | None) -> list[View]:
+    """Filter by lists of patterns. A pattern matches a group's name, or its start up to a dot."""
+    if only is None and without is None:
+        return views
+    known = list(dict.fromkeys(group for each in views for group in each.groups))
+
+    def matching(flag: str, patterns: str) -> set[str]:
+        found: set[str] = set()
+        for pattern in map(str.strip, patterns.split(",")):
+            forms = pattern, f"{pattern}[. ]*"
+            own = {group for group in known if any(fnmatchcase(group, form) for form in forms)}
+            if not own:
+                listed = ", ".join(known[:20]) + ", ..." * (len(known) > 20)
+                raise UserError(f"{flag} '{pattern}' matches none of the groups: {listed}")
+            found |= own
+        return found
+
+    kept = set(known) if only is None else matching("--only", only)
+    kept -= set() if without is None else matching("--without", without)
+    if any((kept - {OTHER}).isdisjoint(each.groups) for each in views):
+        raise UserError("--only and --without leave a run with no group to show")
+    return [each.keeping(kept) for each in views]
 
 
 def _choose_loss(store: Store, loss: str | None) -> str:

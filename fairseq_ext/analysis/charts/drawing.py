@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from fairseq_ext.analysis.charts.files import kind_of
 from fairseq_ext.analysis.charts.rendering import NEEDS_THE_EXTRA, to_svg
@@ -45,7 +45,21 @@ _STYLE = {
     },
     "title": {"fontSize": _FONT + 1, "subtitleFontSize": _FONT, "anchor": "start"},
 }
+_PIXELS_IN_A_CM = COLUMN / _COLUMN_IN_POINTS * 72 / 2.54
+_SIZE = r' (width|height)="([\d.]+)"'
+_LEAST_PLOT = 30  # pixels
 Item = TypeVar("Item")
+
+
+class Look(NamedTuple):
+    """A user's changes to a chart. Sizes are of the whole PDF in cm, and the text keeps its own."""
+
+    title: str | None = None
+    width: float | None = None
+    height: float | None = None
+
+
+_AS_DRAWN = Look()
 
 
 def import_altair() -> ModuleType:
@@ -81,14 +95,35 @@ def thinned(items: Sequence[Item], limit: int = _POINTS) -> list[Item]:
     return [items[index * (len(items) - 1) // (limit - 1)] for index in range(limit)]
 
 
-def render(drawn: Drawing, kind: str) -> bytes:
+def render(drawn: Drawing, kind: str, look: Look = _AS_DRAWN) -> bytes:
     """Return the content of a file of that kind: svg, png or pdf."""
     spec = drawn.to_dict(validate=False)
     spec["config"] = spec.get("config", {}) | _STYLE
     if "width" in spec and "facet" not in spec.get("encoding", ()):  # Vega fits only a lone plot
         spec |= {"width": COLUMN, "autosize": {"type": "fit-x", "contains": "padding"}}
         spec["padding"] = {"left": 5, "top": 5, "bottom": 5, "right": 12}  # for the last label
+    if look.title is not None:
+        spec["title"] = {"text": look.title, "frame": "bounds"}
+        if not look.title:
+            del spec["title"]
+    for side, centimetres in (("width", look.width), ("height", look.height)):
+        if centimetres is not None:
+            _fit(spec, side, centimetres)
     return convert(to_svg(spec).encode(), kind)
+
+
+def _fit(spec: dict[str, Any], side: str, centimetres: float) -> None:
+    """Size the plots, which may be stacked. Only a first drawing shows what their labels take."""
+    plots, wanted = spec.get("vconcat", [spec]), round(centimetres * _PIXELS_IN_A_CM)
+    trial = max(wanted, COLUMN)
+    for plot in plots:
+        plot[side] = trial
+    drawn = float(dict(re.findall(_SIZE, to_svg(spec))[:2])[side])
+    size = trial - (drawn - wanted) / (len(plots) if side == "height" else 1)
+    if size < _LEAST_PLOT:
+        raise UserError(f"--{side} {centimetres:g} leaves no room beside the chart's labels")
+    for plot in plots:
+        plot[side] = size
 
 
 def convert(svg: bytes, kind: str) -> bytes:
@@ -105,11 +140,10 @@ def convert(svg: bytes, kind: str) -> bytes:
 def _in_points(svg: str) -> str:
     """Scale the picture, since each of its pixels becomes a point of the PDF's page."""
     factor = _COLUMN_IN_POINTS / COLUMN
-    size = r' (width|height)="([\d.]+)"'
-    return re.sub(size, lambda each: f' {each[1]}="{float(each[2]) * factor:.2f}"', svg, count=2)
+    return re.sub(_SIZE, lambda each: f' {each[1]}="{float(each[2]) * factor:.2f}"', svg, count=2)
 
 
-def save_chart(drawn: Drawing, path: Path) -> None:
+def save_chart(drawn: Drawing, path: Path, look: Look = _AS_DRAWN) -> None:
     """Write a chart, in the place of an earlier one of ours but of no other file."""
     with output_file(path) as partial:
-        partial.write_bytes(render(drawn, kind_of(path)))
+        partial.write_bytes(render(drawn, kind_of(path), look))

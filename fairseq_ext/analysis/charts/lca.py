@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import altair
 
 _COLUMNS = 30  # of a heat map over time
-_NATS = "nats a token (negative helped)"
+NATS = "nats a token (negative helped)"
 _SCIENTIFIC = "datum.value ? format(datum.value, '.1~e') : '0'"
 _VISIBLE = 0.1  # of the darkest shade
 
@@ -60,7 +60,7 @@ def totals(view: View) -> altair.Chart:
         drawing.chart(rows, drawing.room_beside(map(marks.short, view.groups)), alt.Step(13))
         .mark_bar()
         .encode(
-            alt.X("sum:Q", title=_NATS).axis(titleAnchor="end"),
+            alt.X("sum:Q", title=NATS).axis(titleAnchor="end"),
             alt.Y("group:N", sort=None, title=None),
             color=alt.condition("datum.sum < 0", alt.value(drawing.BLUE), alt.value(drawing.RED)),
         )
@@ -105,7 +105,7 @@ def cumulative(view: View) -> altair.LayerChart:
     if len(groups) > marks.MOST_SERIES:
         groups = [groups[index] for index in np.argsort(-np.abs(sums[-1, : len(groups)]))]
     x = alt.X("update:Q").axis(tickCount=4)
-    return marks.lines(points, x, alt.Y("sum:Q", title=_NATS), groups)
+    return marks.lines(points, x, alt.Y("sum:Q", title=NATS), groups)
 
 
 def heads(view: View) -> Drawing:
@@ -153,9 +153,12 @@ def by_pair(views: dict[str, View]) -> Drawing:
     return _heat_map(grid, "sum", "nats", max(np.abs(view.sums).max() for view in views.values()))
 
 
-def overview(view: View, by: str, windows: bool) -> Drawing:
+def overview(view: View, by: str, windows: bool, only_curves: bool = False) -> Drawing:
     """Draw the chart for ``fairseq-ext lca --chart``, with the view's errors under its title."""
-    if windows:
+    drawn: Drawing
+    if only_curves:
+        drawn = cumulative(view)
+    elif windows:
         drawn = over_time(view)
     elif by in ("head", "frequency"):
         drawn = heads(view) if by == "head" else frequency(view)

@@ -6,7 +6,7 @@ defaults:
   - size: null
   - system: static
   - depth: null
-  - norm: adanorm
+  - norm: layernorm
 
 bpe:
   vocab_size: 10000

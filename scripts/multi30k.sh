@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Multi30k German to English, with AdaNorm, tested on the captions of 2016.
+# Multi30k German to English, tested on the captions of 2016.
 #
 #   scripts/multi30k.sh [FOLDER or ARCHIVE] [options]
 #

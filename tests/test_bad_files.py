@@ -1,4 +1,4 @@
-"""Files that are damaged, foreign, too new or too large; and random files that are merely odd."""
+"""Files that are damaged, foreign, too new or too large."""
 
 import gzip
 import os
@@ -8,12 +8,9 @@ import pytest
 import torch
 
 from fairseq_ext import UserError
-from fairseq_ext.text.languages import Pair
 from fairseq_ext.text.lines import MAX_LINE
 from tests import corpora
 from tests.commands import GATED, PLUGIN, ext, ok, spawn, train, words
-
-PAIR = Pair("en", "es")
 
 
 class MakesAFolder:
@@ -76,7 +73,9 @@ def test_a_dictionary_that_does_not_fit_the_text_is_named(data, tmp_path):
 
 def test_an_endless_line_is_refused_unless_it_may_be_cut(learned, tmp_path):
     endless = b"red cat\n" + b"a" * (3 * MAX_LINE) + b"\nblue dog runs\n"
-    corpora.write(tmp_path / "raw", {f"train.{side}.gz": gzip.compress(endless) for side in PAIR})
+    corpora.write(
+        tmp_path / "raw", {f"train.{side}.gz": gzip.compress(endless) for side in ("en", "es")}
+    )
     error = ext("prepare", tmp_path / "raw", "--lang-pairs en-es --out", tmp_path / "bin").error
     assert "line 2, is longer than the limit of 1,000,000 characters" in error
     command = "translate", learned.best, "-t es --beam 1"

@@ -30,6 +30,7 @@ def flags(config, *overrides):
         ("ted", "system=layerdrop depth=e12_d36 norm=detach", False),
         ("ted", "system=latent_both depth=e24_d24", True),
         ("ted", "depth=e12_d100", True),
+        ("ted", "system=published size=small", True),
         ("iwslt14", "", False),
         ("iwslt15", "", False),
         ("multi30k", "norm=none", False),

@@ -9,12 +9,15 @@ import torch
 from fairseq_ext import UserError
 from fairseq_ext.callbacks import Callback, register_callback
 from fairseq_ext.callbacks.base import CALLBACKS
+from fairseq_ext.checkpoints.reading import Checkpoint
+from fairseq_ext.checkpoints.trained import TrainedModel
+from fairseq_ext.methods.depth.gate_types import GATE_TYPES
 from fairseq_ext.methods.depth.priors import PRIORS
 from fairseq_ext.methods.norms import NORMS, register_norm
 from tests import toy
-from tests.commands import GATED, PLUGIN, documented, ext, ok, spawn, train
+from tests.commands import GATED, PLUGIN, documented, ext, logged, ok, spawn, train
 
-MARKS = ("register_norm", "register_prior", "register_callback")
+MARKS = ("register_norm", "register_gate", "register_prior", "clamp_weights", "loss_terms")
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +27,9 @@ def package(tmp_path_factory):
     assert max(example.count("\n") for example in examples) < 30
     (folder / "__init__.py").write_text("\n".join(examples))
     yield folder
-    for registry, name in ((NORMS, "rms"), (PRIORS, "top_heavy"), (CALLBACKS, "clamp")):
-        registry.pop(name, None)
+    for registry in (NORMS, GATE_TYPES, PRIORS, CALLBACKS):
+        for name in ("rms", "hard_concrete", "top_heavy", "clamp", "centring"):
+            registry.pop(name, None)
     sys.modules.pop(folder.name, None)
 
 
@@ -44,6 +48,60 @@ def test_a_norm_trains_exports_and_translates(package, data, tmp_path):
         assert "needs --user-dir with that package" in ext(*translate).error
     with pytest.raises(ValueError, match="already a norm called rms"):
         register_norm("rms")(None)
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [
+        "--commit-update 9",
+        "--soft-select",
+        "--commit-update 9 --train-depths 1,4",
+        "--commit-update 9 --gates-from input",
+        "--gate-objective published",
+    ],
+)
+def test_a_gate_is_used_in_every_mode(package, data, tmp_path, mode):
+    flags = (
+        f"{mode} --sampling-tau 0.3 --soft-update 0 --max-update 1 --disable-validation "
+        "--optimizer sgd --sparsity-weight 0 --user-dir"
+    )
+
+    def logits(gate):
+        stored = toy.weights(
+            train(data, tmp_path / gate, GATED, flags, package, f"--gate-type {gate}").last
+        )
+        return torch.cat([value for name, value in stored.items() if "scaled_logits" in name])
+
+    assert not torch.equal(logits("hard_concrete"), logits("logistic"))
+
+
+def test_soft_gates_decode_through_the_gate_of_their_run(package, data, tmp_path, monkeypatch):
+    flags = "--soft-select --gate-init 3 --gate-type hard_concrete --max-update 1 --user-dir"
+    run = train(data, tmp_path, GATED, flags, package, "--disable-validation")
+    (gates,) = TrainedModel.from_checkpoint(Checkpoint(run.last)).gates.values()
+    assert gates.inference_values().min() == 1 > gates.logits().sigmoid().max()
+    monkeypatch.delitem(GATE_TYPES, "hard_concrete")
+    assert "needs it as --user-dir" in ext("translate", run.last, "-s en -t es").error
+
+
+@pytest.mark.parametrize(
+    "task",
+    [f"{PLUGIN} --arch deep_transformer", "--task translation --arch transformer -s en -t es"],
+)
+def test_a_callback_adds_its_term_to_the_loss_of_each_token(package, data, tmp_path, task):
+    flags = task, "--optimizer sgd --lr 0.1 --max-update 1 --update-freq 2 --disable-validation"
+
+    def run_with(name, *own):
+        run = train(data, tmp_path / name, *flags, "--user-dir", package, *own)
+        return toy.weights(run.last)["decoder.embed_tokens.weight"], logged(run, "train")[0]
+
+    start, _ = run_with("start", "--lr 0")
+    (plain, plain_log), (pulled, log) = run_with("a"), run_with("b", "--centre-embeddings 500")
+    gradient = 500 * 2 * start.mean(0) / len(start)
+    assert torch.allclose(plain - pulled, 0.1 * gradient.expand_as(start), atol=1e-6)
+    term = 500 * start.mean(0).square().sum().item()
+    assert float(log["train_term_centring"]) == pytest.approx(term, abs=1e-3)
+    assert log["train_loss"] == plain_log["train_loss"]
 
 
 def test_a_prior_pulls_the_gates(package, data, tmp_path):

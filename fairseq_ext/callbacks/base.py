@@ -13,6 +13,7 @@ from torch import Tensor
 from fairseq_ext.callbacks.blueprint import Blueprint
 from fairseq_ext.callbacks.context import Origin, Training
 from fairseq_ext.callbacks.meters import Log
+from fairseq_ext.data.batch import Batch
 from fairseq_ext.formats.description import Description
 from fairseq_ext.methods.registry import Registry
 from fairseq_ext.models.config import MODEL_FLAGS
@@ -105,6 +106,13 @@ class Callback:
 
     def before_batch(self, update: int) -> None:
         """Runs before each forward pass: several times an update under ``--update-freq``."""
+
+    def loss_terms(self, model: BaseFairseqModel, sample: Batch) -> Mapping[str, Tensor]:
+        """Return scalars, by name, to add to the loss of each token of this training batch.
+
+        It runs after the forward pass. Under ``--sentence-avg`` they count for each sentence.
+        """
+        return {}
 
     def after_batch(self, optimizer: FairseqOptimizer, sample_size: float) -> None:
         """Runs after each backward pass. A batch that only pads out a worker has size 0."""

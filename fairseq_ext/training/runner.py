@@ -24,7 +24,7 @@ from fairseq_ext.data.batch import Batch
 from fairseq_ext.formats.description import Description
 from fairseq_ext.models.conflicts import misspelt_keys
 from fairseq_ext.models.flags import broken_rules, declared_in, read_flags, values_of
-from fairseq_ext.training import batched_gradients, ranking
+from fairseq_ext.training import batched_gradients, loss_terms, ranking
 from fairseq_ext.training.settings import read_settings, splitting_back_ends
 
 SECTION = "callbacks"
@@ -146,15 +146,16 @@ class Runner:
         for callback in self.callbacks:
             callback.before_batch(update_num)
         try:
-            loss, sample_size, log = train_step(
-                sample=sample,
-                model=model,
-                criterion=criterion,
-                optimizer=optimizer,
-                update_num=update_num,
-                ignore_grad=ignore_grad,
-                **extra,
-            )
+            with loss_terms.adding_terms(criterion, self.callbacks):
+                loss, sample_size, log = train_step(
+                    sample=sample,
+                    model=model,
+                    criterion=criterion,
+                    optimizer=optimizer,
+                    update_num=update_num,
+                    ignore_grad=ignore_grad,
+                    **extra,
+                )
         except RuntimeError as error:
             for callback in self.callbacks if "out of memory" in str(error) else ():
                 callback.on_out_of_memory()
@@ -210,6 +211,7 @@ class Runner:
         self, reduce: Callable[..., None], logging_outputs: list[Log], criterion: FairseqCriterion
     ) -> None:
         reduce(logging_outputs, criterion)
+        loss_terms.log_terms(logging_outputs)
         # The trainer has opened the last of these for this one update.
         *others, meters = metrics.get_active_aggregators()
         if criterion.training and others and meters is not metrics.get_meters("train"):

@@ -7,10 +7,13 @@ The right code occurs once in the package, in whichever file. The test runs in p
 MUTATIONS = {
     "gates": {
         "test_gates.py::test_a_soft_gate_has_the_concrete_distribution": [
-            ("_with_noise(logits) / tau", "_with_noise(logits)"),
+            ("torch.sigmoid(scores / tau)", "torch.sigmoid(scores)"),
         ],
         "test_gates.py::test_a_gate_opens_with_its_probability_at_every_temperature": [
-            ("_with_noise(logits) / tau", "_with_noise(logits / tau)"),
+            (
+                "kind.perturb(logits)\n    soft = kind",
+                "kind.perturb(logits / tau)\n    soft = kind",
+            ),
         ],
         "test_gates.py::test_a_hard_gate_has_the_soft_gates_gradient": [
             ("(soft - soft.detach()) if hard", "0 * soft if hard"),
@@ -19,7 +22,10 @@ MUTATIONS = {
             ("kept = rank_layers(logits)[..., :depth]", "kept = rank_layers(logits)[..., -depth:]"),
         ],
         "test_gates.py::test_the_three_phases": [
-            ("(self.logits()[rows], self.tau, hard)", "(self.logits(), self.tau, hard)[rows]"),
+            (
+                "()[rows], self.tau, hard, self.gate_type)",
+                "(), self.tau, hard, self.gate_type)[rows]",
+            ),
         ],
         "test_model.py::test_the_gates_take_their_start_and_temperature_from_the_flags": [
             ("            tau=flags.sampling_tau,", ""),

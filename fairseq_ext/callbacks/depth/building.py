@@ -5,10 +5,12 @@ from contextlib import suppress
 
 from fairseq_ext.callbacks.blueprint import Blueprint
 from fairseq_ext.callbacks.depth.flags import GateFlags
+from fairseq_ext.methods.depth.gate_types import GATE_TYPES
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.languages import LanguageScores
 from fairseq_ext.methods.depth.nesting import FIXED_RANKINGS, NestedGates
 from fairseq_ext.methods.depth.opening import OpeningGates, OpeningNestedGates
+from fairseq_ext.methods.depth.published import PublishedGates
 from fairseq_ext.methods.depth.routing import InputGates
 from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.methods.depth.scores import ScoreTable
@@ -83,6 +85,7 @@ def add_gates(model: DeepModel, pairs: list[Pair]) -> None:
             stack.gates = _make_input_gates(flags, rows, len(stack.layers), width)
         else:
             stack.gates = _make_gates(flags, name, rows, len(stack.layers))
+        stack.gates.gate_type = GATE_TYPES[flags.gate_type]()
         for layer in stack.layers:
             layer.is_gated_whole = not layer.normalize_before and flags.post_norm_gate == "layer"
 
@@ -107,7 +110,8 @@ def _make_gates(flags: GateFlags, stack: str, rows: list[str], layers: int) -> G
     phases, depth = flags.phases(Schedule()), flags.target_depth(stack, layers)
     scores = LanguageScores if flags.gates_from == "language" else ScoreTable
     if flags.train_depths is None:
-        return (OpeningGates if flags.starts_open else Gates)(
+        usual = OpeningGates if flags.starts_open else Gates
+        return (PublishedGates if flags.is_published else usual)(
             rows,
             layers,
             phases,

@@ -120,7 +120,8 @@ class GateSchedule(Callback):
         blueprint, origin = self.training.blueprint, self.training.origin
         if self.gate_flags.gated_stacks() and not self.training.resumed:
             flags = blueprint.read(GateFlags)  # as earlier callbacks have left them
-            chosen = RELEASED if self._is_example else defaults.for_a_new_run(flags, origin)
+            is_as_released = self._is_example and not flags.is_published
+            chosen = RELEASED if is_as_released else defaults.for_a_new_run(flags, origin)
             blueprint.write(flags.filled_in(chosen))
         if self.gate_flags.gates_from != "table":
             description.gates_from = self.gate_flags.gates_from
@@ -157,7 +158,7 @@ class GateSchedule(Callback):
             for logits in gates.parameters():
                 unscale_moments(optimizer, logits, gates.lr_scale)
         never_commit = (gates.schedule.commit_update == NEVER for gates in self.gates.values())
-        if any(never_commit) and not self.gate_flags.soft_select:
+        if any(never_commit) and not (self.gate_flags.soft_select or self.gate_flags.is_published):
             logger.warning(
                 "the gates will never be committed, as in the example; with --commit-update the "
                 "weights settle on the layers that are kept, and train faster"

@@ -9,6 +9,7 @@ from fairseq_ext.callbacks.context import Origin, Training
 from fairseq_ext.callbacks.depth.flags import GateFlags, RegulariserConfig
 from fairseq_ext.callbacks.depth.regularisers import RegularisesGates
 from fairseq_ext.formats.description import EXAMPLE_TASK
+from fairseq_ext.methods.depth.gate_types import GATE_TYPES
 from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.models.config import MethodConfig
 from fairseq_ext.models.flags import broken_rules, flag, read_flags
@@ -16,6 +17,7 @@ from fairseq_ext.models.flags import broken_rules, flag, read_flags
 STOCK_CRITERIA = ("cross_entropy", "label_smoothed_cross_entropy")
 """The task of fairseq's example adds the regularisers to these itself, from its own flags."""
 _OF_GATES = ("target_layers", "target_share", "soft_select", "gate_start", "gates_only")
+_NEEDS_GATES = "needs --decoder-latent-layer or --encoder-latent-layer"
 
 
 def gate_conflicts(blueprint: Blueprint) -> Iterator[str]:
@@ -24,7 +26,18 @@ def gate_conflicts(blueprint: Blueprint) -> Iterator[str]:
     if not stacks:
         for name in (*_OF_GATES, *Schedule._fields):
             if getattr(gates, name):
-                yield f"{flag(name)} needs --decoder-latent-layer or --encoder-latent-layer"
+                yield f"{flag(name)} {_NEEDS_GATES}"
+        for name in _changed(gates, "gate_type", "gate_objective"):
+            yield f"{flag(name)} {_NEEDS_GATES}"
+    if gates.gate_type not in GATE_TYPES:
+        yield f"the gate {gates.gate_type} is another package's, and needs it as --user-dir"
+    if gates.ranking != "learned" and _changed(gates, "gate_type"):
+        yield f"--ranking {gates.ranking} draws no gates, so drop it or --gate-type"
+    if gates.is_published:
+        for name in (
+            _changed(gates, "train_depths", "gates_from") + ["gate_start"] * gates.starts_open
+        ):
+            yield f"--gate-objective published knows no {flag(name)}, so drop either"
     if gates.soft_select and gates.commit_update is not None:
         yield "--soft-select never fixes a mask, so drop it or --commit-update"
     if gates.soft_select and gates.starts_open:
@@ -49,13 +62,17 @@ def gate_conflicts(blueprint: Blueprint) -> Iterator[str]:
             yield f"--residual dlcl feeds each layer to all later ones, so {switch} cannot skip"
 
 
+def _changed(flags: GateFlags | RegulariserConfig, *names: str) -> list[str]:
+    return [name for name in names if getattr(flags, name) != getattr(type(flags), name)]
+
+
 def _source_conflicts(gates: GateFlags) -> Iterator[str]:
     source = f"--gates-from {gates.gates_from}"
     if gates.soft_select:
         yield f"--soft-select needs --gates-from table, not {gates.gates_from}"
     if gates.gates_from == "language":
         if not gates.gated_stacks():
-            yield f"{source} needs --decoder-latent-layer or --encoder-latent-layer"
+            yield f"{source} {_NEEDS_GATES}"
         if gates.gates_by != "pair":
             yield f"{source} uses both languages, so drop it or --gates-by {gates.gates_by}"
     if gates.gates_from == "input":
@@ -120,14 +137,29 @@ def untrained_targets(gates: GateFlags, blueprint: Blueprint) -> Iterator[str]:
 def criterion_conflicts(training: Training) -> Iterator[str]:
     name = training.settings.criterion
     if issubclass(CRITERION_REGISTRY.get(name, object), RegularisesGates):
-        yield from regulariser_conflicts(read_flags(RegulariserConfig, training.criterion_flags))
+        flags = read_flags(RegulariserConfig, training.criterion_flags)
     elif training.settings.task == EXAMPLE_TASK and name in STOCK_CRITERIA:
-        yield from regulariser_conflicts(read_flags(RegulariserConfig, training.task_flags))
+        flags = read_flags(RegulariserConfig, training.task_flags)
     else:
         yield (
             f"--criterion {name} would train the gates without their regularisers: "
             "use --criterion latent_depth_cross_entropy"
         )
+        return
+    yield from regulariser_conflicts(flags)
+    if (gates := training.blueprint.read(GateFlags)).is_published:
+        yield from _published_conflicts(gates, flags)
+
+
+def _published_conflicts(gates: GateFlags, flags: RegulariserConfig) -> Iterator[str]:
+    """The released code would take these flags, or some like them, and do nothing with them."""
+    objective = "--gate-objective published"
+    for name in _changed(flags, "depth_weight", "entropy_weight"):
+        yield f"{objective} has no term for {flag(name)}, so drop either"
+    if flags.prior not in ("uniform", "agged_posterior"):
+        yield f"{objective} takes --prior uniform or agged_posterior, not {flags.prior}"
+    if gates.has_depths() != (flags.share_weight > 0):
+        yield f"under {objective}, --target-layers and --share-weight act only together: give both"
 
 
 def regulariser_conflicts(flags: RegulariserConfig) -> Iterator[str]:

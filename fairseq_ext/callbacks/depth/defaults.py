@@ -8,6 +8,7 @@ from fairseq_ext.methods.depth.schedule import NEVER, Schedule
 from fairseq_ext.models.flags import read_flags
 
 _OPEN_AND_FAST: Starting = {"gate_init": 4.0, "gate_lr_scale": 100.0}
+_AS_PUBLISHED: Starting = {"gate_init": 0.0, "gate_lr_scale": 1.0, "post_norm_gate": "branch"}
 _UPDATES_TO_DECIDE = 250
 _LOGIT_STEP = 0.1  # at the peak rate, where gates start open
 _SCALES = 20.0, 5000.0  # beyond this, a stored logit would be too small for fp16
@@ -32,7 +33,8 @@ def with_stored_flags(flags: GateFlags, given: GateFlags, origin: Origin) -> Gat
 def start_from(origin: Origin, flags: GateFlags) -> Starting:
     """Gates start open on weights that were trained without any."""
     had_gates = read_flags(GateFlags, origin.model_flags).gated_stacks()
-    if origin.resuming or had_gates or flags.soft_select or not flags.gated_stacks():
+    stays_noisy = flags.soft_select or flags.is_published
+    if origin.resuming or had_gates or stays_noisy or not flags.gated_stacks():
         return {}
     can_rank = flags.has_depths() and flags.ranking == "learned"
     return {"gate_start": "greedy" if can_rank else "open"}
@@ -50,9 +52,13 @@ def for_a_new_run(flags: GateFlags, origin: Origin | None) -> Starting:
     """The gates of a checkpoint that is fine-tuned keep their place in the layer."""
     stored = read_flags(GateFlags, origin.model_flags if origin else None)
     chosen = RELEASED | (_OPEN_AND_FAST if _closes_to_a_target(flags) else {})
+    if flags.is_published:
+        chosen |= _AS_PUBLISHED
     if not flags.soft_select:  # soft gates can be exported only if they are on the branches
-        inherited = stored.or_as_released().post_norm_gate
-        chosen["post_norm_gate"] = inherited if stored.gated_stacks() else "layer"
+        if stored.gated_stacks():
+            chosen["post_norm_gate"] = stored.or_as_released().post_norm_gate
+        elif not flags.is_published:
+            chosen["post_norm_gate"] = "layer"
     return chosen
 
 
@@ -63,6 +69,8 @@ def _closes_to_a_target(flags: GateFlags) -> bool:
 
 def plan_phases(flags: GateFlags, updates: int, is_example: bool) -> Schedule:
     """Return the phases for so many `updates`: those that flags set, and the rest to fit."""
+    if flags.is_published:  # 500 and 5,000 updates in the TED recipe, and no commit
+        return flags.phases(Schedule(updates // 80, updates // 8, NEVER))
     if flags.gates_only and not flags.soft_select:
         return _phases_of_gates_alone(flags, updates)
     if flags.starts_open and flags.has_depths():

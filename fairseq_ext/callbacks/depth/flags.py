@@ -5,6 +5,7 @@ from typing import Optional, TypedDict
 
 from fairseq.dataclass import FairseqDataclass
 
+from fairseq_ext.methods.depth.gate_types import GATE_TYPES
 from fairseq_ext.methods.depth.nesting import FIXED_RANKINGS
 from fairseq_ext.methods.depth.priors import PRIORS
 from fairseq_ext.methods.depth.schedule import NEVER, Schedule
@@ -89,6 +90,12 @@ class GateFlags(FairseqDataclass):
     )
     soft_select: bool = option(False, "keep the gates soft, in training and in decoding")
     sampling_tau: float = option(1.0, "temperature of the gates' samples", above=0)
+    gate_type: str = option("logistic", "distribution of the gates' samples", choices=GATE_TYPES)
+    gate_objective: str = option(
+        "ours",
+        "penalise the gates' probabilities; or their samples, as the paper's released code does",
+        choices=("ours", "published"),
+    )
     gate_start: Optional[str] = option(
         None,
         "start as in a new model; open, so that trained weights score as they did; or open and "
@@ -141,6 +148,10 @@ class GateFlags(FairseqDataclass):
     def starts_open(self) -> bool:
         """Do the weights come from a model without gates, whose scores they are to keep?"""
         return self.gate_start in ("open", "greedy")
+
+    @property
+    def is_published(self) -> bool:
+        return self.gate_objective == "published"
 
     def has_depths(self) -> bool:
         """Tell whether the flags say for each gated stack how many layers it is to keep."""

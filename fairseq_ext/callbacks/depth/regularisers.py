@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fairseq_ext.callbacks.depth.flags import RegulariserConfig
 from fairseq_ext.callbacks.meters import drop_meter
-from fairseq_ext.methods.depth import losses
+from fairseq_ext.methods.depth import losses, published
 from fairseq_ext.methods.depth.gates import Gates
 from fairseq_ext.methods.depth.priors import PRIORS
 from fairseq_ext.methods.depth.routing import InputGates, Routing
@@ -33,13 +33,7 @@ class RegularisesGates:
         Each of a sentence's `tokens` [sentences] pays the terms of the row of its pair, or
         under ``--gates-from input`` those of the sentence.
         """
-        flags, penalties = self.regularisers, []
-        weights = {
-            "gate_kl": flags.sparsity_weight,
-            "gate_depth": flags.depth_weight,
-            "gate_share": flags.share_weight,
-            "gate_entropy": flags.entropy_weight,
-        }
+        penalties = []
         log: dict[str, Tensor] = {}
         for stack, gates in gates_of(model).items():
             rows = gates.row_indices(row_names(pairs, model.args.gates_by))
@@ -47,21 +41,49 @@ class RegularisesGates:
             log[f"{stack}_depth"] = (_depths(gates, rows, routing) * tokens).sum()
             if not gates.is_learning:
                 continue
-            if routing is None:
-                each = {name: term[rows] for name, term in self._terms(gates).items()}
-            else:
+            if routing is not None:
                 each = self._terms_by_sentence(gates, rows, routing)
+            elif by_row := self._terms(gates):
+                each = {name: term[rows] for name, term in by_row.items()}
+            else:
+                continue
             terms = {name: (term * tokens).sum() for name, term in each.items()}
-            ramp = gates.schedule.ramp(gates.update)
+            ramp, weights = self._weights(gates)
             weighted = [weights[name] * term for name, term in terms.items()]
             penalties.append(ramp * sum(weighted[1:], weighted[0]))
-            log["gate_ramp"] = ramp * tokens.sum()
+            if not isinstance(gates, published.PublishedGates):
+                log["gate_ramp"] = ramp * tokens.sum()
             for name, term in {**terms, "gate_loss": penalties[-1]}.items():
                 log[name] = log[name] + term.detach() if name in log else term.detach()
         return penalties, log
 
+    def _weights(self, gates: Gates) -> tuple[float, dict[str, float]]:
+        """Return the ramp that scales all terms at this update, and each term's own weight."""
+        flags, now = self.regularisers, (gates.schedule, gates.update)
+        if isinstance(gates, published.PublishedGates):  # its terms have ramps of their own
+            first = flags.sparsity_weight * published.sparsity_ramp(*now)
+            second = flags.share_weight * published.sharing_ramp(*now, flags.share_weight)
+            return 1.0, {"gate_kl": first, "gate_depth": second, "gate_share": second}
+        return gates.schedule.ramp(gates.update), {
+            "gate_kl": flags.sparsity_weight,
+            "gate_depth": flags.depth_weight,
+            "gate_share": flags.share_weight,
+            "gate_entropy": flags.entropy_weight,
+        }
+
+    def _published_terms(self, gates: published.PublishedGates) -> dict[str, Tensor]:
+        if (samples := gates.take_samples()) is None:  # validation draws none
+            return {}
+        terms = {"gate_kl": published.sparsity(samples, self.regularisers.prior != "uniform")}
+        if gates.depth:
+            terms["gate_depth"] = published.depth_error(samples, gates.depth).expand(len(samples))
+            terms["gate_share"] = published.sharing(samples).expand(len(samples))
+        return terms
+
     def _terms(self, gates: Gates) -> dict[str, Tensor]:
         """Return each regulariser by name, as a tensor of shape [rows]."""
+        if isinstance(gates, published.PublishedGates):
+            return self._published_terms(gates)
         flags, logits = self.regularisers, gates.logits()
         share = losses.disagreement(logits).expand(len(logits))
         if gates.trained_depths:  # a ranking has no use for a prior, and always gives its depth

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fairseq_ext.methods.depth.gate_types import LOGISTIC
 from fairseq_ext.methods.depth.schedule import Schedule
 from fairseq_ext.methods.depth.scores import GateRow, ScoreTable
 from fairseq_ext.methods.depth.selection import sample_gates, select_layers
@@ -43,6 +44,7 @@ class Gates(nn.Module):
 
     phases: Tensor
     committed: Tensor
+    gate_type = LOGISTIC
     trained_depths: tuple[int, ...] = ()
     by_sentence = False
     """If set, the sentences of one row may use different layers."""
@@ -130,7 +132,7 @@ class Gates(nn.Module):
     def inference_values(self) -> Tensor:
         """Return the gates without noise, of shape [rows, layers]."""
         if self.soft_select and not self.is_committed:
-            return torch.sigmoid(self.logits() / self.tau)
+            return self.gate_type.relax(self.logits(), self.tau)
         return self.mask().float()
 
     @torch.no_grad()
@@ -147,7 +149,7 @@ class Gates(nn.Module):
         rows = self.row_indices(names)
         if self.training:
             hard = not self.soft_select and self.schedule.is_hard(self.update)
-            values = sample_gates(self.logits()[rows], self.tau, hard)
+            values = sample_gates(self.logits()[rows], self.tau, hard, self.gate_type)
             return Gating(values, is_mask=False, is_hard=hard)
         values = self.inference_values() if self.soft_select else self.logits().sigmoid()
         return Gating(values[rows], is_mask=False)

@@ -125,8 +125,9 @@ class NestedGates(Gates):
             return self._masking(self.ranks() < depth, names)
         logits = self.logits()[self.row_indices(names)]
         if self.training:
-            return Gating(sample_ranking(logits, depth, self.tau), is_mask=False, is_hard=True)
-        return Gating(rank_softly(logits, depth, self.tau), is_mask=False)
+            values = sample_ranking(logits, depth, self.tau, self.gate_type)
+            return Gating(values, is_mask=False, is_hard=True)
+        return Gating(rank_softly(logits, depth, self.tau, self.gate_type), is_mask=False)
 
     def extra_repr(self) -> str:
         return f"trained_depths={self.trained_depths}, {super().extra_repr()}"

@@ -123,7 +123,8 @@ class InputGates(Gates):
         if is_noisy:
             self._latest = Routing(logits, reference, logits.detach().sigmoid())
             hard = self.schedule.is_hard(self.update)
-            gating = Gating(sample_gates(logits, self.tau, hard), is_mask=False, is_hard=hard)
+            values = sample_gates(logits, self.tau, hard, self.gate_type)
+            gating = Gating(values, is_mask=False, is_hard=hard)
             return taking_hold(gating, self.schedule, self.update) if self.starts_open else gating
         mask = select_above(logits, self._cuts(reference)[rows, None])
         self._latest = Routing(

@@ -3,13 +3,16 @@
 import torch
 from torch import Tensor
 
+from fairseq_ext.methods.depth.gate_types import LOGISTIC, GateType
+
 _TIE = 1e-3  # logits that are closer than this may differ by rounding alone
 
 
-def sample_gates(logits: Tensor, tau: float, hard: bool) -> Tensor:
-    """Draw y = sigmoid((a + logistic noise) / tau); if `hard`, give [y > 1/2] with y's gradient."""
-    soft = torch.sigmoid(_with_noise(logits) / tau)
-    return (soft > 0.5).to(soft.dtype) + (soft - soft.detach()) if hard else soft
+def sample_gates(logits: Tensor, tau: float, hard: bool, kind: GateType = LOGISTIC) -> Tensor:
+    """Draw y = relax(a + noise); if `hard`, give [a + noise > 0] with y's gradient."""
+    noisy = kind.perturb(logits)
+    soft = kind.relax(noisy, tau)
+    return (noisy > 0).to(soft.dtype) + (soft - soft.detach()) if hard else soft
 
 
 def select_layers(logits: Tensor, depth: int | None) -> Tensor:
@@ -45,18 +48,14 @@ def rank_layers(logits: Tensor) -> Tensor:
     return logits.argsort(dim=-1, descending=True, stable=True)
 
 
-def rank_softly(logits: Tensor, depth: int, tau: float) -> Tensor:
-    """Return sigmoid((a - cut) / tau), where the cut lies midway below the `depth` highest."""
+def rank_softly(logits: Tensor, depth: int, tau: float, kind: GateType = LOGISTIC) -> Tensor:
+    """Return relax(a - cut), where the cut lies midway below the `depth` highest."""
     cut = logits.topk(depth + 1).values[..., -2:].mean(-1, keepdim=True)
-    return torch.sigmoid((logits - cut) / tau)
+    return kind.relax(logits - cut, tau)
 
 
-def sample_ranking(logits: Tensor, depth: int, tau: float) -> Tensor:
-    """Open the `depth` highest of a + logistic noise, with the gradient of `rank_softly`."""
-    noisy = _with_noise(logits)
-    soft = rank_softly(noisy, depth, tau)
+def sample_ranking(logits: Tensor, depth: int, tau: float, kind: GateType = LOGISTIC) -> Tensor:
+    """Open the `depth` highest of a + noise, with the gradient of `rank_softly`."""
+    noisy = kind.perturb(logits)
+    soft = rank_softly(noisy, depth, tau, kind)
     return select_layers(noisy, depth).to(soft.dtype) + (soft - soft.detach())
-
-
-def _with_noise(logits: Tensor) -> Tensor:
-    return logits + torch.logit(torch.rand_like(logits), eps=1e-7)

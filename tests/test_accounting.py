@@ -229,6 +229,11 @@ def test_a_row_that_lost_a_tab_is_not_translated_by_its_credit(tmp_path):
         read(tmp_path / "b", {"test.en-es.tsv": damaged}, **MODEL)
 
 
+def test_a_credit_may_name_only_a_site_and_its_authors(tmp_path):
+    rows = [(*row, f"tatoeba.org #{n} (ann) & #7{n} (bo)") for n, row in enumerate(TRAIN)]
+    assert read(tmp_path, {"train.en-es.tsv": tsv(rows)}) == {"train": TRAIN}
+
+
 def test_a_row_may_leave_out_a_column_that_is_mostly_blank(tmp_path):
     rows = [("en", "es", "note"), TRAIN[0], *((*row, "") for row in TRAIN[1:])]
     assert read(tmp_path, {"train.en-es.tsv": tsv(rows)}) == {"train": TRAIN}

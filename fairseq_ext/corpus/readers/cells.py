@@ -13,7 +13,7 @@ _ID = re.compile(r"(?=.*[\d_/])[\w.:#/@+=|-]+(?<!\.)", re.ASCII)
 _LABEL = re.compile(r"[\w./-]*\w( [\w&./-]+){0,2}(?<!\.)", re.ASCII)
 _KEY = re.compile(r"(?=.*([\d_/]|\w\.\w|[a-z][A-Z]))[\w.:#/@+=|-]+(?<!\.)", re.ASCII)
 _SENTENCE = re.compile(r"(?s).*[.!?…。！？؟।][\"'”’»)]*")
-_CREDIT = re.compile(r"(?is)(cc[- ]?(by|0)\b|©|attribution:).*")
+_CREDIT = re.compile(r"(?is)(cc[- ]?(by|0)\b|©|attribution:|\w+\.\w+ #\d).*")
 _MISSING = {"", "nan", "na", "n/a", "null", "none", "-"}
 _MOSTLY = 0.8
 

@@ -42,7 +42,7 @@ def holds_keys(column: list[str]) -> bool:
 
 
 def holds_sentences(column: list[str]) -> bool:
-    """Tell whether the cells end as sentences do, which headings do not."""
+    """Tell whether the cells end as sentences do, which headings and speakers' names do not."""
     return 2 * sum(bool(_SENTENCE.fullmatch(cell)) for cell in column) > len(column)
 
 

@@ -4,7 +4,12 @@ from collections.abc import Sequence
 
 from fairseq_ext.corpus.filenames import split_called
 from fairseq_ext.corpus.readers import headers
-from fairseq_ext.corpus.readers.cells import columns_of, holds_languages, text_columns
+from fairseq_ext.corpus.readers.cells import (
+    columns_of,
+    holds_languages,
+    holds_sentences,
+    text_columns,
+)
 from fairseq_ext.corpus.readers.request import OtherLanguages, Request
 from fairseq_ext.errors import UserError
 from fairseq_ext.text.codes import split_words
@@ -124,8 +129,10 @@ class Layout:
         return None
 
     def _by_content(self) -> _Places:
+        """Without a header, ids and then names may follow a pair, as in Europarl."""
         texts, columns = self._texts, self._columns
-        if len(texts) == 2:
+        has_rival = any(self.header or p == 2 or holds_sentences(columns[p]) for p in texts[2:])
+        if len(texts) == 2 or (texts[:2] == [0, 1] and not has_rival):
             return texts[0], texts[1]
         if len(columns) == 2 and texts and not all(columns):
             return 0, 1  # a test set may lack its references

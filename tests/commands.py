@@ -16,6 +16,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from fairseq_ext.cli.main import main
+from tests.composing import compose_once
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = Path(sysconfig.get_path("scripts"))
@@ -61,6 +62,7 @@ def _captured():
 
 def fairseq(command, *arguments):
     """Run ``fairseq-<command>``; return its ``out`` and its ``log``."""
+    compose_once()
     with patch.object(sys, "argv", [f"fairseq-{command}", *words(*arguments)]), _captured() as run:
         importlib.import_module(f"fairseq_cli.{command}").cli_main()
     return run

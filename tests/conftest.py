@@ -41,6 +41,12 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="skip what starts a process or trains")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that neither worker ends alone."""
+    longest = ("test_recipes", "test_repairs", "test_variants", "test_workers")
+    items.sort(key=lambda item: item.path.stem not in longest)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def only_quick_tests(request):
     """Under ``--quick``, a test is skipped at the moment that it turns out to be slow."""

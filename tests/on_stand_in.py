@@ -20,6 +20,7 @@ from benchmarks.stand_in import counting
 from fairseq_ext.methods.lca import Probe, Tracker
 from tests import toy
 from tests.commands import MULTITASK, PLUGIN, fairseq, hypotheses, logged, ok
+from tests.composing import compose_once
 
 OTHER_TASKS = {
     "language model": "{text} --task ext_language_modeling --tokens-per-sample 24 "
@@ -152,6 +153,7 @@ class Cases:
 
 def main(folder, *inputs):
     stand_in.install()
+    compose_once()
     results = {}
     for name, case in Cases(folder, *inputs).all():
         try:

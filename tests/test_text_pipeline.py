@@ -76,6 +76,7 @@ def careless(seed):
         ("It is 5 μm in Łódź™", ["It is 5 ZQ1 in ZQ2"]),
         ("Run <code>ls -l. Now</code> to save 50%sure", ["Run ZQ1 to save 50%sure"]),
         ("first\\nsecond\n\nthird", ["first", "second", "third"]),
+        ("Open docs\\readme.txt or CORP\\new\\ann.", ["Open ZQ1 or ZQ2."]),
         ("你好。再见。", ["你好。", "再见。"]),
     ],
 )
@@ -174,6 +175,8 @@ def test_a_long_sentence_is_split_at_its_clauses_and_nothing_is_cut():
         ("I SELLS NASA A BOAT", "I sells NASA a boat", "GROSS"),
         ("The Baker Sells a Boat in Paris", "The baker sells a boat in Paris", "groß"),
         ("NASA", "NASA", "groß"),
+        ("Did Ann Baker see The Boat", "Did Ann Baker see The Boat", "groß"),
+        ("Ann Baker and The Boat.", "Ann Baker and The Boat.", "groß"),
         ("I met John Paul Smith", "I met John Paul Smith", "groß"),
     ],
 )

@@ -70,10 +70,8 @@ class TextRules:
         return self.segmenter.split(text, pair.source)
 
     def is_prepared(self, text: str) -> bool:
-        """Tell whether the user has split a line into subwords, or escaped it as Moses does."""
-        words = text.split()
-        is_escaped = self._moses is not None and self._has_escape(words)
-        return is_escaped or (self._takes_split_text and self.shows_marks(words))
+        """Tell whether the user has split a line into subwords."""
+        return self._takes_split_text and self.shows_marks(text.split())
 
     def _lacks(self, character: str) -> bool:
         if character.isspace():
@@ -111,12 +109,8 @@ class TextRules:
         return marker is not None and any(has_mark(w, marker) and w in self.known for w in words)
 
     def _is_tokenised(self, words: Tokens) -> bool:
-        return self.marker != WORD_START and (
-            self._has_escape(words) or self.known.issuperset(words)
-        )
-
-    def _has_escape(self, words: Tokens) -> bool:
-        return any(_ESCAPE.match(word) and word in self.known for word in words)
+        has_escape = any(_ESCAPE.match(word) and word in self.known for word in words)
+        return self.marker != WORD_START and (has_escape or self.known.issuperset(words))
 
 
 def require_text(number: int, text: str) -> str:

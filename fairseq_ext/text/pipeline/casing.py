@@ -11,7 +11,8 @@ from fairseq_ext.text.pipeline.faults import UNKNOWN_TOKEN
 from fairseq_ext.text.pipeline.spans import Parts
 
 _WORD = regex.compile(r"[\p{LC}\p{M}]+(?:['’]\p{LC}+)*")
-_LONGEST_SMALL_WORD = 3  # that a headline leaves in lower case, as "the"
+_SMALL_WORDS = frozenset("a an and as at but by for from in nor of on or the to vs with".split())
+"""English headlines leave these in lower case. Any other small word shows an ordinary sentence."""
 _DOTTED = ("tr", "az")  # whose capital of i is İ
 
 
@@ -24,7 +25,7 @@ class Casing:
         """Respell a sentence in capitals or a headline, and words with capitals that it `lacks`."""
         words = _words(sentence)
         unspelt = {w for w in words if not w.islower() and any(map(lacks, w))}
-        is_styled = _is_capitals(words) or _is_headline(words)
+        is_styled = _is_capitals(words) or (_is_headline(words) and not _has_full_stop(sentence))
         if not (is_styled or unspelt):
             return sentence
         starts_with_text = isinstance(sentence[0], str) or not sentence[0].is_unknown_word
@@ -77,4 +78,8 @@ def _is_capitals(words: list[str]) -> bool:
 def _is_headline(words: list[str]) -> bool:
     small = [word for word in words if word.islower()]
     raised = len(words) - len(small)
-    return raised >= max(3, 1.5 * len(small)) and all(len(w) <= _LONGEST_SMALL_WORD for w in small)
+    return raised >= max(3, 1.5 * len(small)) and _SMALL_WORDS.issuperset(small)
+
+
+def _has_full_stop(sentence: Parts) -> bool:
+    return isinstance(last := sentence[-1], str) and last.rstrip("\"'”’) ").endswith(".")

@@ -53,10 +53,13 @@ _TAG = rf"</?(?P<name>\w[\w:.-]*+)(?:(?=[^<>=]*+=)(?:{_ATTRIBUTE}){{1,50}}+|\s\w
 _IN_ADDRESS = r"""[^\s<>"()\[\]“”«»\u3000-\u303f\uff00-\uff65\p{Emoji_Presentation}]"""
 _ADDRESS = rf"(?:{_IN_ADDRESS}|\({_IN_ADDRESS}*+\)|\[{_IN_ADDRESS}*+\])+(?<![.,;:!?'’…])"
 _FORMAT = r"[-+#]?\d*+(?:\.\d++)?(?:ll?|z)?[sdifuxXeEgGcr@]"
+_ESCAPES = r"\\(?=[nrt])"
 _WORDS = (
     r"<(?P<code>code|kbd|script|style)\b[^<>]*+>(?:[^<]++|<(?!/?(?P=code)\b))*+</(?P=code)>",
     rf"(?<![A-Za-z])(?i:(?:https?|s?ftp|file)://|mailto:|www\.|[a-z]:\\){_ADDRESS}",
     r"(?<![\p{Latin}\d_.+-])[\p{Latin}\d_.+-]++@[\p{Latin}\d-]++(?:\.[\p{Latin}\d-]++)++",
+    rf"(?<![\w\\])(?:\\\\)?\w++(?:{_ESCAPES}\w++)*?\\(?![nrt])\w++(?:[\\.]\w++)*+",  # paths
+    rf"(?<![\w\\])\w++(?:{_ESCAPES}\w*+)++\.\p{{Ll}}{{2,4}}\b",  # docs\readme.txt holds no \r
     r"\{\{\{[^{}]*+\}\}\}|\$?\{\{[^{}]*+\}\}|\{%[^%]*+%\}|\$\{[^{}]*+\}",
     r"\{\w++, ?\w++(?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+\}",  # ICU's plurals and choices
     rf"(?P<positional>\{{(?:[:!][^\s{{}}]*+)?\}}|(?<!\d)%{_FORMAT})",

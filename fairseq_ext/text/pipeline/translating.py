@@ -23,7 +23,7 @@ from fairseq_ext.text.pipeline.spans import (
     without_invisibles,
 )
 from fairseq_ext.text.pipeline.stand_ins import StandIns
-from fairseq_ext.text.pipeline.words import has_letters
+from fairseq_ext.text.pipeline.words import has_letters, units
 
 _MOST_TOKENS = 200
 """Models see few longer sentences in training, whatever their positions allow."""
@@ -145,7 +145,7 @@ class Pipeline:
             (again,) = yield [Query(text, forbids_repeats=True)]
             if not again[0].faults:
                 return again
-        if halvings and " " in text and not self._model.has_users_limit:
+        if halvings and sum(map(has_letters, units(text))) > 1 and not self._model.has_users_limit:
             again = yield from self._in_halves(text, halvings - 1)
             if not again[0].faults:
                 return again

@@ -95,6 +95,16 @@ def test_a_run_closes_layers_to_its_target_and_exports_them(data, tmp_path):
     assert "1 of 4" in ok("export", run.best, "--pair en-es --out", tmp_path / "model").out
 
 
+def test_its_phases_follow_a_run_that_is_given_in_epochs(data, tmp_path):
+    flags = "--max-epoch 1 --max-tokens 1000 --disable-validation --commit-update"
+    run = train(data, tmp_path / "a", PUBLISHED, flags, "99")
+    updates = int(logged(run, "train")[0]["train_num_updates"])
+    assert toy.weights(run.last)["decoder.gates.phases"].tolist() == [0, updates // 8, 99]
+    assert updates >= 8
+    with pytest.raises(UserError, match="--commit-update must come later"):
+        train(data, tmp_path / "b", PUBLISHED, flags, "2")
+
+
 def test_flags_that_it_would_ignore_are_refused(data, tmp_path):
     flags = "--max-update 9 --entropy-weight 1 --prior beta --share-weight 1 --gates-from input"
     with pytest.raises(UserError) as refusal:

@@ -97,16 +97,17 @@ class GateSchedule(Callback):
         yield from checks.untrained_targets(flags, self.training.blueprint)
         yield from checks.criterion_conflicts(self.training)
         if settings.max_update or self._has_own_end():
-            yield from checks.schedule_conflicts(self._phases(settings.max_update))
+            yield from checks.schedule_conflicts(self._phases(settings.max_update), flags)
         elif not settings.max_epoch:
-            yield (
-                "the gates' phases are fractions of the run: "
-                "set --max-update, --max-epoch or --commit-update"
-            )
+            own = "--soft-update and --anneal-updates" if flags.is_published else "--commit-update"
+            ends = f"--max-update, --max-epoch or {own}"
+            yield f"the gates' phases are fractions of the run: set {ends}"
 
     def _has_own_end(self) -> bool:
         """Without --max-update, these runs do not take their phases from --max-epoch either."""
         flags = self.gate_flags
+        if flags.is_published:
+            return None not in (flags.soft_update, flags.anneal_updates)
         return self._is_example or flags.soft_select or flags.commit_update is not None
 
     @property
@@ -143,9 +144,8 @@ class GateSchedule(Callback):
 
     def on_length(self, updates: int) -> None:
         if not (self.training.settings.max_update or self._has_own_end() or self.training.resumed):
-            refuse(
-                "cannot train with these flags", checks.schedule_conflicts(self._phases(updates))
-            )
+            conflicts = checks.schedule_conflicts(self._phases(updates), self.gate_flags)
+            refuse("cannot train with these flags", conflicts)
             self._set_phases(updates)
         if any(updates < gates.schedule.commit_update < NEVER for gates in self.gates.values()):
             logger.warning("the run ends before --commit-update: no checkpoint will rank as best")

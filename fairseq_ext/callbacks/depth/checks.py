@@ -158,7 +158,8 @@ def _published_conflicts(gates: GateFlags, flags: RegulariserConfig) -> Iterator
         yield f"{objective} has no term for {flag(name)}, so drop either"
     if flags.prior not in ("uniform", "agged_posterior"):
         yield f"{objective} takes --prior uniform or agged_posterior, not {flags.prior}"
-    if gates.has_depths() != (flags.share_weight > 0):
+    has_target = any(gates.target_depth(stack, layers=1) for stack in gates.gated_stacks())
+    if has_target != (flags.share_weight > 0):
         yield f"under {objective}, --target-layers and --share-weight act only together: give both"
 
 
@@ -170,7 +171,13 @@ def regulariser_conflicts(flags: RegulariserConfig) -> Iterator[str]:
                 yield f"{name} needs --prior beta"
 
 
-def schedule_conflicts(schedule: Schedule) -> Iterator[str]:
+def schedule_conflicts(schedule: Schedule, gates: GateFlags) -> Iterator[str]:
+    start = schedule.soft_update + schedule.anneal_updates + 1
+    if gates.is_published and schedule.soft_update <= schedule.commit_update <= start:
+        yield (
+            f"--gate-objective published pulls towards the target depth only from update {start}, "
+            "so --commit-update must come later"
+        )
     if schedule.commit_update < schedule.soft_update:
         yield (
             f"the gates would commit at update {schedule.commit_update}, before --soft-update "

@@ -131,7 +131,8 @@ def test_a_killed_job_goes_on_to_the_same_model_and_another_job_is_refused(
     updates = count_calls(monkeypatch, Distiller, "update")
     lessons = count_calls(monkeypatch, teacher, "translate_lines")
     assert run("killed").training.updates == 12
-    assert (len(updates), lessons) == (5, []) and weights("killed") == weights("whole")
+    assert len(updates) == 5 and weights("killed") == weights("whole")
+    assert {line for _, lines, _ in lessons for line in lines} <= set(toy.lines(text / "test.en"))
     (tmp_path / "new.en").write_text(f"red red red\n{toy.lines(text / 'train.en')[0]}\n")
     again = run("killed", max_loss=100, text=TextOptions(also_test=(str(tmp_path / "new.en"),)))
     assert again.holds and len(updates) == 5 and again.tests[-1].sentences == 1
@@ -140,8 +141,12 @@ def test_a_killed_job_goes_on_to_the_same_model_and_another_job_is_refused(
     with pytest.raises(fairseq_ext.UserError, match=r"differed: training text.*--restart"):
         run("killed")
     assert weights("killed") == weights("whole")
+    lessons.clear()
     assert run("killed", restart=True).training.available == 300
     assert weights("killed") != weights("whole") and not lessons
+    shutil.rmtree(tmp_path / "killed/.shrinking")
+    with pytest.raises(fairseq_ext.UserError, match=r"cannot go on.*--restart"):
+        run("killed")
 
 
 def test_training_ends_by_the_clock_and_more_minutes_go_on(learned, text, tmp_path, monkeypatch):

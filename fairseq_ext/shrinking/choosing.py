@@ -9,7 +9,6 @@ from fairseq_ext.serving.loading import load_translator
 from fairseq_ext.shrinking import planning, student
 from fairseq_ext.shrinking.job import Job
 from fairseq_ext.shrinking.shipping import ship
-from fairseq_ext.shrinking.teacher import translate_lines
 from fairseq_ext.shrinking.timing import evenly
 from fairseq_ext.shrinking.verifying import score_set
 
@@ -34,7 +33,8 @@ def needs_training(job: Job) -> bool:
             state.shape = next((s for s in shapes if state.speedups[str(s)] >= wanted), None)
     if plan.needs_training is None:
         is_asked = options.always_train or options.updates is not None or state.result is not None
-        plan.needs_training = is_asked or state.shape is None or not _holds_untrained(job)
+        is_cut = state.shape is None or len(job.original.members) > 1  # to its first member
+        plan.needs_training = is_asked or is_cut or not _holds_untrained(job)
         job.save()
     return plan.needs_training
 
@@ -47,7 +47,7 @@ def _holds_untrained(job: Job) -> bool:
         lines, beam = each.sources, job.state.shape.beam
         outputs = {
             ORIGINAL: job.baseline.translate(lines, each.pair),
-            SHRUNK: translate_lines(job.baseline.translator, lines, each.pair, beam=beam),
+            SHRUNK: job.baseline.translate(lines, each.pair, beam),
         }
         if strict.shortfall(score_set(each, outputs)):
             return False

@@ -96,9 +96,12 @@ def _lessons(
 def _write_held_out(
     teacher: TextTeacher, text: StudyText, pair: Pair, folder: Path
 ) -> Iterator[str]:
-    """Write both splits, with references if any set has them, and yield the names of the others."""
+    """Write both splits, with references if any set has them, and yield each that has none."""
     for split, sets in (("valid", text.valid), ("test", text.tests)):
-        own = [each for each in sets if each.pair == pair]
+        own = [each for each in sets if each.pair == pair and each.is_judged]
+        written = [each for each in own if each.references] or own
+        text.unused += [each.name for each in sets if each.pair == pair and each not in written]
+        text.unused += [f"further references of {s.name}" for s in written if s.references[1:]]
         rows = [
             r for s in own if s.references for r in zip(s.sources, s.references[0], strict=True)
         ]

@@ -80,9 +80,8 @@ class Job:
         self.clock.add(state.seconds)
         last = state.round
         is_more = options.minutes > last.minutes or (options.updates or 0) > (last.updates or 0)
-        is_cut_short = (
-            options.minutes < last.minutes and last.needs_training and not last.is_trained
-        )
+        is_less = options.minutes < last.minutes or (options.updates or 0) < (last.updates or 0)
+        is_cut_short = is_less and last.needs_training and not last.is_trained
         if is_more or is_cut_short or (options.always_train and last.needs_training is False):
             state.round = Round(last.number + 1, options.minutes, options.updates)
         return state

@@ -38,7 +38,13 @@ def run_job(
 ) -> Shrunk:
     clock, work = Clock(), out / WORK
     if out.exists() and not work.is_dir() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} exists and was not made by this command; choose another --out")
+        if not (out / shrunk.FILE).is_file():
+            raise UserError(f"{out} exists and was not made by this command; choose another --out")
+        if not options.restart:
+            raise UserError(
+                f"{out} has lost its {WORK}, so its job cannot go on; choose another --out, or "
+                "give --restart to replace the model"
+            )
     for name in (shrunk.MODEL, shrunk.CHECKPOINT):
         if Path(model).resolve().is_relative_to((out / name).resolve()):
             raise UserError(f"writing to {out} would replace {model}; choose another --out")

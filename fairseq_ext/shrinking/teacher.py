@@ -79,20 +79,22 @@ class TextTeacher:
         self.beam = Decoding(beam=beam, sampling=False).search_for(1, description.search).beam
         self.rules = TextRules(description)
         self._limit = min(_MOST_TOKENS, self.translator.engine.max_source_tokens)
-        self._name = value_digest([digest, self.engine, self.beam])[:16]
+        self._digest = digest
         self._database = work / "translations.sqlite"
 
-    def translate(self, lines: Sequence[str], pair: Pair) -> list[str]:
+    def translate(self, lines: Sequence[str], pair: Pair, beam: int | None = None) -> list[str]:
+        beam = beam or self.beam
+        name = value_digest([self._digest, self.engine, beam])[:16]
         with closing(sqlite3.connect(self._database)) as database:
             database.execute("CREATE TABLE IF NOT EXISTS said (asked PRIMARY KEY, answer)")
-            known, tag = dict[str, str](), f"{self._name} {pair} "
+            known, tag = dict[str, str](), f"{name} {pair} "
             for line in lines:
                 query = database.execute("SELECT answer FROM said WHERE asked = ?", [tag + line])
                 known.update((line, answer) for (answer,) in query)
             new = sorted(set(lines) - known.keys(), key=lambda line: (len(line), line))
             for start in range(0, len(new), CHUNK):
                 asked = new[start : start + CHUNK]
-                answers = translate_lines(self.translator, asked, pair, beam=self.beam)
+                answers = translate_lines(self.translator, asked, pair, beam=beam)
                 known |= dict(zip(asked, answers, strict=True))
                 with database:
                     rows = [(tag + line, known[line]) for line in asked]

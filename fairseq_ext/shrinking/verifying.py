@@ -69,8 +69,11 @@ def verify(
     }
 
     def outputs(text: HeldOut) -> dict[str, list[str]]:
+        """The original's are kept, so that a rerun translates only with the new model."""
         return {
-            name: translate_lines(model, text.sources, text.pair, beam=beam)
+            name: original.translate(text.sources, text.pair, beam)
+            if model is whole
+            else translate_lines(model, text.sources, text.pair)
             for name, (model, beam, *_) in runs.items()
         }
 

@@ -64,6 +64,7 @@ def read_depths(given: Sequence[str], layers: int) -> list[int]:
 def teaching_share(teaching: float, training: float) -> float:
     """Return the share of the time that teaching may take, given each one's seconds a sentence.
 
-    `training` is timed on the whole model. Three passes of that are about six of a student.
+    `training` is timed on the whole model. One pass of that takes as long as about three of a
+    student, which after so many gains more from new sentences than from the old ones.
     """
-    return min(max(teaching / (teaching + 3 * training), LEAST_SHARE), MOST_SHARE)
+    return min(max(teaching / (teaching + training), LEAST_SHARE), MOST_SHARE)

@@ -37,7 +37,8 @@ def flags(config, *overrides):
     ],
 )
 def test_a_paper_size_config_takes_an_update(config, overrides, is_gated, data, tmp_path):
-    once = "--max-update 1 --commit-update 1 " if is_gated else "--max-update 1 "
+    commit = 2 if "published" in overrides else 1  # its pull starts after the first update
+    once = f"--max-update 1 --commit-update {commit} " if is_gated else "--max-update 1 "
     once += "--update-freq 1 --max-tokens 20 --no-save --disable-validation --num-workers 0"
     given = flags(config, overrides, "task.eval_bleu=false")
     run = fairseq("train", data, given, once, "--log-format json --save-dir", tmp_path)

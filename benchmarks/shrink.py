@@ -44,7 +44,7 @@ def main() -> None:
     for corpus in ("multi30k", "tatoeba", "ted"):
         parser.add_argument(f"--{corpus}", type=Path)
     parser.add_argument("--out", type=Path, default=Path("runs/shrink-studies"))
-    args, further = parser.parse_known_args()
+    args, given = parser.parse_known_args()
     study, out, english = args.study, args.out / args.study, args.out / "english"
     needed = ["multi30k"] * study.startswith(("english", "short"))
     needed += ["tatoeba"] * (study in ("short-general", "french", "stock"))
@@ -54,7 +54,7 @@ def main() -> None:
         parser.error(f"{study} needs the study english")
 
     alone = "--speedup", 5, "--replace-references"
-    further = [*_other_domains(args.tatoeba, args.ted) * (study in ("english", *SHORT)), *further]
+    further = [*_other_domains(args.tatoeba, args.ted) * (study in ("english", *SHORT)), *given]
     if study == "english":
         _shrink(MODEL, args.multi30k, "en-de", out, *alone, *further)
     elif study in SHORT:

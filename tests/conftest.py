@@ -36,6 +36,14 @@ hasten()
 os.environ["PYTHONPATH"] = str(ROOT / "tests/startup")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+SLOW = (
+    "subprocess.Popen.__init__",
+    "os.fork",
+    "fairseq_cli.train.cli_main",
+    # It forks from another thread, where a skip would leave the test waiting for ever.
+    "fairseq.data.iterators.BufferedIterator.__next__",
+)
+
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="skip what starts a process or trains")
@@ -52,7 +60,7 @@ def only_quick_tests(request):
     """Under ``--quick``, a test is skipped at the moment that it turns out to be slow."""
     with pytest.MonkeyPatch.context() as patch:
         if request.config.getoption("--quick"):
-            for slow in ("subprocess.Popen.__init__", "os.fork", "fairseq_cli.train.cli_main"):
+            for slow in SLOW:
                 patch.setattr(slow, lambda *_, **__: pytest.skip("not a quick test"))
         yield
 

@@ -34,7 +34,7 @@ def main(data: Path, rounds: int = 3, sentences: int = 64) -> None:
         theirs, ours = _example_checkpoint(small, folder), folder / "ours.pt"
         convert(theirs, ours)
         export([ours], folder / "int8", ExportOptions(PAIR, "ctranslate2", "int8"))
-        int8 = fairseq_ext.load(folder / "int8", "cpu").engine
+        int8 = fairseq_ext.load(folder / "int8", "cpu", dtype="int8").engine
         subwords = Subwords(small.subword_model() or b"")
         lines = small.raw_text("test", PAIR, PAIR.source) or []
         tokens = sorted(map(subwords.split, lines), key=len)
@@ -71,8 +71,10 @@ def _small_data_bin(data: DataBin, sentences: int, folder: Path) -> DataBin:
         for language in pair:
             lines = data.raw_text("valid", pair, language) or []
             spaced = lines[:: max(1, len(lines) // sentences)][:sentences]
-            for split in ("valid", "test"):
-                (raw / f"{split}.{pair}.{language}").write_text("\n".join(spaced), encoding="utf-8")
+            others = (data.raw_text("test", pair, language) or [])[:sentences]
+            # The example's one update needs a training set, which may share no line with the test.
+            for split, part in (("train", others), ("valid", spaced), ("test", spaced)):
+                (raw / f"{split}.{pair}.{language}").write_text("\n".join(part), encoding="utf-8")
     prepare(raw, pairs, folder / "bin", PrepareOptions(subword_model=data.folder))
     return DataBin(folder / "bin")
 

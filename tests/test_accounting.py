@@ -1,15 +1,11 @@
-"""Each record is kept or dropped for a reason, nothing is guessed, and no test pair is learned."""
+"""Each record is kept or dropped for a reason, and nothing is guessed."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 from fairseq_ext import UserError
-from fairseq_ext.formats.databin import DataBin
-from fairseq_ext.text.languages import Pair
 from tests import corpora
-from tests.commands import ok
 from tests.corpus_files import (
     catalogue,
     fields,
@@ -20,25 +16,11 @@ from tests.corpus_files import (
     table,
     tmx,
     tsv,
-    wmt_xml,
     workbook,
-    write,
     xliff_1,
     xliff_2,
 )
-
-TRAIN = [(f"Cat {n} eats, slowly.", f"El gato {n} come, despacio.") for n in range(12)]
-VALID = [(f"Dog {n} sleeps.", f"El perro {n} duerme.") for n in range(2)]
-TEST = [(f"Bird {n} sings.", f"El ave {n} canta.") for n in range(3)]
-ALL = {"train": TRAIN, "valid": VALID, "test": TEST}
-EN, ES = zip(*TRAIN, strict=True)
-SOURCES, FIRST = zip(*TEST, strict=True)
-SECOND = ("Canta un pájaro.", "", "Trina un pájaro.")
-MODEL = {"subword_model": Path("any")}  # with one, a corpus needs no training text
-
-
-def lines(texts):
-    return tsv(zip(texts))
+from tests.sample_pairs import EN, ES, MODEL, TEST, TRAIN, UNFINISHED, document
 
 
 def by_id(texts, start=0):
@@ -51,10 +33,6 @@ def by_key(texts):
 
 def by_row(values):
     return {str(n): value for n, value in enumerate(values)}
-
-
-def document(content):
-    return {"train.en-es.json": json.dumps(content)}
 
 
 WHOLE = {
@@ -120,17 +98,6 @@ def test_each_form_gives_all_its_pairs(case, tmp_path):
 
 
 GERMAN_UNIT = '<tu><tuv xml:lang="en"><seg>a</seg></tuv><tuv xml:lang="de"><seg>b</seg></tuv></tu>'
-UNFINISHED = """
-#, fuzzy
-msgid "Guessed."
-msgstr "Adivinado."
-
-msgid "Empty."
-msgstr ""
-
-#~ msgid "Old."
-#~ msgstr "Viejo."
-"""
 UNFINISHED_UNITS = (
     "<trans-unit><source>a</source><alt-trans><target>b</target></alt-trans></trans-unit>"
     '<trans-unit><source>a</source><target state="new">a</target></trans-unit>'
@@ -282,104 +249,6 @@ def test_what_has_no_single_reading_is_refused(files, named, tmp_path):
         read(tmp_path, files)
 
 
-MARKED = [(*row, split) for split, rows in ALL.items() for row in rows]
-SPLIT_MARKS = {
-    "keys": {
-        "corpus.en-es.json": json.dumps({s: fields(ALL[s]) for s in ("test", "valid", "train")})
-    },
-    "keys over columns": document(
-        {split: {"en": [a for a, _ in r], "es": [b for _, b in r]} for split, r in ALL.items()}
-    ),
-    "a column": {"corpus.csv": table([("en", "es", "split"), *MARKED])},
-    "a column without a heading": {
-        "corpus.en-es.tsv": tsv((s.upper(), a, b) for a, b, s in MARKED)
-    },
-    "flags": {
-        "corpus.jsonl": jsonl(
-            {"en": a, "es": b, "is_test": s == "test", "is_dev": s == "valid"} for a, b, s in MARKED
-        )
-    },
-    "a field of each side": {
-        f"{code}.jsonl": jsonl({"text": row[side], "split": row[2]} for row in MARKED)
-        for side, code in enumerate(("en", "es"))
-    },
-    "sheets": {"corpus.en-es.xlsx": workbook(Test=TEST, Training=TRAIN, Dev=VALID)},
-    "files, though train repeats them": {
-        "train.en-es.tsv": tsv([*TEST, *TRAIN, *VALID]),
-        "valid.en-es.tsv": tsv(VALID),
-        "test.es-en.tsv": tsv(row[::-1] for row in TEST),
-    },
-}
-
-
-@pytest.mark.parametrize("case", SPLIT_MARKS)
-def test_held_out_pairs_are_never_trained_on(case, tmp_path):
-    spool = spooled(tmp_path, SPLIT_MARKS[case], carve=True)
-    assert splits(spool) == ALL
-    repeated = {"also in the validation or test set": 5} if case.startswith("files") else {}
-    assert spool.dropped == repeated
-
-
-def test_a_mark_counts_though_only_the_last_records_have_it(tmp_path):
-    marked = [{**each, "split": "test_hard"} for each in fields(TEST)]
-    assert read(tmp_path, {"a.jsonl": jsonl(fields(TRAIN * 90) + marked)})["test"] == TEST
-
-
-def test_a_glob_for_training_leaves_the_held_out_files_their_splits(tmp_path):
-    files = {f"{split}.en-es.tsv": tsv(rows) for split, rows in ALL.items()}
-    assert read(tmp_path, files, train=("*.tsv",)) == ALL
-
-
-def test_marked_rows_stay_out_of_training_when_their_split_has_a_file_too(tmp_path):
-    rows = [("en", "es", "split"), *MARKED, (*TEST[0], "train")]
-    spool = spooled(tmp_path, {"a.csv": table(rows), "test.en-es.tsv": "X.\tY.\n"}, carve=True)
-    assert splits(spool) == {**ALL, "test": [("X.", "Y.")]}
-
-
-def test_one_direction_is_not_trained_on_the_test_set_of_the_other(tmp_path):
-    files = {
-        "train.en-es.tsv": tsv(TRAIN),
-        "test.en-es.tsv": tsv(TEST),
-        "train.es-en.tsv": tsv(row[::-1] for row in TEST + TRAIN),
-        "test.es-en.tsv": "Y.\tX.\n",
-        "valid.en-es.tsv": tsv(VALID),
-    }
-    assert read(tmp_path, files, "en-es,es-en", carve=True)["train"] == [r[::-1] for r in TRAIN]
-
-
-def scored(rows):
-    bad = {"lp": "en-es_MX", "is_bad_source": True, "source": "MARK 0", "target": "MARK 0"}
-    good = ({**bad, "is_bad_source": False, "source": a, "target": b} for a, b in rows)
-    return jsonl({**each, "original_target": each["target"]} for each in (bad, *good, bad))
-
-
-CODED = [tuple(f"<g0>{text[:2]}</g0>{text[2:]}<x1/>" for text in row) for row in TEST]
-TEST_SETS = {
-    "gettext": {"es.po": catalogue(TEST, more=UNFINISHED), "en.po": catalogue(VALID, "en")},
-    "omegat's codes": {"project_save.tmx": tmx(CODED, "OmegaT")},
-    "wmt24++": {"en-es_MX.jsonl": scored(TEST * 10)},
-    "wmt24++ of five rows": {"en-es_MX.jsonl": scored(TEST)},
-    "xml beside its source": {
-        "mine-src-ref.xml": wmt_xml(SOURCES, FIRST),
-        "mine-src.xml": wmt_xml(SOURCES),
-    },
-    "its own rows of a marked table": SPLIT_MARKS["a column"],
-    "a workbook": {"en-es.xlsx": workbook(Sheet=TEST)},
-}
-
-
-@pytest.mark.parametrize("case", TEST_SETS)
-def test_a_file_that_is_named_as_the_test_set_is_read_alone(case, tmp_path):
-    name = next(iter(TEST_SETS[case]))
-    flags = {} if name.endswith(".xml") else {"test": (name,)}
-    expected = TEST * (10 if case == "wmt24++" else 1)
-    assert read(tmp_path, TEST_SETS[case], raw=name, **flags, **MODEL) == {"test": expected}
-
-
-def test_tags_are_text_in_the_memory_of_any_other_tool(tmp_path):
-    assert read(tmp_path, {"a.tmx": tmx(CODED)}) == {"train": CODED}
-
-
 def test_xliff_loses_its_codes_and_gives_each_segment(tmp_path):
     def marks(*texts):
         return " ".join(f'<mrk mtype="seg" mid="{n}">{text}</mrk>' for n, text in enumerate(texts))
@@ -410,65 +279,3 @@ def test_gettext_pairs_plurals_only_where_there_are_two_forms(tmp_path):
 def test_messages_are_not_taken_for_a_language_that_nothing_names(tmp_path):
     with pytest.raises(UserError, match="it holds en, es"):
         read(tmp_path, {"es.po": catalogue(TRAIN)}, "de-es")
-
-
-def sgml(*references):
-    documents = (
-        f'<doc sysid="{name}" docid="d">\n'
-        + "".join(f'<seg id="{n}">{text}</seg>\n' for n, text in enumerate(texts) if text)
-        for name, texts in enumerate(references)
-    )
-    return f"<refset>\n{'</doc>'.join(documents)}</doc></refset>\n"
-
-
-REFERENCES = {
-    "xml": {"wmttest2099.en-es.all.xml": wmt_xml(SOURCES, FIRST, SECOND)},
-    "folders": {
-        "sources/en-es.txt": lines(SOURCES),
-        "references/en-es.refB.txt": lines(SECOND),
-        "references/en-es.refA.txt": lines(FIRST),
-        "system-outputs/en-es/Ours.txt": lines(FIRST),
-    },
-    "files": {
-        "test.en": lines(SOURCES),
-        "test.ref0.es": lines(FIRST),
-        "test.ref1.es": lines(SECOND),
-    },
-    "sgml": {"t-src.en.sgm": sgml(SOURCES), "t-ref.es.sgm": sgml(FIRST, SECOND)},
-    "a list": {
-        "test.jsonl": jsonl(
-            {"en": a, "es": b} for a, *b in zip(SOURCES, FIRST, SECOND, strict=True)
-        )
-    },
-}
-
-
-@pytest.mark.parametrize("case", REFERENCES)
-def test_a_test_set_keeps_all_its_references(case, tmp_path):
-    spool = spooled(tmp_path, REFERENCES[case], **MODEL)
-    assert splits(spool) == {"test": TEST}
-    assert [spool.further_references("test", side) for side in (0, 1)] == [[], [SECOND]]
-
-
-def test_a_reference_that_is_named_is_the_only_one(tmp_path):
-    spool = spooled(tmp_path, REFERENCES["files"], test=("test.ref1.es",), **MODEL)
-    assert [es for _, es in spool.read("test")] == list(SECOND)
-    assert spool.further_references("test", 1) == []
-
-
-def test_the_data_bin_gets_the_references_and_the_summary_adds_up(tmp_path):
-    files = {
-        "train.en-es.tsv": tsv([*TRAIN, (SOURCES[0], SECOND[0]), ("Long " * 99, "Largo")]),
-        "test.xml": wmt_xml(SOURCES, SECOND, FIRST),
-    }
-    run = ok(
-        "prepare", write(tmp_path / "raw", files), "--lang-pairs en-es --out", tmp_path / "bin"
-    )
-    data, pair = DataBin(tmp_path / "bin"), Pair("en", "es")
-    assert data.raw_text("test", pair, "es") == [SECOND[0], FIRST[1], SECOND[2]]
-    assert data.further_references("test", pair) == [[FIRST[0], "", FIRST[2]]]
-    summary = data.manifest["summary"]["pairs"]["en-es"]
-    assert summary["kept"] == {"train": 11, "valid": 1, "test": 3}
-    assert (summary["read"], sum(summary["dropped"].values())) == (17, 2)
-    assert "dropped 1: also in the validation or test set" in run.out
-    assert "test has 2 references" in run.out

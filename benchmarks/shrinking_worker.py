@@ -36,7 +36,7 @@ def _transformers(folder: str) -> Decode:
 def _ctranslate2(folder: str) -> Decode:
     import ctranslate2
 
-    translator = ctranslate2.Translator(folder, "cpu", verbatim=True)
+    translator = ctranslate2.Translator(folder, "cpu")
     adds_end = json.loads(Path(folder, "config.json").read_text()).get("add_source_eos")
 
     def decode(lines: list[str]) -> list[int]:
@@ -55,7 +55,7 @@ def _ctranslate2(folder: str) -> Decode:
 def _ours(folder: str) -> Decode:
     import fairseq_ext
 
-    translator = fairseq_ext.load(folder, "cpu", verbatim=True)
+    translator = fairseq_ext.load(folder, "cpu", dtype="int8", verbatim=True)
 
     def decode(lines: list[str]) -> list[int]:
         translator.translate(lines, beam=BEAM, min_len=LENGTH, max_len_a=0, max_len_b=LENGTH)

@@ -10,6 +10,7 @@ import transformers
 
 import fairseq_ext
 from fairseq_ext.checkpoints.finding import open_model
+from fairseq_ext.pretrained.family import ACTIVATIONS
 from fairseq_ext.pretrained.rows import their_symbols
 from fairseq_ext.text.languages import Pair
 from fairseq_ext.text.subwords import open_subwords
@@ -124,7 +125,7 @@ def test_a_faulty_folder_gets_a_message(fault, message, models, tmp_path):
 
 
 def test_the_check_against_the_original_can_fail(models, tmp_path, monkeypatch):
-    monkeypatch.setitem(fairseq_ext.pretrained.family.ACTIVATIONS, "swish", "relu")
+    monkeypatch.setitem(ACTIVATIONS, "swish", "relu")
     error = ext("convert", models("marian")[0], "--out", tmp_path / "out").error
     assert "differs from its source" in error
 

@@ -125,8 +125,9 @@ def test_a_faulty_folder_gets_a_message(fault, message, models, tmp_path):
 
 
 def test_the_check_against_the_original_can_fail(models, tmp_path, monkeypatch):
+    original, _ = models("marian")  # the fixture converts it too, so it comes before the fault
     monkeypatch.setitem(ACTIVATIONS, "swish", "relu")
-    error = ext("convert", models("marian")[0], "--out", tmp_path / "out").error
+    error = ext("convert", original, "--out", tmp_path / "out").error
     assert "differs from its source" in error
 
 

@@ -98,7 +98,8 @@ def command_flags(config: Config, command: str) -> list[str]:
         sections = (item for item in config.items() if item[0] not in _NOT_FOR_TRAINING)
         return [word for name, section in sections for word in _flags(section, name)]
     if command == "export":
-        kept = config.get("checkpoint", {}).get("keep_interval_updates", 0)
+        saving = config.get("checkpoint", {})
+        kept = max(saving.get(f"keep_{kind}", 0) for kind in ("interval_updates", "last_epochs"))
         return ["--last", str(kept)] if kept > 0 else []
     if command not in COMMANDS:
         raise UserError(f"--for is one of {', '.join(COMMANDS)}, not {command}")

@@ -3,15 +3,20 @@
 #
 #   scripts/multi30k.sh [FOLDER or ARCHIVE] [options]
 #
+# size=tiny is Transformer-Tiny by its paper's protocol: English to German, on lower-cased tokens.
 # PAIRS=en-de,en-fr,en-cs chooses other pairs.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-read_arguments runs/multi30k "$@"
+corpus=multi30k pairs=de-en folder=runs/multi30k
+if [[ " $* " == *" size=tiny "* ]]; then
+  corpus=multi30k-tokenised pairs=en-de folder=runs/multi30k-tiny
+fi
+read_arguments "$folder" "$@"
 
-download multi30k "${PAIRS:-de-en}"
-extract multi30k "${PAIRS:-de-en}"
+download multi30k "${PAIRS:-$pairs}"
+extract "$corpus" "${PAIRS:-$pairs}"
 prepare multi30k
 train multi30k "$out/data-bin"
 score multi30k --tokenised --lowercase

@@ -78,6 +78,15 @@ def test_iwslt14_follows_the_published_protocol(raw, tmp_path):
     assert toy.lines(tmp_path / "raw/test.de-en.en")[0].startswith("2010 it &apos;s ")
 
 
+def test_tokenised_multi30k_is_in_lower_case_with_plain_quotes(raw, tmp_path):
+    files = corpora.multi30k(raw)
+    for side, line in {"en": "A Boy's dog runs.", "de": "Ein „Hund“ rennt."}.items():
+        files[f"val.{side}.gz"] = gzip.compress(line.encode())
+    assert extract("multi30k-tokenised", files, "en-de", tmp_path).error is None
+    assert toy.lines(tmp_path / "raw/valid.en-de.en") == ["a boy &apos;s dog runs ."]
+    assert toy.lines(tmp_path / "raw/valid.en-de.de") == ["ein &quot; hund &quot; rennt ."]
+
+
 def test_a_wrong_corpus_is_named_and_the_earlier_output_stays(raw, tmp_path):
     extract("iwslt15", corpora.iwslt15(raw), "en-vi", tmp_path)
     assert "has no train.de" in extract("multi30k", {}, "de-en", tmp_path).error

@@ -66,6 +66,17 @@ def test_a_recipe_runs_from_its_download_to_its_report(
     assert "Sample translations" in (out / "run/report.html").read_text()
 
 
+def test_the_tiny_recipe_follows_its_papers_protocol(raw, tmp_path, quick_starts):
+    source = corpora.write(tmp_path / "local", corpora.multi30k(raw))
+    shorter = "checkpoint.keep_last_epochs=2", "--name", "run", "--num-workers", "0"
+    recipe("multi30k", tmp_path, source, "size=tiny", *TINY, *shorter, "--max-tokens", "9000")
+    out = tmp_path / "runs/multi30k-tiny"
+    assert json.loads((out / "data-bin/data-bin.json").read_text())["options"]["tokenised"]
+    assert list(json.loads((out / "run/scores/test.json").read_text())["pairs"]) == ["en-de"]
+    origin = json.loads((out / "run/model/export.json").read_text())["origin"]
+    assert [each["updates"] for each in origin] == [3, 4]
+
+
 def test_a_recipe_goes_on_from_where_it_stopped(raw, tmp_path, quick_starts):
     (archive,) = corpora.write(tmp_path / "local", corpora.ted_pairs(raw)).iterdir()
     command = "ted", tmp_path, archive, "--small", *TINY, "--name", "run"

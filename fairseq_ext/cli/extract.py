@@ -9,7 +9,7 @@ from fairseq_ext.text.languages import parse_pairs
 
 
 def extract(
-    corpus: Annotated[str, Argument(help="ted, iwslt14, iwslt15 or multi30k.")],
+    corpus: Annotated[str, Argument(help="ted, iwslt14, iwslt15, multi30k or multi30k-tokenised.")],
     source: Annotated[Path, Argument(help="Its archive, or a folder that holds its files.")],
     lang_pairs: Annotated[str, Option(help="As in en-az,en-tr.")],
     out: Annotated[Path, Option(help="The RAW folder to write.")],

@@ -2,9 +2,14 @@
 
 from functools import cache
 
-from sacremoses import MosesDetokenizer, MosesTokenizer
+from sacremoses import MosesDetokenizer, MosesPunctNormalizer, MosesTokenizer
 
 from fairseq_ext.text.languages import standard_code
+
+
+def normalise(text: str, language: str) -> str:
+    """Give quotation marks, dashes and the spaces around punctuation one form."""
+    return _normaliser(language).normalize(text)
 
 
 def tokenise(text: str, language: str, split_dashes: bool = False, escape: bool = True) -> str:
@@ -13,6 +18,11 @@ def tokenise(text: str, language: str, split_dashes: bool = False, escape: bool 
 
 def detokenise(text: str, language: str) -> str:
     return _detokeniser(language).detokenize(text.split())
+
+
+@cache
+def _normaliser(language: str) -> MosesPunctNormalizer:
+    return MosesPunctNormalizer(standard_code(language))
 
 
 @cache

@@ -12,6 +12,7 @@ from rich.progress import Progress
 
 from fairseq_ext.corpus.archives import unpack
 from fairseq_ext.corpus.public.downloads import CORPORA
+from fairseq_ext.corpus.public.layouts import multi30k
 from fairseq_ext.corpus.public.layouts.files import Files, Row
 from fairseq_ext.corpus.public.layouts.iwslt14 import holds_iwslt14, read_iwslt14
 from fairseq_ext.corpus.public.layouts.ted import holds_ted, read_ted
@@ -49,9 +50,8 @@ LAYOUTS = {
     "iwslt15": _named_layout(
         {"train": "train", "valid": "tst2012", "test": "tst2013"}, tokenised=True
     ),
-    "multi30k": _named_layout(
-        {"train": "train", "valid": "val", "test": "test_2016_flickr"}, tokenised=False
-    ),
+    "multi30k": _named_layout(multi30k.STEMS, tokenised=False),
+    "multi30k-tokenised": PublishedLayout(read=multi30k.read_tokenised, tokenised=True),
 }
 
 

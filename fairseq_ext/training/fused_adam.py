@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from typing import Any
 
 import torch
 from fairseq.optim import FairseqOptimizer
@@ -28,7 +29,7 @@ def fused_step(optimizer: FairseqOptimizer) -> None:
     Only the innermost step is replaced, so half precision unscales, skips and copies as ever.
     """
     adam = optimizer.optimizer
-    adam.step = lambda closure=None: _step(adam)
+    adam.step = lambda closure=None: [adam_step(adam, g, g["params"]) for g in adam.param_groups]
     try:
         optimizer.step()
     finally:
@@ -36,34 +37,34 @@ def fused_step(optimizer: FairseqOptimizer) -> None:
 
 
 @torch.no_grad()
-def _step(adam: Adam) -> None:
+def adam_step(adam: Adam, group: dict[str, Any], chosen: list[torch.Tensor]) -> None:
+    """Step the `chosen` parameters of a `group`."""
     states = adam.state
-    for group in adam.param_groups:
-        by_step = defaultdict(list)  # a skipped layer falls behind
-        for parameter in group["params"]:
-            if parameter.grad is not None:
-                state = states[parameter]
-                if not state:
-                    moments = ("exp_avg", "exp_avg_sq")
-                    state.update({name: torch.zeros_like(parameter) for name in moments}, step=0)
-                state["step"] += 1
-                by_step[state["step"]].append(parameter)
-        beta1, beta2 = group["betas"]
-        for step, parameters in by_step.items():
-            adamw(
-                parameters,
-                [parameter.grad for parameter in parameters],
-                [states[parameter]["exp_avg"] for parameter in parameters],
-                [states[parameter]["exp_avg_sq"] for parameter in parameters],
-                [],
-                list(torch.full((len(parameters),), step - 1.0, device=parameters[0].device)),
-                fused=True,
-                amsgrad=False,
-                maximize=False,
-                beta1=beta1,
-                beta2=beta2,
-                lr=group["lr"],
-                weight_decay=group["weight_decay"],
-                # fairseq adds epsilon before the bias correction, and torch after it.
-                eps=group["eps"] / math.sqrt(1 - beta2**step),
-            )
+    by_step = defaultdict(list)  # a skipped layer falls behind
+    for parameter in chosen:
+        if parameter.grad is not None:
+            state = states[parameter]
+            if not state:
+                moments = ("exp_avg", "exp_avg_sq")
+                state.update({name: torch.zeros_like(parameter) for name in moments}, step=0)
+            state["step"] += 1
+            by_step[state["step"]].append(parameter)
+    beta1, beta2 = group["betas"]
+    for step, parameters in by_step.items():
+        adamw(
+            parameters,
+            [parameter.grad for parameter in parameters],
+            [states[parameter]["exp_avg"] for parameter in parameters],
+            [states[parameter]["exp_avg_sq"] for parameter in parameters],
+            [],
+            list(torch.full((len(parameters),), step - 1.0, device=parameters[0].device)),
+            fused=True,
+            amsgrad=False,
+            maximize=False,
+            beta1=beta1,
+            beta2=beta2,
+            lr=group["lr"],
+            weight_decay=group["weight_decay"],
+            # fairseq adds epsilon before the bias correction, and torch after it.
+            eps=group["eps"] / math.sqrt(1 - beta2**step),
+        )

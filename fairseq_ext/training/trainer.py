@@ -14,6 +14,8 @@ from omegaconf import DictConfig
 from fairseq_ext.callbacks.blueprint import Blueprint
 from fairseq_ext.checkpoints.restoring import Restoration
 from fairseq_ext.errors import refuse
+from fairseq_ext.models.flags import values_of
+from fairseq_ext.training import muon
 from fairseq_ext.training.cutting import cutting
 from fairseq_ext.training.preflight import preflight
 from fairseq_ext.training.reruns import Rerun
@@ -26,6 +28,8 @@ def follow_run(
     cfg: DictConfig, task: FairseqTask, model: BaseFairseqModel
 ) -> Callable[[Trainer], object] | None:
     """Return what joins a new trainer to the callbacks, under our tasks or if a flag asks."""
+    if isinstance(cfg, DictConfig) and values_of(cfg.optimizer).get("_name") == muon.NAME:
+        muon.prepare_for_muon(cfg, model)
     runner = getattr(task, "runner", None)
     if not isinstance(runner, Runner):
         if not (isinstance(cfg, DictConfig) and SECTION in cfg):

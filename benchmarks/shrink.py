@@ -3,7 +3,7 @@
     python -m benchmarks.shrink english --multi30k DIR --tatoeba DIR --ted DIR
     python -m benchmarks.shrink table
 
-The short studies come after `english`. They take its shape and rate, and its first captions with
+The short studies come after `english`. They take its decoder and rate, and its first captions with
 the teacher's translations of those. Each differs from `short` in one thing.
 
 Multi30k has train, val and test_2016_flickr, each as .en.gz and .de.gz. Tatoeba has
@@ -26,11 +26,10 @@ from fairseq_ext.shrinking.job import WORK
 from fairseq_ext.text.lines import read_lines
 
 MODEL = "google-t5/t5-small"
-CAPTIONS, UPDATES = 4000, 200  # of a short study: about two passes
+CAPTIONS, UPDATES = 4000, 150  # of a short study: about one pass and a half
 SHORT = {
     "short": "--replace-references",
     "short-general": "--replace-references",
-    "short-low-rate": "--replace-references --lr 0.001",
     "short-references": "",
     "short-whole": "--depths 100% --keep-vocabulary",
 }
@@ -54,7 +53,8 @@ def main() -> None:
         parser.error(f"{study} needs the study english")
 
     alone = "--speedup", 5, "--replace-references"
-    further = [*_other_domains(args.tatoeba, args.ted) * (study in ("english", *SHORT)), *given]
+    forgets = study in ("english", "short", "short-general")
+    further = [*_other_domains(args.tatoeba, args.ted) * forgets, *given]
     if study == "english":
         _shrink(MODEL, args.multi30k, "en-de", out, *alone, *further)
     elif study in SHORT:

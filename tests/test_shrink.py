@@ -7,10 +7,12 @@ import pytest
 import yaml
 
 import fairseq_ext
+from fairseq_ext.formats.shrunk import Shape
 from fairseq_ext.shrinking import (
     ShrinkOptions,
     TextOptions,
     course,
+    planning,
     running,
     shrink,
     teacher,
@@ -109,6 +111,23 @@ def test_a_narrower_beam_needs_no_training_and_the_measured_speed_decides(
     assert fairseq_ext.load(out / "model").engine.description.search["beam"] == 2
     speeds["shrunk"] = 0.5
     assert json.loads(ok(*command, out, "--json").out)["speedup"] == 2
+
+
+def test_a_trial_decides_between_shapes_that_are_fast_enough(learned, text, tmp_path, monkeypatch):
+    """Both are estimated from the lower of the two timings of greedy search."""
+    ladders, beam_costs = [[Shape(1, depth, 1)] for depth in (1, 2)], iter([9.0, 2.0])
+
+    def seconds_at(meter, beams):
+        cost = next(beam_costs)
+        return {beam: 1 if beam == 1 else cost for beam in beams}
+
+    monkeypatch.setattr(timing.SpeedMeter, "seconds_at", seconds_at)
+    monkeypatch.setattr(planning, "ladders", lambda *_: ladders)
+    flags = "--lang-pairs en-es --speedup 1.5 --depths 1 --updates 1 --minutes 999"
+    ext("shrink", learned.last, text, flags, "--out", tmp_path / "small")
+    result = stored(tmp_path / "small")
+    assert [result["candidates"][str(shape)] for (shape,) in ladders] == [4, 2]
+    assert result["systems"]["shrunk"]["shape"]["decoder"] == 2
 
 
 def test_a_killed_job_goes_on_to_the_same_model_and_another_job_is_refused(

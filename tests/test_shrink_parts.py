@@ -120,15 +120,16 @@ def test_the_plan_is_the_gentlest_shape_that_is_fast_enough(encoder, decoder, wa
     def speedup(shape):
         return (encoder + 3 * decoder) / (shape.encoder + 3 * shape.decoder)
 
-    shapes = planning.cuts(Shape(encoder, decoder, 4), trims=True)
-    assert (shapes[0].encoder, shapes[0].decoder) == (encoder, decoder)
-    assert all(a.encoder >= b.encoder and a.decoder >= b.decoder for a, b in pairwise(shapes))
-    enough = [each for each in shapes if speedup(each) >= wanted * planning.MARGIN]
-    assert planning.gentlest(shapes, speedup, wanted) == (enough or [Shape(1, 1, 1, True)])[0]
+    for shapes in planning.ladders(Shape(encoder, decoder, 4), trims=True):
+        assert (shapes[0].encoder, shapes[0].decoder) == (encoder, decoder)
+        steps = {(a.encoder - b.encoder, a.decoder - b.decoder) for a, b in pairwise(shapes)}
+        assert steps <= {(1, 0), (0, 1)}
+        enough = [each for each in shapes if speedup(each) >= wanted * planning.MARGIN]
+        assert planning.gentlest(shapes, speedup, wanted) == (enough or [Shape(1, 1, 1, True)])[0]
 
 
 def test_a_deeper_cut_that_measures_slower_is_not_taken():
-    shapes = planning.cuts(Shape(6, 6, 4), False, planning.read_depths(["50%", "1"], 6))
+    (shapes,) = planning.ladders(Shape(6, 6, 4), False, planning.read_depths(["50%", "1"], 6))
     assert planning.gentlest(shapes, lambda shape: {3: 2.0, 1: 0.1}[shape.decoder], 5).decoder == 3
 
 

@@ -260,10 +260,15 @@ class CTranslate2Engine:
         if not (wanted.startswith("int8") and int8_overflows()):
             return asked or "default"
         if asked is None:
-            logger.info("int8 overflows on this processor, so the model computes in float32")
+            _announce_float32()
         else:
             logger.warning("--dtype %s overflows on this processor, which can cost quality", asked)
         return asked or "float32"
+
+
+@cache  # once is enough, however many models a command loads
+def _announce_float32() -> None:
+    logger.info("int8 overflows on this processor, so the model computes in float32")
 
 
 def _is_greedy(search: SearchSettings) -> bool:

@@ -2,12 +2,13 @@
 
 import logging
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from fairseq_ext.formats.shrunk import ORIGINAL, SHRUNK, Shape, Targets
 from fairseq_ext.serving.loading import load_translator
 from fairseq_ext.shrinking import planning, student
 from fairseq_ext.shrinking.job import Job
+from fairseq_ext.shrinking.making import trial_loss
 from fairseq_ext.shrinking.shipping import ship
 from fairseq_ext.shrinking.timing import evenly
 from fairseq_ext.shrinking.verifying import score_set
@@ -59,17 +60,37 @@ def choose_shape(job: Job) -> None:
     state, options, shape = job.state, job.options, job.state.shape
     if state.round.is_planned:
         return
+    if shape is None and job.uncut.beam > 1:
+        _time_greedy_again(job)
     could_be_slow = shape and shape.is_trimmed and state.speedups[str(shape)] >= options.speedup
     if shape is None or (could_be_slow and _speedup_of(job, shape) < options.speedup):
         trims = not options.keep_vocabulary and student.can_trim(job.whole.description)
-        shapes = planning.cuts(job.uncut, trims, job.depths)
-        shapes = [each for each in shapes if student.can_cut(job.whole, each)] or shapes[:1]
-        state.shape = planning.gentlest(shapes, partial(_speedup_of, job), options.speedup)
+        state.shape = _best_of(job, planning.ladders(job.uncut, trims, job.depths))
     if (expected := state.speedups[str(state.shape)]) < options.speedup:
         logger.warning("no shape reaches --speedup %g, so this is the fastest", options.speedup)
     logger.info("The plan: %s, about %.1f times as fast", state.shape, expected)
     state.round.is_planned = True
     job.save()
+
+
+def _best_of(job: Job, ladders: list[list[Shape]]) -> Shape:
+    """Each order of cutting offers its gentlest shape, and a short trial decides between them."""
+    speedup_of, wanted, offers = cache(partial(_speedup_of, job)), job.options.speedup, []
+    for shapes in ladders:
+        possible = [each for each in shapes if student.can_cut(job.whole, each)] or shapes[:1]
+        offers.append(planning.gentlest(possible, speedup_of, wanted))
+    enough = [s for s in dict.fromkeys(offers) if speedup_of(s) >= wanted * planning.MARGIN]
+    if len(enough) > 1:
+        return min(enough, key=partial(trial_loss, job))
+    return max(offers, key=speedup_of)
+
+
+def _time_greedy_again(job: Job) -> None:
+    """Keep the lower gain: all estimates rest on it, and a slow spell can raise it by a third."""
+    beam, name = job.uncut.beam, str(replace(job.uncut, beam=1))
+    seconds = job.meter.seconds_at([beam, 1])
+    logger.info("%s, timed again: %.2f times as fast", name, seconds[beam] / seconds[1])
+    job.state.speedups[name] = min(job.state.speedups[name], seconds[beam] / seconds[1])
 
 
 def _speedup_of(job: Job, shape: Shape) -> float:

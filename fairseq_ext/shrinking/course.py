@@ -16,6 +16,7 @@ from fairseq_ext.shrinking.distilling import (
     in_passes,
     rate_at,
     search_rate,
+    train_briefly,
 )
 from fairseq_ext.shrinking.state import Clock, State
 
@@ -66,8 +67,7 @@ class Course:
         def loss_at(rate: float) -> float:
             if (name := f"{rate:.2g}") not in state.trials:
                 distiller.restart(start)
-                for done, batch in enumerate(islice(in_passes(batches, self._seed), count)):
-                    distiller.update(batch, rate * rate_at((done + 0.5) / count))
+                train_briefly(distiller, batches, count, rate, self._seed)
                 state.trials[name] = min(_HOPELESS, distiller.loss_on(valid))
                 logger.info("Rate %s: validation loss %.3f", name, state.trials[name])
                 self._save_state()

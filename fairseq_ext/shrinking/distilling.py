@@ -1,13 +1,14 @@
 """Trains a student's layers on translations.
 
 The tables of words stay frozen, so the trained weights fit any trimming of the vocabulary. An
-encoder that lost no layer stays frozen too, and reads each batch only once.
+encoder that is frozen too reads each batch only once.
 """
 
 import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from math import inf, isfinite
 from time import perf_counter
 from typing import Any
@@ -198,6 +199,14 @@ class Distiller:
             if states.nbytes <= self._room:
                 batch.states, self._room = states.cpu(), self._room - states.nbytes
         return Encoded(states.to(self._device), source == _PAD, pairs)
+
+
+def train_briefly(
+    distiller: Distiller, batches: list[StudentBatch], updates: int, rate: float, seed: int
+) -> None:
+    """Run the whole schedule in so many updates, as a trial."""
+    for done, batch in enumerate(islice(in_passes(batches, seed), updates)):
+        distiller.update(batch, rate * rate_at((done + 0.5) / updates))
 
 
 def in_passes(batches: list[StudentBatch], seed: int, done: int = 0) -> Iterator[StudentBatch]:

@@ -135,7 +135,7 @@ class Job:
     @property
     def patience(self) -> float:
         """The last timing goes on for about so many seconds."""
-        return min(max(self.state.round.minutes * 60 / 80, 2), 60)
+        return min(max(self.state.round.minutes * 60 / 50, 2), 90)
 
     @property
     def end(self) -> float:

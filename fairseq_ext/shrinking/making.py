@@ -2,16 +2,17 @@
 
 import logging
 from collections import Counter
+from math import inf, isfinite
 from pathlib import Path
 
 from fairseq_ext.checkpoints.trained import TrainedModel
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats import shrunk
-from fairseq_ext.formats.shrunk import TrainingRecord
+from fairseq_ext.formats.shrunk import Shape, TrainingRecord
 from fairseq_ext.serving.export.formats import FAIRSEQ
 from fairseq_ext.shrinking import student
 from fairseq_ext.shrinking.course import Course
-from fairseq_ext.shrinking.distilling import Distiller, make_batches
+from fairseq_ext.shrinking.distilling import USUAL_RATE, Distiller, make_batches, train_briefly
 from fairseq_ext.shrinking.job import Job
 from fairseq_ext.shrinking.shipping import ship
 from fairseq_ext.shrinking.text import Lesson
@@ -20,6 +21,7 @@ from fairseq_ext.shrinking.timing import evenly
 logger = logging.getLogger(__name__)
 
 _WATCHING = 200  # so many validation sentences follow the training
+_TRIAL_UPDATES = 10, 50
 
 
 def make_student(job: Job, shipped: Path) -> TrainingRecord:
@@ -50,11 +52,32 @@ def make_student(job: Job, shipped: Path) -> TrainingRecord:
     )
 
 
+def trial_loss(job: Job, shape: Shape) -> float:
+    """Return the validation loss of a student of this shape, after a hundredth of the time."""
+    model, state = student.cut(job.whole, shape, job.words), job.state
+    fitting = int(0.06 * state.round.minutes / state.original_seconds)  # each as 10 translations
+    updates = min(max(fitting, _TRIAL_UPDATES[0]), _TRIAL_UPDATES[1])
+    rows = job.lessons[:: max(1, len(job.lessons) // (50 * updates))]
+    batches, valid = (make_batches(model, r, job.device) for r in (rows, _validation_rows(job)))
+    if not (batches and valid):
+        return inf
+    distiller = _distiller(job, model, shape)
+    train_briefly(distiller, batches, updates, job.options.lr or USUAL_RATE, job.options.seed)
+    loss = distiller.loss_on(valid)
+    logger.info("%s: validation loss %.3f after %d updates", shape, loss, updates)
+    return loss if isfinite(loss) else inf
+
+
+def _distiller(job: Job, model: TrainedModel, shape: Shape) -> Distiller:
+    """An encoder with two thirds of its layers stays frozen, as more updates then gain more."""
+    return Distiller(model, 3 * shape.encoder < 2 * job.uncut.encoder, job.device)
+
+
 def _distil(job: Job, model: TrainedModel) -> tuple[int, int, str]:
     """Train `model` in place. Return its updates, the sentences in them, and the precision."""
     state, device = job.state, job.device
     assert state.shape is not None
-    distiller = Distiller(model, state.shape.encoder < job.uncut.encoder, device)
+    distiller = _distiller(job, model, state.shape)
     path, seed = job.work / "training.pt", job.options.seed
     course = Course(distiller, path, state, job.clock, job.save, seed)
     if not state.round.is_trained:

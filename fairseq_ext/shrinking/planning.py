@@ -7,7 +7,7 @@ from math import ceil
 from fairseq_ext.errors import UserError
 from fairseq_ext.formats.shrunk import Shape
 
-MARGIN = 1.05
+MARGIN = 1.1
 """A shape must be so much faster than asked, as no two timings are quite the same."""
 LEAST_SHARE, MOST_SHARE = 0.2, 0.6
 
@@ -18,20 +18,26 @@ def narrower_beams(whole: Shape) -> list[Shape]:
     return [Shape(whole.encoder, whole.decoder, beam) for beam in beams]
 
 
-def cuts(whole: Shape, trims: bool, depths: Sequence[int] = ()) -> list[Shape]:
-    """List greedy shapes from the gentlest to the fastest; each is within the one before it.
+def ladders(whole: Shape, trims: bool, depths: Sequence[int] = ()) -> list[list[Shape]]:
+    """List greedy shapes in two orders of cutting; in each, a shape is within the one before it.
 
-    Words go first, then decoder layers down to two. From there the encoder is the cost, so it
-    loses up to half of its layers before the decoder's second layer goes. `depths` name the only
-    decoder depths that are allowed, and leave the encoder whole.
+    Words go first, and then decoder layers: down to half in one order, and to two in the other.
+    Then the encoder loses up to half of its layers, and last both lose the rest. `depths` name the
+    only decoder depths that are allowed, and leave the encoder whole.
     """
-    layers = [(whole.encoder, depth) for depth in sorted(set(depths), reverse=True)]
-    if not layers:
-        least, half = min(2, whole.decoder), ceil(whole.encoder / 2)
-        layers = [(whole.encoder, depth) for depth in range(whole.decoder, least, -1)]
-        layers += [(depth, least) for depth in range(whole.encoder, half - 1, -1)]
-        layers += [(depth, 1) for depth in range(half, 0, -1)]
-    return [Shape(encoder, decoder, 1, trims) for encoder, decoder in dict.fromkeys(layers)]
+
+    def by_way_of(decoder: int) -> list[tuple[int, int]]:
+        half = ceil(whole.encoder / 2)
+        layers = [(whole.encoder, depth) for depth in range(whole.decoder, decoder, -1)]
+        layers += [(depth, decoder) for depth in range(whole.encoder, half, -1)]
+        layers += [(half, depth) for depth in range(decoder, 1, -1)]
+        return layers + [(depth, 1) for depth in range(half, 0, -1)]
+
+    least = min(2, whole.decoder)
+    orders = [by_way_of(each) for each in (max(ceil(whole.decoder / 2), least), least)]
+    if depths:
+        orders = [[(whole.encoder, depth) for depth in sorted(set(depths), reverse=True)]]
+    return [[Shape(*layers, 1, trims) for layers in order] for order in orders]
 
 
 def gentlest(shapes: Sequence[Shape], speedup_of: Callable[[Shape], float], wanted: float) -> Shape:

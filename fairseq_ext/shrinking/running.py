@@ -96,7 +96,8 @@ def _verify(job: Job, shipped: Path, training: TrainingRecord) -> Shrunk:
     state = job.state
     assert state.shape is not None
     logger.info("Scoring and timing the exported model beside the original")
-    timed = min(max(int(job.patience / 4 / state.original_seconds), 128), 1024)
+    batches = int(job.patience / 8 / state.original_seconds / 64)  # which leaves time for 5 rounds
+    timed = 64 * min(max(batches, 2), 16)
     shapes = job.uncut, state.shape
     measured = verify(job.baseline, shipped, shapes, job.text.tests, timed, job.patience)
     return Shrunk(

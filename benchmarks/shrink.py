@@ -117,7 +117,7 @@ def _as_in(english: Path, out: Path) -> list[object]:
         shutil.copytree(english / WORK, out / WORK, ignore=own)
     result = _result(english)
     fixed = "--depths", result.systems[SHRUNK].shape.decoder, "--lr", result.training.lr
-    return [*fixed, "--updates", UPDATES, "--minutes", 10]
+    return [*fixed, "--updates", UPDATES, "--minutes", 25]
 
 
 def _shrink(model: object, text: Path, pairs: str, out: Path, *flags: object) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import count
 
 import pytest
 import yaml
@@ -179,6 +180,16 @@ def test_training_ends_by_the_clock_and_more_minutes_go_on(learned, text, tmp_pa
     first, second = run(0.5), run(1)
     assert 0.4 < first.minutes <= 0.5 and 0.9 < second.minutes <= 1
     assert first.training.updates + 50 < second.training.updates <= len(updates)
+
+
+def test_the_teacher_gets_time_where_scoring_needs_it_all(learned, text, tmp_path, monkeypatch):
+    monkeypatch.setattr(timing.SpeedMeter, "seconds_at", lambda _, beams: dict.fromkeys(beams, 2))
+    ticks = count()
+    monkeypatch.setattr(running.Clock, "now", lambda _: next(ticks) / 100)
+    result = shrink(
+        learned.last, text, "en-es", tmp_path / "out", ShrinkOptions(minutes=1, updates=1)
+    )
+    assert result.training.taught > 64  # which are translated at a time
 
 
 def test_without_references_it_claims_no_bleu_and_all_pairs_of_gates_stay(learned, raw, tmp_path):

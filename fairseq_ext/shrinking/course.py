@@ -101,8 +101,7 @@ class Course:
         plan, clock = self._state.round, self._clock
         if plan.train_from is None:
             plan.train_from, plan.first_update = clock.now(), self.updates
-        # Where the earlier steps have used up the time, a tenth of it is added.
-        start, seconds = plan.train_from, max(end - plan.train_from, 6 * plan.minutes)
+        start, seconds = plan.train_from, max(end - plan.train_from, plan.least_seconds)
         count = _MOST_PASSES * len(batches)
         if plan.updates is not None:
             count = max(plan.updates - plan.first_update, 0)

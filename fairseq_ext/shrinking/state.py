@@ -27,6 +27,11 @@ class Round:
     first_update: int = 0
     is_trained: bool = False
 
+    @property
+    def least_seconds(self) -> float:
+        """Teaching and training each get a tenth of the budget, even where it is used up."""
+        return 6 * self.minutes
+
 
 @dataclass
 class State:

@@ -19,7 +19,8 @@ def teach_in_time(job: Job) -> None:
         return
     if plan.teach_until is None:
         share = _teaching_share(job, sum(not row.target for row in rows[state.rows_taught :]))
-        plan.teach_until = job.clock.now() + share * (job.end - job.clock.now())
+        now = job.clock.now()
+        plan.teach_until = now + max(share * (job.end - now), plan.least_seconds)
     readable = int(_ROWS_PER_TRANSLATION * 60 * plan.minutes / state.original_seconds)
     size = min(max(int(20 / state.original_seconds), 64), 1024)  # rows between two saves
     bar, start = job.progress.add_task("Teaching", total=1), job.clock.now()

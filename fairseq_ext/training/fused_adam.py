@@ -37,7 +37,7 @@ def fused_step(optimizer: FairseqOptimizer) -> None:
 
 
 @torch.no_grad()
-def adam_step(adam: Adam, group: dict[str, Any], chosen: list[torch.Tensor]) -> None:
+def adam_step(adam: Adam, group: dict[str, Any], chosen: list[Any]) -> None:
     """Step the `chosen` parameters of a `group`."""
     states = adam.state
     by_step = defaultdict(list)  # a skipped layer falls behind

@@ -43,15 +43,19 @@ def prepare_for_muon(cfg: DictConfig, model: nn.Module) -> None:
         vars(each)["param_group"] = NAME
 
 
+def _is_marked(parameter: Any) -> bool:
+    return getattr(parameter, "param_group", None) == NAME
+
+
 class _MuonBesideAdam(Adam):
     supports_flat_params = False
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> None:
         for group in self.param_groups:
-            matrices, others = [], []
-            for each in (each for each in group["params"] if each.grad is not None):
-                (matrices if getattr(each, "param_group", None) == NAME else others).append(each)
-            adam_step(self, group, others)
+            adam_step(self, group, [each for each in group["params"] if not _is_marked(each)])
+            matrices = [
+                each for each in filter(_is_marked, group["params"]) if each.grad is not None
+            ]
             for each in matrices:
                 if not self.state[each]:
                     self.state[each]["momentum_buffer"] = torch.zeros_like(each)

@@ -41,7 +41,7 @@ TRIALS = {
     "4-3": Trial(),
     "6-2": Trial(6, 2),
     "low-rate": Trial(rate=USUAL_RATE / 30),
-    "encoder": Trial(trains_encoder=True, updates=45),  # which take as long as the others' 80
+    "encoder": Trial(trains_encoder=True, updates=45),  # about as long as the others' 80
 }
 
 

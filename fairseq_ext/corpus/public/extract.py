@@ -44,14 +44,20 @@ def _named_layout(stems: dict[str, str], tokenised: bool) -> PublishedLayout:
     )
 
 
+_MULTI30K = _named_layout(
+    {"train": "train", "valid": "val", "test": "test_2016_flickr"}, tokenised=False
+)
 LAYOUTS = {
     "ted": PublishedLayout(read=read_ted, tokenised=True, holds=holds_ted),
     "iwslt14": PublishedLayout(read=read_iwslt14, tokenised=True, holds=holds_iwslt14),
     "iwslt15": _named_layout(
         {"train": "train", "valid": "tst2012", "test": "tst2013"}, tokenised=True
     ),
-    "multi30k": _named_layout(multi30k.STEMS, tokenised=False),
-    "multi30k-tokenised": PublishedLayout(read=multi30k.read_tokenised, tokenised=True),
+    "multi30k": _MULTI30K,
+    "multi30k-tokenised": PublishedLayout(
+        read=lambda files, pairs: multi30k.as_published(_MULTI30K.read(files, pairs)),
+        tokenised=True,
+    ),
 }
 
 

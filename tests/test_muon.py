@@ -70,12 +70,17 @@ def test_it_learns_beside_other_methods_and_under_fairseqs_task(data, tmp_path, 
     assert last < first - 0.5
 
 
+def test_where_muir_generates_all_matrices_it_is_adam(data, tmp_path):
+    flags = STATIC, "--muir --muir-warmup 1 --muir-generation 2 --max-update 4"
+    muon, adam = (train(data, tmp_path / n, *flags, "--optimizer", n) for n in ("muon", "adam"))
+    toy.assert_same_weights(muon.last, adam.last)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("--memory-efficient-fp16", "needs fp32 copies"),
         ("--muon-momentum 1", "below 1"),
-        ("--muir", "stores none"),
     ],
 )
 def test_what_it_cannot_step_is_refused(data, tmp_path, flags, message):

@@ -33,6 +33,7 @@ METHODS = {
     f"--freeze-params decoder.layers.0.fc1 {LCA}",
     "nested depths, MUiR, EMA": f"{common.OURS} --train-depths 1,2 --commit-update 4 --muir "
     "--muir-warmup 1 --muir-generation 4 --log-gradient-stats --store-ema",
+    "Muon": f"{common.PLUGIN} --arch deep_transformer --optimizer muon",
     "DLCL, detached norms, distillation": f"{common.PLUGIN} --arch deep_transformer "
     "--residual dlcl --norm-type detach --criterion distillation_cross_entropy "
     "--teacher {teacher} --checkpoint-activations",

@@ -45,7 +45,9 @@ def muon_step(
     for weight, gradient, average in zip(weights, gradients, momenta, strict=True):
         by_shape[weight.shape].append((weight, gradient, average))
     for shape, group in by_shape.items():
-        ahead = [g.lerp(average.lerp_(g, 1 - momentum), momentum) for _, g, average in group]
-        size = rate * _ADAMS_STEP * max(shape) ** 0.5
-        for (weight, *_), step in zip(group, orthogonalised(torch.stack(ahead)), strict=True):
-            weight.mul_(1 - rate * weight_decay).sub_(step, alpha=size)
+        matrices, slopes, averages = zip(*group, strict=True)
+        torch._foreach_lerp_(averages, slopes, 1 - momentum)
+        ahead = torch.stack(slopes).lerp_(torch.stack(averages), momentum)
+        steps = orthogonalised(ahead).contiguous().unbind()
+        torch._foreach_mul_(matrices, 1 - rate * weight_decay)
+        torch._foreach_sub_(matrices, steps, alpha=rate * _ADAMS_STEP * max(shape) ** 0.5)

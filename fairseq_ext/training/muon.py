@@ -1,5 +1,6 @@
 """``--optimizer muon``: Muon for the matrices of the layers, and Adam for all else."""
 
+import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,8 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.methods.muon import muon_step
 from fairseq_ext.training.fused_adam import adam_step
 
+logger = logging.getLogger(__name__)
+
 NAME = "muon"
 
 
@@ -25,7 +28,10 @@ class MuonConfig(FairseqAdamConfig):
 def prepare_for_muon(cfg: DictConfig, model: nn.Module) -> None:
     """Mark the matrices, as an optimiser gets no names. fairseq copies the mark to fp32 masters."""
     if cfg.common.memory_efficient_fp16 or cfg.common.memory_efficient_bf16:
-        raise UserError("--optimizer muon needs fp32 copies of the weights: use --fp16 or --bf16")
+        raise UserError(
+            "--optimizer muon needs fp32 copies of the weights: use --fp16 or --bf16, "
+            "or --optimizer adam"
+        )
     cfg.common.fp16_no_flatten_grads = True
     matrices = [
         module.weight
@@ -35,9 +41,9 @@ def prepare_for_muon(cfg: DictConfig, model: nn.Module) -> None:
         and isinstance(module.weight, nn.Parameter)
     ]
     if not matrices:
-        raise UserError(
-            "--optimizer muon is for the matrices of a Transformer's layers, and this model "
-            "stores none; use --optimizer adam"
+        logger.warning(
+            "Muon is for the matrices of a Transformer's layers, and this model stores none, "
+            "so Adam steps all its weights"
         )
     for each in matrices:
         vars(each)["param_group"] = NAME

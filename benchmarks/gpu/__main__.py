@@ -127,13 +127,14 @@ def _compare(
             *with_ratios(figures, "speed", 1),
             *with_ratios(figures, "peak_bytes", 1e6),
             "" if device is Device.cpu else figures.waits,
+            f"{figures.busy:.0%}" if figures.busy else "",
         ]
         for name, figures in results.items()
     ]
     work, unit, step = title
     memory = "MB added by an update" if device is Device.cpu else "Peak MB"
     against = "/ example", "/ stock"
-    header = [work, unit, *against, memory, *against, f"Our waits {step}"]
+    header = [work, unit, *against, memory, *against, f"Our waits {step}", "GPU busy"]
     common.print_markdown(header, [row + [""] * (len(header) - len(row)) for row in rows])
 
 

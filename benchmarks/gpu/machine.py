@@ -3,10 +3,11 @@
 import gc
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
+from typing import TypeVar
 from unittest.mock import patch
 
 import torch
@@ -14,6 +15,8 @@ import torch
 from benchmarks import stand_in
 from benchmarks.gpu.commands import PRECISIONS
 from benchmarks.stand_in.waits import note
+
+Result = TypeVar("Result")
 
 
 class Device(str, Enum):
@@ -79,6 +82,17 @@ def peak_on_cpu() -> Iterator[Peak]:
     for event in sorted(profile.kineto_results.events(), key=lambda event: event.start_ns()):
         held += event.nbytes() if event.name() == "[memory]" else 0
         peak.bytes = max(peak.bytes, held)
+
+
+def kernel_seconds(work: Callable[[], Result]) -> tuple[Result, float]:
+    """Do the `work`, and also return how long the GPU's kernels and copies ran for it."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        result = work()
+        torch.cuda.synchronize()
+    assert profile.profiler is not None and profile.profiler.kineto_results is not None
+    events = profile.profiler.kineto_results.events()
+    on_gpu = (each for each in events if each.device_type() == torch.autograd.DeviceType.CUDA)
+    return result, sum(each.duration_ns() for each in on_gpu) / 1e9
 
 
 @contextmanager

@@ -10,7 +10,14 @@ from unittest.mock import patch
 
 from benchmarks import common
 from benchmarks.gpu.commands import TRAINING, decided_gates, fairseq
-from benchmarks.gpu.machine import Device, Peak, noting_waits, peak_on_cpu, peak_on_gpu
+from benchmarks.gpu.machine import (
+    Device,
+    Peak,
+    kernel_seconds,
+    noting_waits,
+    peak_on_cpu,
+    peak_on_gpu,
+)
 from benchmarks.stand_in.waits import Waits, recorded
 
 EXAMPLE, STOCK = "fairseq's example", "stock Transformer"
@@ -40,6 +47,8 @@ class Figures:
     peak_bytes: int
     waits: str
     """These are ours, of all."""
+    busy: float
+    """This is the share of the time in which a real GPU works, and elsewhere 0."""
 
 
 class Contest:
@@ -86,7 +95,8 @@ class Contest:
         with peak_on_gpu(self.device) as peak, decided_gates(), stepping:
             fairseq("train", flags)
         waits = f"{watch.waits.ours} of {len(watch.waits.reads)}"
-        return Figures(watch.tokens / watch.seconds, peak.bytes or watch.peak.bytes, waits)
+        speed = watch.tokens / watch.seconds
+        return Figures(speed, peak.bytes or watch.peak.bytes, waits, speed * watch.busy_a_token)
 
     def decode(self, name: str, precision: str) -> Figures:
         """The waits of a step are the difference between a short and a long output."""
@@ -112,15 +122,20 @@ class Contest:
             waits = f"{ours / steps:g} of {whole / steps:g}"
         with peak_on_gpu(self.device) as peak:
             log = generate(self.size.output_length)
-        return Figures(float(re.findall(r"\(([\d.]+) sentences/s", log)[-1]), peak.bytes, waits)
+        sentences, speed = re.findall(r"Translated ([\d,]+) .*?([\d.]+) sentences/s", log)[-1]
+        busy = 0.0
+        if self.device is Device.cuda:
+            _, working = kernel_seconds(lambda: generate(self.size.output_length))
+            busy = working * float(speed) / int(sentences.replace(",", ""))
+        return Figures(float(speed), peak.bytes, waits, busy)
 
 
 class _Stopwatch:
-    """Times these `updates`. Waits and memory are taken from the next, as that slows it down."""
+    """Times these `updates`. Later ones give the other figures, as taking those is slow."""
 
     def __init__(self, device: Device, take_step: Any, updates: range) -> None:
         self.device, self.take_step, self.updates = device, take_step, updates
-        self.tokens, self.seconds = 0, 0.0
+        self.tokens, self.seconds, self.busy_a_token = 0, 0.0, 0.0
         self.waits, self.peak = Waits(), Peak()
         self._start: float | None = None
 
@@ -129,11 +144,14 @@ class _Stopwatch:
         if update == self.updates.start and self._start is None:
             self.device.finish_work()
             self._start = time.perf_counter()
+        parts = [b for each in samples for b in ([each] if "ntokens" in each else each.values())]
+        tokens = sum(batch["ntokens"] for batch in parts)
         if update in self.updates:
-            parts = [
-                b for each in samples for b in ([each] if "ntokens" in each else each.values())
-            ]
-            self.tokens += sum(batch["ntokens"] for batch in parts)
+            self.tokens += tokens
+        if update == self.updates.stop + 1 and self.device is Device.cuda:
+            log, working = kernel_seconds(lambda: self.take_step(trainer, samples))
+            self.busy_a_token = working / tokens
+            return log
         if update != self.updates.stop:
             return self.take_step(trainer, samples)
         self.device.finish_work()

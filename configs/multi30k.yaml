@@ -1,8 +1,9 @@
 # @package _global_
-# Multi30k German to English. Ours: IWSLT14's, scaled down to 29,000 captions.
+# Multi30k German to English. Ours: IWSLT14's model, scaled down to 29,000 captions.
 defaults:
   - _self_
   - base
+  - schedule: muon
   - size: null
   - system: static
   - depth: null
@@ -22,17 +23,8 @@ model:
   dropout: 0.3
   attention_dropout: 0.1
   activation_dropout: 0.1
-optimizer:
-  weight_decay: 0.0001
-lr_scheduler:
-  _name: inverse_sqrt
-  warmup_updates: 2000
-optimization:
-  lr: [0.0015]
-  max_update: 12000
-  update_freq: [1]
 dataset:
   max_tokens: 4096
 checkpoint:
-  save_interval_updates: 200
+  save_interval_updates: 100
   keep_interval_updates: 10

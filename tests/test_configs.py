@@ -4,6 +4,7 @@ import gc
 import shlex
 
 import pytest
+import torch
 import yaml
 
 from fairseq_ext import recipes
@@ -34,6 +35,7 @@ def flags(config, *overrides):
         ("iwslt14", "", False),
         ("iwslt15", "", False),
         ("multi30k", "norm=none", False),
+        ("multi30k", "size=tiny schedule=published", False),
     ],
 )
 def test_a_paper_size_config_takes_an_update(config, overrides, is_gated, data, tmp_path):
@@ -92,6 +94,16 @@ def test_a_multirun_over_seeds_trains_what_the_flags_train(data, tmp_path, quick
     toy.assert_same_weights(
         tmp_path / "checkpoint_last.pt", tmp_path / "repaired/1/checkpoints/checkpoint_last.pt"
     )
+
+
+@pytest.mark.parametrize(("schedule", "optimizer"), [("muon", "muon"), ("published", "adam")])
+def test_hydra_takes_each_schedule(schedule, optimizer, data, tmp_path, quick_starts):
+    config = "--config-dir", recipes.config_folder(), "--config-name", "multi30k"
+    chosen = "size=tiny", f"schedule={schedule}", "optimization.max_update=1", "hydra.run.dir=."
+    run = spawn("fairseq-hydra-train", *config, f"task.data={data}", *chosen, cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    saved = torch.load(tmp_path / "checkpoints/checkpoint_last.pt")
+    assert saved["cfg"]["optimizer"]["_name"] == optimizer
 
 
 def test_hydra_names_a_misspelt_key(data, tmp_path, quick_starts):

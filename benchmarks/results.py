@@ -9,6 +9,9 @@ _TATOEBA = "RAW holds Tatoeba's es, fr, de and nl."
 _SEVEN = "RAW holds Tatoeba's seven languages, as train.es-en.tsv.xz and so on."
 _MULTI30K = "RAW holds Multi30k."
 _STUDIES = {
+    "race": ("race", f"The CPU time to a BLEU of 35, against stock fairseq. {_MULTI30K}"),
+    "schedules": ("schedules", f"Whole runs with Muon against Adam. {_MULTI30K}"),
+    "converged": ("converged", f"Depths, gates and norms at convergence. {_MULTI30K}"),
     "depth": ("nesting", f"Nested depths against their baselines. {_TATOEBA}"),
     "defaults": ("defaults", f"The gates' defaults against tuned flags. {_TATOEBA}"),
     "kinship": ("kinship", f"Do related languages keep the same layers? {_SEVEN}"),

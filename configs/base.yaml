@@ -16,7 +16,6 @@ model:
   encoder_attention_heads: 4
   decoder_attention_heads: 4
 optimizer:
-  _name: adam
   adam_betas: 0.9,0.98
 checkpoint:
   no_epoch_checkpoints: true

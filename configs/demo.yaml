@@ -17,6 +17,8 @@ model:
   train_depths: 1,2,4
   share_all_embeddings: true
   dropout: 0.0
+optimizer:
+  _name: adam
 lr_scheduler:
   _name: polynomial_decay
   warmup_updates: 120

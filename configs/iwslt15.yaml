@@ -23,6 +23,7 @@ model:
   attention_dropout: 0.1
   activation_dropout: 0.1
 optimizer:
+  _name: adam
   weight_decay: 0.0001
 lr_scheduler:
   _name: inverse_sqrt

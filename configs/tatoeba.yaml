@@ -17,6 +17,8 @@ model:
   encoder_ffn_embed_dim: 512
   share_all_embeddings: true
   dropout: 0.0
+optimizer:
+  _name: muon
 lr_scheduler:
   _name: polynomial_decay
   warmup_updates: 200

@@ -23,6 +23,7 @@ model:
   dropout: 0.3
   attention_dropout: 0.3
 optimizer:
+  _name: adam
   adam_eps: 1.0e-06
 lr_scheduler:
   _name: inverse_sqrt

@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
@@ -38,6 +39,13 @@ def fairseq(command: str, flags: str) -> str:
         finally:
             logging.root.setLevel(level)
     return printed.getvalue()
+
+
+def cpu_seconds_of_training(flags: str) -> float:
+    torch.set_num_threads(1)
+    start = time.process_time()
+    fairseq("train", f"{flags} --cpu")
+    return time.process_time() - start
 
 
 def validation_loss(log: str) -> float:

@@ -28,7 +28,9 @@ SMALL_TRANSLATOR = (
     "--max-tokens-valid 4000 --required-batch-size-multiple 1"
 )
 
-_SHARED = "size=small checkpoint.save_interval_updates=0 common.log_format=json"
+_SHARED = (
+    "size=small optimizer._name=adam checkpoint.save_interval_updates=0 common.log_format=json"
+)
 _VOCABULARY = 2000
 
 

@@ -10,6 +10,8 @@ model:
   dropout: 0.0
   attention_dropout: 0.0
   activation_dropout: 0.0
+optimizer:
+  _name: muon
 lr_scheduler:
   _name: polynomial_decay
   warmup_updates: 100

@@ -1,12 +1,15 @@
 """What protects a long run: checks at the start, resuming, and the earlier run in its folder."""
 
 import copy
+import gc
+import multiprocessing
 import shutil
 from argparse import Namespace
 from collections import namedtuple
 
 import pytest
 import torch
+from fairseq.trainer import Trainer
 
 from fairseq_ext import UserError
 from fairseq_ext.analysis import lca
@@ -257,3 +260,20 @@ def test_the_log_can_be_read(learned):
     assert "gate_kl" in lines[0]
     assert [key for key in [*lines[-1], *logged(learned, "train")[-1]] if "gate_" in key] == []
     assert float(lines[-1]["decoder_depth"]) == 2
+
+
+@pytest.mark.parametrize("flags", [RECORDED, f"{STATIC} --max-valid-steps 1 --data-buffer-size 0"])
+def test_the_processes_that_load_data_do_not_pile_up(data, tmp_path, monkeypatch, flags):
+    counts, begin = [], Trainer.begin_epoch
+
+    def counting(*args):
+        counts.append(len(multiprocessing.active_children()))
+        begin(*args)
+
+    monkeypatch.setattr(Trainer, "begin_epoch", counting)
+    gc.disable()  # in a real run, a full collection is many epochs away
+    try:
+        train(data, tmp_path, flags, "--train-subset valid --num-workers 1 --max-epoch 4")
+    finally:
+        gc.enable()
+    assert counts[1:] == [counts[0] + 1] * 3  # the last validation's

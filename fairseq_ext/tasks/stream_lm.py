@@ -65,6 +65,7 @@ class ExtStreamLMTask(ExtLanguageModelingTask):
             buffer_size=data_buffer_size,
             disable_shuffling=True,
             skip_remainder_batch=skip_remainder_batch,
+            reuse_dataloader=True,  # only then does it keep the loader, whose processes we stop
         )
 
     def eval_lm_dataloader(self, dataset: FairseqDataset, **options: Any) -> CountingIterator:

@@ -17,6 +17,7 @@ from fairseq_ext.errors import refuse
 from fairseq_ext.models.flags import values_of
 from fairseq_ext.training import muon
 from fairseq_ext.training.cutting import cutting
+from fairseq_ext.training.loaders import stopping_replaced_loaders
 from fairseq_ext.training.preflight import preflight
 from fairseq_ext.training.reruns import Rerun
 from fairseq_ext.training.runner import SECTION, Runner
@@ -58,6 +59,8 @@ class _Start:
         trainer.consolidate_optimizer = functools.partial(
             self._announce_save, trainer.consolidate_optimizer
         )
+        trainer.get_train_iterator = stopping_replaced_loaders(trainer.get_train_iterator)
+        trainer.get_valid_iterator = stopping_replaced_loaders(trainer.get_valid_iterator)
         self._once("get_train_iterator", self._count_batches)
         self._once("begin_epoch", self._begin_first_epoch)
         if trainer.cfg.ema.store_ema and runner.training.description is not None:
@@ -72,9 +75,11 @@ class _Start:
         consolidate()
 
     def _once(self, name: str, wrapper: Callable[..., object]) -> None:
+        method = getattr(self.trainer, name)
+
         def call(*args: object, **kwargs: object) -> object:
-            delattr(self.trainer, name)
-            return wrapper(getattr(self.trainer, name), *args, **kwargs)
+            setattr(self.trainer, name, method)
+            return wrapper(method, *args, **kwargs)
 
         setattr(self.trainer, name, call)
 

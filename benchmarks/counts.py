@@ -28,6 +28,7 @@ PHASES = {"While the gates learn": "", "After the commit": "--soft-update 0 --co
 
 def main(data: Path) -> None:
     """DATA is a data-bin of en-es, en-fr, en-de and en-nl."""
+    # In bf16, attention takes another path on the CPU, so fp16 stands for both on a GPU.
     common.print_machine()
     _activations()
     _operations(data)
@@ -38,7 +39,7 @@ def main(data: Path) -> None:
 def _activations() -> None:
     rows = []
     for width, attention_dropout in ((32, 0.0), (512, 0.0), (32, 0.1)):
-        for name, dtype in (("fp32", torch.float32), ("bf16", torch.bfloat16)):
+        for name, dtype in (("fp32", torch.float32), ("fp16", torch.float16)):
             stock, *ours = (
                 saved_bytes(arch, width, dtype, attention_dropout)
                 for arch in ("transformer", "deep_transformer", "latent_transformer")
@@ -104,12 +105,12 @@ def _in_each_phase(data: Path, precision: str, on_stand_in: bool = False) -> lis
 
 
 def _operations(data: Path) -> None:
-    counts = zip(PHASES, _in_each_phase(data, "fp32"), _in_each_phase(data, "bf16"), strict=True)
+    counts = zip(PHASES, _in_each_phase(data, "fp32"), _in_each_phase(data, "fp16"), strict=True)
     rows = [
         [phase, f"{a.operations:,}", f"{b.operations:,}", f"{b.operations / a.operations:.2f}"]
         for phase, a, b in counts
     ]
-    common.print_markdown(["Operations in an update", "fp32", "bf16", "Ratio"], rows)
+    common.print_markdown(["Operations in an update", "fp32", "fp16", "Ratio"], rows)
 
 
 def _waits(data: Path) -> None:

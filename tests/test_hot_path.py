@@ -54,6 +54,21 @@ def test_fused_attention_equals_the_written_out_one(length, blocked):
     assert_close(*results)
 
 
+def test_attention_that_learns_in_bf16_avoids_the_cpus_slow_kernel_and_stays_near_fp32():
+    config = StackConfig(words=9, layers=1, width=16, heads=4, head_width=4, ffn_width=8)
+    attention, given, results = Attention(config, 16), torch.randn(5, 12, 16), []
+    for dtype in (torch.float32, torch.bfloat16):
+        x, attention = given.to(dtype).requires_grad_(), attention.to(dtype)
+        bias = attention_bias(torch.ones(12, 12).triu(1).bool(), dtype)
+        with torch.profiler.profile() as profile:
+            y = attention(*attention.queries_keys_and_values(x), bias, need_weights=False)[0]
+        is_fused = any("scaled_dot_product" in each.name for each in profile.events())
+        assert is_fused == (dtype == torch.float32)
+        results.append((y.float(), torch.autograd.grad(y.square().sum(), x)[0].float()))
+    for exact, rounded in zip(*results, strict=True):
+        assert (exact - rounded).norm() < 0.03 * exact.norm()
+
+
 def test_dropout_passes_the_gradient_of_what_it_kept():
     x = torch.ones(50, 7, requires_grad=True)
     y = Dropout(0.3)(x)

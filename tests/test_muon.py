@@ -26,7 +26,8 @@ def test_the_singular_vectors_stay_and_their_values_come_near_one(rows, columns,
 
 
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="torch has it from 2.9")
-def test_the_steps_are_torchs_to_the_rounding_of_bfloat16():
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16])
+def test_the_steps_are_torchs_to_the_rounding_of_bfloat16(dtype):
     start = [torch.randn(shape) for shape in ((8, 24), (24, 8), (8, 24))]
     ours, theirs = ([each.clone() for each in start] for _ in range(2))
     momenta = list(map(torch.zeros_like, start))
@@ -34,13 +35,13 @@ def test_the_steps_are_torchs_to_the_rounding_of_bfloat16():
     for _ in range(4):
         for each in theirs:
             each.grad = torch.randn_like(each)
-        muon_step(ours, [each.grad for each in theirs], momenta, 0.1, 0.9, 0.05)
+        muon_step(ours, [each.grad for each in theirs], momenta, 0.1, 0.9, 0.05, dtype)
         peer.step()
     for before, one, other in zip(start, ours, theirs, strict=True):
         assert (one - other).norm() < 0.05 * (other - before).norm()
 
 
-@pytest.mark.parametrize("precision", ["", "--fp16 --fp16-init-scale 4"])
+@pytest.mark.parametrize("precision", ["", "--fp16 --fp16-init-scale 4", "--bf16"])
 def test_only_the_layers_matrices_leave_adam_and_a_run_resumes(data, tmp_path, precision):
     whole = train(data, tmp_path / "whole", STATIC, precision, "--max-update 4")
     saved = torch.load(whole.last)

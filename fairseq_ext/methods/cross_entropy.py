@@ -1,5 +1,6 @@
 """The output layer and its label-smoothed loss in one step, a few rows at a time."""
 
+import math
 from typing import Any
 
 import torch
@@ -61,7 +62,8 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
             logits = (rows @ weight.T).to(wide)
             logits -= logits.amax(1, keepdim=True)
             of_target, of_all_words = logits.gather(1, target), logits.sum(1, keepdim=True)
-            total = logits.exp_().sum(1, keepdim=True)
+            # On AMD's processors, exp2 takes a quarter of exp's time.
+            total = logits.mul_(math.log2(math.e)).exp2_().sum(1, keepdim=True)
             log_total = total.log()
             nll.append(log_total - of_target)
             nll_of_all_words.append(vocabulary * log_total - of_all_words)

@@ -36,10 +36,12 @@ def muon_step(
     rate: float,
     momentum: float,
     weight_decay: float,
+    dtype: torch.dtype | None = None,
 ) -> None:
     """Update the `momenta` and the `weights` in place, with Nesterov's look ahead.
 
-    The step is scaled to the size of Adam's, so that one rate serves both.
+    The step is scaled to the size of Adam's, so that one rate serves both. Its direction is
+    computed in `dtype`, by default that of the weights.
     """
     by_shape = defaultdict(list)
     for weight, gradient, average in zip(weights, gradients, momenta, strict=True):
@@ -48,6 +50,6 @@ def muon_step(
         matrices, slopes, averages = zip(*group, strict=True)
         torch._foreach_lerp_(averages, slopes, 1 - momentum)
         ahead = torch.stack(slopes).lerp_(torch.stack(averages), momentum)
-        steps = orthogonalised(ahead).contiguous().unbind()
+        steps = orthogonalised(ahead.to(dtype)).to(ahead.dtype).contiguous().unbind()
         torch._foreach_mul_(matrices, 1 - rate * weight_decay)
         torch._foreach_sub_(matrices, steps, alpha=rate * _ADAMS_STEP * max(shape) ** 0.5)

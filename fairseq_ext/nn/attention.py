@@ -87,7 +87,9 @@ class Attention(nn.Module):
         """
         rate, weights = self.dropout_module.rate, None
         # The CPU's kernel has no dropout, and torch's fallback keeps fp32 copies of everything.
-        if need_weights or (rate and queries.is_cpu):
+        # In bf16, that kernel's backward pass can take longer than the rest of an update.
+        learns_in_bf16 = queries.requires_grad and queries.dtype == torch.bfloat16
+        if need_weights or (queries.is_cpu and (rate or learns_in_bf16)):
             weights = self._weights(queries, keys, bias)
             mixed = (self.dropout_module(weights) @ values).transpose(1, 2)
         elif self.training and queries.is_cpu and _are_short(queries, keys):
@@ -99,8 +101,10 @@ class Attention(nn.Module):
 
     def _weights(self, queries: Tensor, keys: Tensor, bias: Tensor | None) -> Tensor:
         scores = (queries * self.scaling) @ keys.transpose(-1, -2)
-        # The kernel sums in fp32 whatever its input.
-        return (scores if bias is None else scores + bias).softmax(-1).to(queries.dtype)
+        scores = scores if bias is None else scores + bias
+        # The kernel sums in fp32 whatever its input, but the CPU's is slow on short rows of bf16.
+        widens = scores.is_cpu and scores.dtype == torch.bfloat16
+        return scores.softmax(-1, torch.float32 if widens else None).to(queries.dtype)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from fairseq.optim import register_optimizer
 from fairseq.optim.adam import Adam, FairseqAdam, FairseqAdamConfig
-from omegaconf import DictConfig
+from omegaconf import II, DictConfig
 from torch import Tensor, nn
 
 from fairseq_ext.errors import UserError
@@ -23,6 +23,7 @@ NAME = "muon"
 @dataclass
 class MuonConfig(FairseqAdamConfig):
     muon_momentum: float = field(default=0.95, metadata={"help": "the momentum of the matrices"})
+    bf16: bool = II("common.bf16")
 
 
 def prepare_for_muon(cfg: DictConfig, model: nn.Module) -> None:
@@ -55,6 +56,7 @@ def _is_marked(parameter: Any) -> bool:
 
 class _MuonBesideAdam(Adam):
     supports_flat_params = False
+    direction_dtype: torch.dtype | None = None
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> None:
         for group in self.param_groups:
@@ -72,6 +74,7 @@ class _MuonBesideAdam(Adam):
                 group["lr"],
                 group["momentum"],
                 group["weight_decay"],
+                self.direction_dtype,
             )
 
 
@@ -83,6 +86,7 @@ class FairseqMuon(FairseqAdam):
         self.cfg = cfg
         self._optimizer = _MuonBesideAdam(params, **super().optimizer_config)
         self._optimizer.param_groups[0]["momentum"] = cfg.muon_momentum
+        self._optimizer.direction_dtype = torch.bfloat16 if cfg.bf16 else None
 
     @property
     def optimizer_config(self) -> dict[str, Any]:

@@ -10,9 +10,8 @@ _SEVEN = "RAW holds Tatoeba's seven languages, as train.es-en.tsv.xz and so on."
 _MULTI30K = "RAW holds Multi30k."
 _STUDIES = {
     "race": ("race", f"The CPU time to a BLEU of 35, against stock fairseq. {_MULTI30K}"),
-    "schedules": ("schedules", f"Whole runs with Muon against Adam. {_MULTI30K}"),
     "converged": ("converged", f"Depths, gates and norms at convergence. {_MULTI30K}"),
-    "depth": ("nesting", f"Nested depths against their baselines. {_TATOEBA}"),
+    "rankings": ("rankings", f"Ways to rank the layers of nested depths. {_TATOEBA}"),
     "defaults": ("defaults", f"The gates' defaults against tuned flags. {_TATOEBA}"),
     "kinship": ("kinship", f"Do related languages keep the same layers? {_SEVEN}"),
     "gate-sources": ("gate_sources", f"Gates from the languages and the input. {_MULTI30K}"),
@@ -21,7 +20,7 @@ _STUDIES = {
     "halve-roberta": ("halving_roberta", f"Download roberta-base, and halve it. {_MULTI30K}"),
     "pruning": ("pruning", f"Pruning by LCA against its controls. {_MULTI30K}"),
     "frozen": ("frozen_embeddings", f"What frozen embeddings cost, and why. {_TATOEBA}"),
-    "norms": ("adanorm", f"AdaNorm against LayerNorm, both tuned. {_MULTI30K}"),
+    "norms": ("adanorm", f"AdaNorm's settings, and the norms without a gain. {_MULTI30K}"),
     "muir-transformer": ("muir_transformer", f"MUiR against plain Transformers. {_MULTI30K}"),
     "muir-domains": ("muir_domains", "MUiR across domains. RAW holds cifar10, ptb and binding."),
     "muir-sequence": ("muir_sequence", f"A second pair, after the first. {_MULTI30K}"),

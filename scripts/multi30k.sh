@@ -12,6 +12,11 @@ source "$(dirname "$0")/common.sh"
 corpus=multi30k pairs=de-en folder=runs/multi30k
 if [[ " $* " == *" size=tiny "* ]]; then
   corpus=multi30k-tokenised pairs=en-de folder=runs/multi30k-tiny
+  # A processor with bf16 trains twice as fast in it. A later --precision overrides this one.
+  if grep -qs avx512_bf16 /proc/cpuinfo && ! command -v nvidia-smi >/dev/null &&
+    [[ ! " $* " =~ \ --(fp16|amp)\  ]]; then
+    set -- --precision bf16 "$@"
+  fi
 fi
 read_arguments "$folder" "$@"
 

@@ -9,8 +9,9 @@ import shutil
 import numpy as np
 import pytest
 
+from fairseq_ext.analysis.scoring.significance import bleu_lead_interval
 from fairseq_ext.formats.scores import Evaluation, PairScores
-from fairseq_ext.text.scoring import make_metric
+from fairseq_ext.text.scoring import Scorer, make_metric
 from tests import toy
 from tests.commands import ROOT, ext, logged, ok, spawn
 
@@ -157,3 +158,15 @@ def test_save_replaces_its_own_files_and_refuses_those_without_a_checksum(tmp_pa
     for flags in ("--lang-pairs en-de", "--lang-pairs de-en", "--tokenised"):
         ok(*command, flags)
     assert "chrf++" in Evaluation.find(tmp_path).signatures
+
+
+def test_an_interval_pairs_the_sentences_and_averages_the_seeds():
+    draw, scorer = random.Random(0), Scorer("none")
+    references = [" ".join(draw.choices("abcdefgh", k=12)) for _ in range(60)]
+    poor = [line[: -2 * draw.randrange(1, 6)] for line in references]
+    good, bad = [references, references], [poor, references]
+    assert bleu_lead_interval(scorer, [bad], [bad]) == [0, 0]
+    low, high = bleu_lead_interval(scorer, [good], [bad])
+    assert 0 < low < 100 - scorer.score("bleu", *bad)[0] < high < low + 15
+    halved = bleu_lead_interval(scorer, [good, bad], [bad])
+    assert halved == pytest.approx([low / 2, high / 2])

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 import fairseq_ext
+from fairseq_ext.analysis.scoring import significance
 from fairseq_ext.formats.shrunk import Shape
 from fairseq_ext.shrinking import (
     ShrinkOptions,
@@ -44,7 +45,7 @@ def speeds(monkeypatch):
     monkeypatch.setattr(timing.SpeedMeter, "seconds_at", seconds_at)
     monkeypatch.setattr(timing.SpeedMeter, "gain_of", gain_of)
     monkeypatch.setattr(verifying, "best_seconds", lambda works, _: {n: last[n] for n in works})
-    monkeypatch.setattr(verifying, "_RESAMPLES", 20)
+    monkeypatch.setattr(significance, "RESAMPLES", 20)
     monkeypatch.setattr(running, "write_report", lambda *_: None)
     return last
 

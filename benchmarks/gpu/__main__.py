@@ -9,7 +9,6 @@ from collections.abc import Callable
 from concurrent.futures import Executor, ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 import typer
@@ -17,9 +16,7 @@ import typer
 from benchmarks import common
 from benchmarks.gpu import corpus, speed
 from benchmarks.gpu.checks import TOLERANCES, Checks
-from benchmarks.gpu.machine import Device
-
-Result = TypeVar("Result")
+from benchmarks.gpu.machine import Device, Result
 
 LARGE = speed.Size(encoder=6, decoder=12, width=512, tokens=4096, updates=15, output_length=30)
 SMALL = speed.Size(encoder=1, decoder=2, width=64, tokens=400, updates=3, output_length=6)

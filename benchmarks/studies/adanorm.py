@@ -51,10 +51,7 @@ def run(raw: Path, out: Path) -> None:
             for scope, rate in product(SCOPES, RATES)
         ],
     )
-    systems = {
-        f"LayerNorm {best(plain)}": layernorm(*best(plain), FINAL),
-        f"AdaNorm {best(ours)}": adanorm(*best(ours), FINAL),
-    } | {
+    systems = {f"LayerNorm {best(plain)}": layernorm(*best(plain), FINAL)} | {
         f"`{norm}`, as LayerNorm": f"{layernorm(*best(plain), FINAL)} --norm-type {norm}"
         for norm in ABLATIONS
     }

@@ -11,16 +11,19 @@ from fairseq.trainer import Trainer
 
 from benchmarks.common import print_markdown
 from benchmarks.gpu.commands import fairseq
-from benchmarks.studies.intervals import paired_interval
 from benchmarks.studies.recipe_runs import METRIC, Run, finish_all, training_flags
+from fairseq_ext.analysis.scoring.significance import bleu_lead_interval
+from fairseq_ext.formats.scores import Evaluation
+from fairseq_ext.text.scoring import Scorer
 
 PAIRS, SEEDS, DEPTHS = "en-de,en-fr,en-cs", (1, 2), (1, 2, 4)
-UPDATES = 3000
+UPDATES = 4400
 NESTED_UPDATES = UPDATES * 8 // 10
 """These take about half the time of the three static runs."""
 SHARED = (
-    "size=tiny model.post_norm=false model.dropout=0.2 dataset.max_tokens=16384 "
-    "optimization.lr=[0.012]"
+    "size=small task.eval_bleu=false dataset.max_tokens=4096 "
+    "model.encoder_attention_heads=2 model.decoder_attention_heads=2 "
+    "optimization.lr=[0.01] checkpoint.save_interval_updates=400"
 )
 ADANORM = "+model.norm_scope=all +model.adanorm_scale=1"
 SYSTEMS = {
@@ -39,7 +42,7 @@ ROWS = [
     ("adanorm", 4),
     ("twice-as-long", 4),
 ]
-_TIMED_UPDATES = 40
+_TIMED_UPDATES = 200
 
 
 def overrides(system: str, updates: int | None = None) -> str:
@@ -53,7 +56,7 @@ def plan(out: Path) -> dict[str, list[Run]]:
         system: [
             Run(
                 out / f"{system}-seed{seed}",
-                f"{overrides(system)} common.seed={seed}",
+                f"{overrides(system)} common.seed={seed} --precision bf16",
                 PAIRS,
                 DEPTHS[:-1] if system == "nested" else (),
             )
@@ -84,13 +87,24 @@ def print_scores(runs: dict[str, list[Run]]) -> None:
                 *(f"{score:.2f}" for score in by_pair),
                 f"{fmean(each.mean(METRIC) for each in seeds):.2f}",
                 ", ".join(f"{each.mean(METRIC):.2f}" for each in seeds),
-                "" if system.startswith("static") else paired_interval(seeds, static, METRIC),
+                "" if system.startswith("static") else _lead(seeds, static),
                 f"{fmean(each[max(each)] for each in losses):.3f}",
                 f"{fmean(map(_fall_in_last_tenth, losses)):.3f}",
             ]
         )
     scores = *PAIRS.split(","), "Mean", "By seed", "Against static"
     print_markdown(["System", "Depth", *scores, "Validation loss", "Its last fall"], rows)
+
+
+def _lead(ours: list[Evaluation], theirs: list[Evaluation]) -> str:
+    """Write the difference of the means over seeds and pairs, and its 95% interval."""
+    first, second = (fmean(each.mean(METRIC) for each in seeds) for seeds in (ours, theirs))
+    texts = (
+        [pair.scored(METRIC) for each in seeds for pair in each.pairs.values()]
+        for seeds in (ours, theirs)
+    )
+    low, high = bleu_lead_interval(Scorer("none"), *texts)
+    return f"{first - second:+.2f} ({low:+.2f} to {high:+.2f})"
 
 
 def _fall_in_last_tenth(losses: dict[int, float]) -> float:
@@ -100,6 +114,7 @@ def _fall_in_last_tenth(losses: dict[int, float]) -> float:
 
 def print_times(data: Path) -> None:
     """Runs side by side disturb each other, so time a short copy of each, with all its phases."""
+    torch.set_num_threads(1)
     systems = [*(f"static-{depth}" for depth in DEPTHS), "nested"]
     _seconds_an_update(systems[0], data)  # warms the kernels up
     seconds = [_seconds_an_update(each, data) * SYSTEMS[each][1] for each in systems]
@@ -114,12 +129,11 @@ def _seconds_an_update(system: str, data: Path) -> float:
     def timed_step(*args: object) -> object:
         start = time.perf_counter()
         log = take_step(*args)
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
         seconds.append(time.perf_counter() - start)
         return log
 
     flags = training_flags(f"{overrides(system, _TIMED_UPDATES)} lr_scheduler.warmup_updates=1")
+    flags += " --bf16 --cpu --disable-validation --no-save"
     with tempfile.TemporaryDirectory() as run, patch.object(Trainer, "train_step", timed_step):
-        fairseq("train", f"{data} {flags} --disable-validation --no-save --save-dir {run}")
+        fairseq("train", f"{data} {flags} --save-dir {run}")
     return fmean(seconds[1:])

@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
+from fairseq_ext.analysis.scoring.significance import bleu_lead_interval
 from fairseq_ext.formats.exported import megabytes
 from fairseq_ext.formats.shrunk import (
     GREEDY,
@@ -22,10 +21,9 @@ from fairseq_ext.shrinking.shipping import engine_of
 from fairseq_ext.shrinking.teacher import TextTeacher, translate_lines
 from fairseq_ext.shrinking.text import HeldOut
 from fairseq_ext.shrinking.timing import best_seconds, evenly, translating
-from fairseq_ext.text.scoring import Scorer, bleu_from_counts, make_metric
+from fairseq_ext.text.scoring import Scorer, make_metric
 from fairseq_ext.text.tokenisers import default_tokeniser
 
-_RESAMPLES = 1000
 _CHANGES = 10
 
 
@@ -84,6 +82,7 @@ def score_set(text: HeldOut, outputs: Mapping[str, Sequence[str]]) -> SetScores:
     """Score each system's `outputs`, among which are those of ORIGINAL and of SHRUNK."""
     references, original = text.references, outputs[ORIGINAL]
     scorer = Scorer(default_tokeniser(text.pair.target, references[0] if references else original))
+    before, after = ([outputs[name], *references] for name in (ORIGINAL, SHRUNK))
 
     def scores(metric: str, *against: Sequence[str]) -> dict[str, float]:
         named = outputs.items() if against else ()
@@ -97,28 +96,10 @@ def score_set(text: HeldOut, outputs: Mapping[str, Sequence[str]]) -> SetScores:
         agreement=scores("chrf", original),
         bleu=scores("bleu", *references),
         chrf=scores("chrf", *references),
-        loss_interval=_loss_interval(scorer, outputs, references) if references else None,
+        loss_interval=bleu_lead_interval(scorer, [before], [after]) if references else None,
         signature=scorer.score("bleu", original, *references)[1] if references else None,
         changed_most=_changed_most(text, original, outputs[SHRUNK]),
     )
-
-
-def _loss_interval(
-    scorer: Scorer, outputs: Mapping[str, Sequence[str]], references: list[list[str]]
-) -> list[float]:
-    """Resample the sentences, the same ones for both systems."""
-
-    def counts(system: str) -> np.ndarray:
-        rows = zip(outputs[system], *references, strict=True)
-        return np.array([scorer.bleu_counts(*([line] for line in row)) for row in rows])
-
-    before, after, random = counts(ORIGINAL), counts(SHRUNK), np.random.default_rng(0)
-    losses = []
-    for _ in range(_RESAMPLES):
-        drawn = random.integers(len(before), size=len(before))
-        first, second = (bleu_from_counts(each[drawn].sum(0).tolist()) for each in (before, after))
-        losses.append(first - second)
-    return [float(each) for each in np.percentile(losses, [2.5, 97.5])]
 
 
 def _changed_most(text: HeldOut, original: Sequence[str], shrunk: Sequence[str]) -> list[Change]:

@@ -2,13 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
+from statistics import fmean
 
+import numpy as np
 from sacrebleu.significance import PairedTest, Result
 
 from fairseq_ext.formats.scores import Evaluation
-from fairseq_ext.text.scoring import Scorer, as_streams, make_metric
+from fairseq_ext.text.scoring import Scorer, as_streams, bleu_from_counts, make_metric
 
 RESAMPLES = 1000
+
+Texts = Sequence[Sequence[str]]
+"""The hypotheses come first, and then each set of references."""
 
 
 def pooled(
@@ -38,3 +43,26 @@ def p_value(
     theirs, ours = (r for column in test()[1].values() for r in column if isinstance(r, Result))
     # sacreBLEU counts the resamples that differ by strictly more, so it finds a tie significant.
     return 1.0 if ours.score == theirs.score or ours.p_value is None else float(ours.p_value)
+
+
+def bleu_lead_interval(
+    scorer: Scorer, system: Sequence[Texts], baseline: Sequence[Texts]
+) -> list[float]:
+    """Return the 95% interval of the system's mean BLEU less the baseline's.
+
+    Each has a `Texts` for every seed or target language. All translate the same sources, and so
+    share each resample.
+    """
+
+    def counts(texts: Texts) -> np.ndarray:
+        rows = zip(*texts, strict=True)
+        return np.array([scorer.bleu_counts(*([line] for line in row)) for row in rows])
+
+    def mean_bleu(tables: list[np.ndarray], drawn: np.ndarray) -> float:
+        return fmean(bleu_from_counts(each[drawn].sum(0).tolist()) for each in tables)
+
+    ours, theirs = ([counts(texts) for texts in side] for side in (system, baseline))
+    sentences, random = len(ours[0]), np.random.default_rng(0)
+    draws = (random.integers(sentences, size=sentences) for _ in range(RESAMPLES))
+    leads = [mean_bleu(ours, drawn) - mean_bleu(theirs, drawn) for drawn in draws]
+    return [float(each) for each in np.percentile(leads, [2.5, 97.5])]

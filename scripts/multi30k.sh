@@ -4,6 +4,7 @@
 #   scripts/multi30k.sh [FOLDER or ARCHIVE] [options]
 #
 # size=tiny is Transformer-Tiny by its paper's protocol: English to German, on lower-cased tokens.
+# On a processor with bf16, its default --precision is bf16.
 # PAIRS=en-de,en-fr,en-cs chooses other pairs.
 
 # shellcheck source=scripts/common.sh

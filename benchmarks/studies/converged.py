@@ -1,4 +1,4 @@
-"""Static, nested and gated depths, and AdaNorm, each trained to convergence on three pairs."""
+"""Static, nested and gated depths, and AdaNorm, each trained for 20 epochs of three pairs."""
 
 import tempfile
 import time
@@ -16,8 +16,8 @@ from fairseq_ext.analysis.scoring.significance import bleu_lead_interval
 from fairseq_ext.formats.scores import Evaluation
 from fairseq_ext.text.scoring import Scorer
 
-PAIRS, SEEDS, DEPTHS = "en-de,en-fr,en-cs", (1, 2), (1, 2, 4)
-UPDATES = 4400
+PAIRS, SEEDS, DEPTHS = "en-de,en-fr,en-cs", (1,), (1, 2, 4)
+UPDATES = 8800
 NESTED_UPDATES = UPDATES * 8 // 10
 """These take about half the time of the three static runs."""
 SHARED = (
@@ -29,18 +29,19 @@ ADANORM = "+model.norm_scope=all +model.adanorm_scale=1"
 SYSTEMS = {
     **{f"static-{depth}": (f"model.decoder_layers={depth}", UPDATES) for depth in DEPTHS},
     "nested": ("system=nested", NESTED_UPDATES),
+    "nested-even": ("system=nested +criterion.shallow_weight=0.5", NESTED_UPDATES),
     "one-depth": ("system=latent_decoder", UPDATES),
     "published": ("system=published", UPDATES),
     "adanorm": (f"norm=adanorm {ADANORM}", UPDATES),
-    "twice-as-long": ("", 2 * UPDATES),
+    "half-as-long": ("", UPDATES // 2),
 }
 ROWS = [
     *((f"static-{depth}", depth) for depth in DEPTHS),
-    *(("nested", depth) for depth in DEPTHS),
+    *((system, depth) for system in ("nested", "nested-even") for depth in DEPTHS),
     ("one-depth", 2),
     ("published", 2),
     ("adanorm", 4),
-    ("twice-as-long", 4),
+    ("half-as-long", 4),
 ]
 _TIMED_UPDATES = 200
 
@@ -51,16 +52,16 @@ def overrides(system: str, updates: int | None = None) -> str:
 
 
 def plan(out: Path) -> dict[str, list[Run]]:
-    """Return each system's runs. The check of their length has one seed."""
+    """Return each system's runs. More `SEEDS` add runs to a finished study."""
     return {
         system: [
             Run(
                 out / f"{system}-seed{seed}",
                 f"{overrides(system)} common.seed={seed} --precision bf16",
                 PAIRS,
-                DEPTHS[:-1] if system == "nested" else (),
+                DEPTHS[:-1] if system.startswith("nested") else (),
             )
-            for seed in (SEEDS[:1] if system == "twice-as-long" else SEEDS)
+            for seed in SEEDS
         ]
         for system in SYSTEMS
     }
@@ -77,22 +78,21 @@ def print_scores(runs: dict[str, list[Run]]) -> None:
     rows = []
     for system, depth in ROWS:
         seeds = [each.scores(depth) for each in runs[system]]
-        static = [each.scores() for each in runs[f"static-{depth}"][: len(seeds)]]
+        static = [each.scores() for each in runs[f"static-{depth}"]]
         by_pair = (fmean(s.pairs[p].scores[METRIC] for s in seeds) for p in PAIRS.split(","))
-        losses = [each.validation_losses() for each in runs[system]]
+        losses = [each.validation_losses(depth) for each in runs[system]]
         rows.append(
             [
                 system,
                 depth,
                 *(f"{score:.2f}" for score in by_pair),
                 f"{fmean(each.mean(METRIC) for each in seeds):.2f}",
-                ", ".join(f"{each.mean(METRIC):.2f}" for each in seeds),
                 "" if system.startswith("static") else _lead(seeds, static),
                 f"{fmean(each[max(each)] for each in losses):.3f}",
                 f"{fmean(map(_fall_in_last_tenth, losses)):.3f}",
             ]
         )
-    scores = *PAIRS.split(","), "Mean", "By seed", "Against static"
+    scores = *PAIRS.split(","), "Mean", "Against static"
     print_markdown(["System", "Depth", *scores, "Validation loss", "Its last fall"], rows)
 
 

@@ -39,10 +39,11 @@ class Run:
         assert found is not None, f"{self.trained} has not been scored"
         return found
 
-    def validation_losses(self) -> dict[int, float]:
+    def validation_losses(self, depth: int | None = None) -> dict[int, float]:
         """Return the loss in bits a token, by update."""
         records = Journal(self.trained / HISTORY).read()
-        return {each["update"]: each["valid"]["loss"] for each in records if "valid" in each}
+        key = f"loss_depth_{depth}" if depth in self.depths else "loss"
+        return {each["update"]: each["valid"][key] for each in records if "valid" in each}
 
 
 def finish_all(runs: list[Run], raw: Path) -> None:

@@ -23,7 +23,7 @@ class Run:
     folder: Path
     """Each run prepares a data-bin of its own here, so that none waits for another."""
     arguments: str
-    pairs: str = "en-de"
+    pairs: str
     depths: tuple[int, ...] = ()
     """The test set is also translated at these depths."""
 
